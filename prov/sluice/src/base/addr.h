@@ -1,0 +1,28 @@
+/* An endpoint's address: what fi_getname() gives. See docs/protocol.md. */
+#pragma once
+
+#include "base/compiler.h"
+
+#define SLUICE_WIRE_VERSION 1
+
+struct sluice_addr {
+	uint8_t version;
+	uint8_t links; /* of enum sluice_link_kind */
+	uint16_t udp_port;
+	uint32_t machine;     /* equal for endpoints under one running kernel */
+	uint64_t incarnation; /* random and never 0; names the endpoint, and admits packets to it */
+	uint8_t ip[16];	      /* IPv6, or IPv4-mapped */
+	uint8_t gid[16];
+	uint32_t qpn : 24;
+	uint32_t verbs_mtu : 8; /* enum ibv_mtu */
+	uint16_t lid;
+	uint16_t udp_mtu; /* the largest datagram that its interface takes */
+	uint32_t shm_name;
+	uint32_t pid;
+};
+static_assert(sizeof(struct sluice_addr) == 64, "Open MPI and MPICH leave room for 64 bytes");
+
+#define SLUICE_ADDR_TEXT 160
+
+/* Describes the endpoint for a person, as "process 7 on 192.0.2.1 (udp port 4000)". */
+const char *sluice_addr_describe(const struct sluice_addr *addr, char text[SLUICE_ADDR_TEXT]);

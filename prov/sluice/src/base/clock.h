@@ -1,0 +1,34 @@
+/* Time, as the engine is given it: the system's in production, a virtual one in the simulator. */
+#pragma once
+
+#include <time.h>
+
+#include "base/compiler.h"
+
+#define SLUICE_US ((uint64_t)1000)
+#define SLUICE_MS (1000 * SLUICE_US)
+#define SLUICE_SECOND (1000 * SLUICE_MS)
+#define SLUICE_NEVER UINT64_MAX
+
+struct sluice_clock {
+	uint64_t now_ns; /* the last reading */
+	uint64_t (*read)(struct sluice_clock *clock);
+};
+
+static inline uint64_t sluice_clock_refresh(struct sluice_clock *clock)
+{
+	return clock->now_ns = clock->read(clock);
+}
+
+static inline uint64_t sluice_monotonic_ns(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return (uint64_t)time.tv_sec * SLUICE_SECOND + (uint64_t)time.tv_nsec;
+}
+
+static inline uint64_t sluice_clock_system(struct sluice_clock *clock)
+{
+	return sluice_monotonic_ns();
+}

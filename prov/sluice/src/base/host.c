@@ -1,0 +1,103 @@
+#include "base/host.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/table.h"
+
+uint32_t sluice_host_machine(void)
+{
+	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	char text[65] = "";
+	uint32_t hash = 0;
+
+	if (fd < 0 || read(fd, text, sizeof(text) - 1) <= 0)
+		gethostname(text, sizeof(text) - 1);
+	if (fd >= 0)
+		close(fd);
+	for (const char *c = text; *c; c++)
+		hash = sluice_hash((uint64_t)hash << 8 | (uint8_t)*c);
+	return hash;
+}
+
+static int first_number(const char *const *variables)
+{
+	for (; *variables; variables++) {
+		const char *text = getenv(*variables);
+		char *end;
+		long number = text ? strtol(text, &end, 10) : -1;
+
+		if (number >= 0 && number < INT32_MAX && end != text)
+			return (int)number;
+	}
+	return -1;
+}
+
+/* Slurm lists every node's count, as in "192(x3),64". */
+static unsigned int slurm_local_ranks(void)
+{
+	char *text = getenv("SLURM_STEP_TASKS_PER_NODE");
+	long node = first_number((const char *const[]){ "SLURM_NODEID", NULL });
+
+	while (text) {
+		long count = strtol(text, &text, 10);
+
+		node -= strncmp(text, "(x", 2) ? 1 : strtol(text + 2, &text, 10);
+		if (node < 0)
+			return count > 0 && count < INT32_MAX ? (unsigned int)count : 0;
+		text = strchr(text, ',');
+		if (text)
+			text++;
+	}
+	return 0;
+}
+
+unsigned int sluice_host_local_ranks(void)
+{
+	int count = first_number((const char *const[]){
+		"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE", NULL });
+
+	return count > 0 ? (unsigned int)count : slurm_local_ranks();
+}
+
+int sluice_host_local_rank(void)
+{
+	return first_number((const char *const[]){ "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+						   "PALS_LOCAL_RANKID", "SLURM_LOCALID", NULL });
+}
+
+int sluice_host_rank(void)
+{
+	return first_number((const char *const[]){ "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
+						   "SLURM_PROCID", NULL });
+}
+
+unsigned int sluice_host_cpus(void)
+{
+	cpu_set_t own, launcher;
+
+	if (sched_getaffinity(0, sizeof(own), &own) ||
+	    sched_getaffinity(getppid(), sizeof(launcher), &launcher) || !getppid())
+		return (unsigned int)sysconf(_SC_NPROCESSORS_ONLN);
+	CPU_OR(&own, &own, &launcher);
+	return CPU_COUNT(&own);
+}
+
+uint64_t sluice_host_random(void)
+{
+	uint64_t value = 0;
+
+	if (getrandom(&value, sizeof(value), GRND_NONBLOCK) != sizeof(value)) {
+		/* A sandbox denies the call: stir the bytes that the kernel gave at exec. */
+		memcpy(&value, (const void *)getauxval(AT_RANDOM), sizeof(value));
+		value = (value ^ sluice_monotonic_ns() ^ (uint64_t)getpid() << 40) *
+			0x9e3779b97f4a7c15;
+	}
+	return value ? value : 1;
+}

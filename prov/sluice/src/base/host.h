@@ -1,0 +1,20 @@
+/* Facts about this machine and this process's place on it. */
+#pragma once
+
+#include "base/compiler.h"
+
+/* Equal in every process and container under this running kernel. */
+uint32_t sluice_host_machine(void);
+
+/* The job's ranks on this node as the launcher tells it, or 0. */
+unsigned int sluice_host_local_ranks(void);
+
+/* This process's number among those, or in the whole job; -1 if no launcher tells it. */
+int sluice_host_local_rank(void);
+int sluice_host_rank(void);
+
+/* CPUs that the job's ranks share: those of this process and of its launcher. */
+unsigned int sluice_host_cpus(void);
+
+/* Unpredictable and never 0. */
+uint64_t sluice_host_random(void);

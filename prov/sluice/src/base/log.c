@@ -1,0 +1,79 @@
+#include "base/log.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+static void (*redirected)(const char *message);
+static int claims[16];
+static atomic_uint claim_count;
+
+void sluice_log_redirect(void (*sink)(const char *message))
+{
+	redirected = sink;
+}
+
+void sluice_log(const char *format, ...)
+{
+	char message[896], line[1024], host[65] = "";
+	int saved_errno = errno, len;
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(message, sizeof(message), format, args);
+	va_end(args);
+	/* A setting's value may hold anything, and must stay one line of text. */
+	for (char *c = message; *c; c++) {
+		if (iscntrl((unsigned char)*c))
+			*c = '?';
+	}
+	if (redirected) {
+		redirected(message);
+	} else {
+		gethostname(host, sizeof(host) - 1);
+		len = snprintf(line, sizeof(line), "sluice[%s:%d]: %s\n", host, getpid(), message);
+		while (write(STDERR_FILENO, line, len) < 0 && errno == EINTR)
+			;
+	}
+	errno = saved_errno;
+}
+
+/* The claim is an abstract socket's name, which vanishes with the process that holds it. */
+bool sluice_log_first_on_node(const char *cause)
+{
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	unsigned int slot;
+	bool first;
+	int fd;
+
+	if (redirected)
+		return true;
+	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (fd < 0)
+		return true;
+	snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "sluice-said-%u-%s", geteuid(),
+		 cause);
+	if (bind(fd, (struct sockaddr *)&name, sizeof(name))) {
+		first = errno != EADDRINUSE;
+		close(fd);
+		return first;
+	}
+	slot = atomic_fetch_add(&claim_count, 1);
+	if (slot < ARRAY_SIZE(claims))
+		claims[slot] = fd;
+	else
+		close(fd);
+	return true;
+}
+
+void sluice_log_release(void)
+{
+	unsigned int count = atomic_exchange(&claim_count, 0);
+
+	for (unsigned int i = 0; i < count && i < ARRAY_SIZE(claims); i++)
+		close(claims[i]);
+}

@@ -1,0 +1,83 @@
+/*
+ * A link carries unreliable datagrams. Its caller holds the domain's lock, except in reap().
+ * Errors are negative errno values. A datagram that cannot leave is simply lost.
+ */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "base/env.h"
+
+/* Every path carries at least this much; IPv6 promises 1232. */
+#define SLUICE_LINK_MIN_MTU 1024
+#define SLUICE_LINK_POLL_MAX 16
+
+/* How to reach one endpoint. Only `mtu` is read outside the link, which may lower it. */
+struct sluice_path {
+	union {
+		struct sockaddr_in in;
+		struct sockaddr_in6 in6;
+		struct SLUICE_PACKED {
+			void *handle;
+			uint32_t number;
+		};
+	};
+	uint32_t mtu;
+};
+
+/* Room in which to build `count` datagrams, `stride` bytes apart. */
+struct sluice_burst {
+	char *base;
+	uint32_t stride, count;
+};
+
+/* Datagrams that arrived back to back: each is `segment` bytes, but the last may be shorter. */
+struct sluice_arrival {
+	const char *data;
+	uint32_t len, segment;
+	int bounced; /* not 0: the start of one of ours, refused with this positive errno */
+};
+
+struct sluice_link;
+
+struct sluice_link_ops {
+	/* -EHOSTUNREACH if this link cannot reach the address. */
+	int (*resolve)(struct sluice_link *link, const struct sluice_addr *addr,
+		       struct sluice_path *path);
+	/* Copies and sends one datagram. Returns 0, or -EAGAIN when the link is full. */
+	int (*send)(struct sluice_link *link, struct sluice_path *path, const void *data,
+		    size_t len);
+	/* Offers room for up to `want` datagrams of path->mtu; a count of 0 means the link is full.
+	 */
+	struct sluice_burst (*claim)(struct sluice_link *link, struct sluice_path *path,
+				     uint32_t want);
+	/*
+	 * Sends the first `count` just claimed: all of path->mtu as it was then, but the last.
+	 * Returns how many left before the link became full.
+	 */
+	uint32_t (*flush)(struct sluice_link *link, struct sluice_path *path, uint32_t count,
+			  size_t last_len);
+	/* Fills up to SLUICE_LINK_POLL_MAX arrivals, valid until the next poll() or arm(). */
+	int (*poll)(struct sluice_link *link, struct sluice_arrival *arrivals);
+	/*
+	 * Collects finished sends and returns how many; adds to *dropped those that the driver
+	 * says it dropped. Any thread may call it. NULL where a send is over when it returns.
+	 */
+	uint32_t (*reap)(struct sluice_link *link, uint32_t *dropped);
+	/* Asks for `depth` to become at least this, as far as max_depth. May be NULL. */
+	void (*deepen)(struct sluice_link *link, uint32_t depth);
+	/* Makes `fd` readable at the next arrival or finished send; poll once more. May be NULL. */
+	void (*arm)(struct sluice_link *link);
+	void (*close)(struct sluice_link *link);
+};
+
+struct sluice_link {
+	const struct sluice_link_ops *ops;
+	enum sluice_link_kind kind;
+	int fd;
+	uint32_t mtu;			  /* no path's is larger, and no arrival's segment */
+	uint32_t depth, max_depth;	  /* datagrams that can wait to be polled */
+	uint32_t latency_ns, ps_per_byte; /* typical, for the chooser */
+	bool poll_is_syscall;
+	int failed; /* a positive errno once the device is gone for good */
+};

@@ -1,0 +1,45 @@
+/* The verbs UD link and its devices. Usable without the verbs headers. */
+#pragma once
+
+#include "link/link.h"
+
+#define SLUICE_MAX_DEVICES 16
+
+/* A port that can carry sluice, as found without keeping it open. */
+struct sluice_device_info {
+	char name[64], driver[32];
+	uint8_t port, gid_index, gid[16];
+	uint32_t vendor_id, part_id;
+	uint32_t mtu;	   /* bytes */
+	uint32_t ud_slots; /* UD sends that the whole node may have in flight; 0 is unlimited */
+	uint32_t max_qps;
+	uint64_t speed_bps;
+	int numa_node; /* -1 if unknown */
+	bool on_pci;
+	uint16_t pci_domain;
+	uint8_t pci_bus, pci_device, pci_function;
+	const char *reason; /* why this GID, for a person */
+};
+
+/* A device as this process has it open, shared by all its endpoints. */
+struct sluice_device {
+	struct sluice_device_info info;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+};
+
+/*
+ * Lists the usable devices, this process's best first, and returns how many. FI_SLUICE_DEVICE
+ * narrows the list to one; if it or FI_SLUICE_GID names nothing usable, logs what is and returns
+ * -ENODEV. A device that sysfs shows and that cannot be used is logged, if no other can.
+ */
+int sluice_device_list(const struct sluice_settings *settings,
+		       struct sluice_device_info infos[SLUICE_MAX_DEVICES]);
+
+/* Counts references; any thread may call them. Logs why it fails. */
+int sluice_device_get(const struct sluice_device_info *info, struct sluice_device **device);
+void sluice_device_put(struct sluice_device *device);
+
+/* Adds SLUICE_LINK_VERBS and its fields to env->addr. Logs why it fails. */
+int sluice_verbs_open(struct sluice_env *env, struct sluice_device *device,
+		      struct sluice_link **link);

@@ -1,0 +1,82 @@
+/* A buffer seen as a run of bytes, however it lies in memory. All data moves through one. */
+#pragma once
+
+#include <string.h>
+#include <sys/uio.h>
+
+#include "base/compiler.h"
+
+#define SLUICE_IOV_LIMIT 32
+
+struct sluice_shape;
+
+enum sluice_layout_kind {
+	SLUICE_CONTIGUOUS,
+	SLUICE_IOVEC,
+	SLUICE_SHAPED
+};
+
+/* Borrows its iovecs or its shape. Any offset may be asked for; going forward is cheapest. */
+struct sluice_layout {
+	union {
+		char *base; /* contiguous or shaped */
+		const struct iovec *iov;
+	};
+	size_t len;
+	enum sluice_layout_kind kind;
+	uint16_t iov_count;
+	uint16_t iov_index; /* the cursor: this iovec begins at byte iov_start */
+	union {
+		size_t iov_start;
+		struct sluice_shape *shape;
+	};
+};
+
+static inline void sluice_layout_contiguous(struct sluice_layout *layout, const void *base,
+					    size_t len)
+{
+	layout->base = (char *)base;
+	layout->len = len;
+	layout->kind = SLUICE_CONTIGUOUS;
+}
+
+/* Returns false if the lengths overflow. */
+bool sluice_layout_iovec(struct sluice_layout *layout, const struct iovec *iov, size_t count);
+
+void sluice_layout_gather_pieces(struct sluice_layout *layout, size_t offset, void *to, size_t len);
+void sluice_layout_scatter_pieces(struct sluice_layout *layout, size_t offset, const void *from,
+				  size_t len);
+
+/* Lists where up to `len` bytes from `offset` lie, in at most `max` iovecs. Returns how many. */
+size_t sluice_layout_blocks(struct sluice_layout *layout, size_t offset, size_t len,
+			    struct iovec *iov, size_t max);
+
+/* A call to memcpy() costs more than the copy for the sizes that latency is measured at. */
+static SLUICE_INLINE void sluice_copy_bytes(void *to, const void *from, size_t len)
+{
+	if (len - 8 <= 8) {
+		memcpy(to, from, 8);
+		memcpy((char *)to + len - 8, (const char *)from + len - 8, 8);
+	} else if (len) {
+		memcpy(to, from, len);
+	}
+}
+
+/* For both, offset + len lies within the layout. */
+static SLUICE_INLINE void sluice_layout_gather(struct sluice_layout *layout, size_t offset,
+					       void *to, size_t len)
+{
+	if (likely(layout->kind == SLUICE_CONTIGUOUS))
+		sluice_copy_bytes(to, layout->base + offset, len);
+	else
+		sluice_layout_gather_pieces(layout, offset, to, len);
+}
+
+static SLUICE_INLINE void sluice_layout_scatter(struct sluice_layout *layout, size_t offset,
+						const void *from, size_t len)
+{
+	if (likely(layout->kind == SLUICE_CONTIGUOUS))
+		sluice_copy_bytes(layout->base + offset, from, len);
+	else
+		sluice_layout_scatter_pieces(layout, offset, from, len);
+}

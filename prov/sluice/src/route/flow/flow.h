@@ -1,0 +1,60 @@
+/* Reliable routes over a link's datagrams. No system calls, and the time comes from env->clock. */
+#pragma once
+
+#include "link/link.h"
+#include "route/credit/credit.h"
+#include "route/route.h"
+
+struct sluice_lane;
+
+/*
+ * A lane is a faster way for bulk beside the datagrams: RC on verbs. It keeps what it needs for
+ * a route in *sluice_flow_lane_state(), and makes upcalls through route->carrier.
+ */
+struct sluice_lane_ops {
+	/* True if it takes the bulk; it may later pass the rest to sluice_flow_send_bulk(). */
+	bool (*send_bulk)(struct sluice_lane *lane, struct sluice_route *route,
+			  struct sluice_bulk *bulk);
+	/* As in struct sluice_route_ops. */
+	int (*expose)(struct sluice_lane *lane, struct sluice_route *route,
+		      struct sluice_layout *layout, size_t len, enum sluice_access access,
+		      struct sluice_exposure *exposure);
+	void (*conceal)(struct sluice_lane *lane, struct sluice_route *route,
+			struct sluice_exposure *exposure);
+	int (*copy)(struct sluice_lane *lane, struct sluice_route *route, struct sluice_copy *copy);
+	/* A note from the peer's lane; not yet checked. False without memory, as for an envelope.
+	 */
+	bool (*note)(struct sluice_lane *lane, struct sluice_route *route, const void *data,
+		     size_t len);
+	/* The peer is gone: end its bulks and copies with `err`, and stop its access to memory. */
+	void (*lost)(struct sluice_lane *lane, struct sluice_route *route, int err);
+	/* As in struct sluice_carrier_ops. poll() is called only while `active`. */
+	bool (*poll)(struct sluice_lane *lane);
+	uint64_t (*arm)(struct sluice_lane *lane);
+	void (*close)(struct sluice_lane *lane);
+};
+
+struct sluice_lane {
+	const struct sluice_lane_ops *ops;
+	struct sluice_costs costs;
+	int fd;
+	bool active;
+};
+
+struct sluice_flow_attr {
+	struct sluice_link *link;
+	struct sluice_lane *lane;	/* may be NULL */
+	struct sluice_credits *credits; /* NULL is unlimited */
+	uint32_t first_seq;		/* the same at both ends; only tests of wrapping set it */
+};
+
+/* On success the carrier owns the link and the lane, and borrows the credits. */
+int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr,
+		     struct sluice_carrier **carrier);
+
+/* For lanes. */
+void **sluice_flow_lane_state(struct sluice_route *route);
+/* Sends reliably, in order with envelopes, to the peer's lane. Returns 0 or -ENOMEM. */
+int sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len);
+/* Sends the bulk from bulk->sent onward as datagrams. */
+void sluice_flow_send_bulk(struct sluice_route *route, struct sluice_bulk *bulk);

@@ -1,0 +1,138 @@
+/*
+ * A route delivers reliably to one peer; a carrier (self, shm, or flow over a link) owns routes.
+ * Everything runs under the domain's lock. Errors are negative errno values.
+ */
+#pragma once
+
+#include "base/env.h"
+#include "base/list.h"
+#include "mem/layout.h"
+
+/* Every route takes envelopes of this size; max_envelope may allow more. */
+#define SLUICE_MIN_ENVELOPE 896
+
+struct sluice_peer;
+struct sluice_route;
+struct sluice_carrier;
+
+/*
+ * Payload that lands by name, in any order, each byte once, and never ahead of an envelope
+ * committed earlier. The route rereads the layout to resend; its owner may swap the layout for a
+ * copy between calls. An empty one with `confirm` tells when earlier envelopes have arrived.
+ */
+struct sluice_bulk {
+	struct sluice_layout *layout;
+	uint64_t len;
+	uint32_t name;
+	bool confirm; /* done() must wait until the peer has it all */
+	bool urgent;  /* someone waits for done() */
+	void (*done)(struct sluice_bulk *bulk, int err); /* may run inside send_bulk() */
+
+	/* The route's. It never again reads the bytes before `released`. */
+	struct sluice_list link;
+	uint64_t sent, released, mark;
+};
+
+enum sluice_access {
+	SLUICE_PEER_READS,
+	SLUICE_PEER_WRITES
+};
+
+/* What a peer needs to reach an exposed buffer. It travels in envelopes. */
+struct SLUICE_PACKED sluice_key {
+	uint64_t addr, token;
+};
+
+struct sluice_exposure {
+	struct sluice_key key;
+	void *hold; /* the route's */
+};
+
+/* A one-sided copy between a local layout and a buffer that the peer exposed. */
+struct sluice_copy {
+	struct sluice_layout *layout;
+	uint64_t len;
+	struct sluice_key key;
+	bool write;
+	/* May run inside copy(). Even after an error, nothing touches either buffer any more. */
+	void (*done)(struct sluice_copy *copy, int err);
+};
+
+struct sluice_costs {
+	uint32_t latency_ns;
+	uint32_t bulk_ps_per_byte;
+	uint32_t copy_ps_per_byte; /* 0 where there is no one-sided copy */
+	uint32_t copy_setup_ns;
+	bool offloaded; /* a one-sided copy takes no CPU time */
+};
+
+struct sluice_route_ops {
+	/* Room for one ordered envelope, NULL only without memory. commit() must come next. */
+	void *(*reserve)(struct sluice_route *route, size_t len);
+	/* With `more`, send_bulk() comes next and the two may travel together. */
+	void (*commit)(struct sluice_route *route, size_t len, bool more);
+	void (*send_bulk)(struct sluice_route *route, struct sluice_bulk *bulk);
+	/* Bytes of bulk that could leave now without the peer's help. */
+	size_t (*room)(struct sluice_route *route);
+	/* The peer owes us something: called about once a second, to check that it lives. */
+	void (*expect)(struct sluice_route *route);
+
+	/* These three are called only if costs has copy_ps_per_byte. An error means: use bulk. */
+	int (*expose)(struct sluice_route *route, struct sluice_layout *layout, size_t len,
+		      enum sluice_access access, struct sluice_exposure *exposure);
+	void (*conceal)(struct sluice_route *route, struct sluice_exposure *exposure);
+	int (*copy)(struct sluice_route *route, struct sluice_copy *copy);
+};
+
+/* Lives until its carrier closes. */
+struct sluice_route {
+	const struct sluice_route_ops *ops;
+	struct sluice_peer *peer; /* the owner's */
+	uint16_t max_envelope;
+	bool congested; /* too much is queued; new messages should wait */
+	const struct sluice_costs *costs;
+	struct sluice_carrier *carrier;
+	struct sluice_addr addr;
+};
+
+/* Upcalls may send on any route. What they are shown is valid only until they return. */
+struct sluice_upcalls {
+	/* A peer made first contact: sets route->peer. False without memory; it will try again. */
+	bool (*meet)(void *owner, struct sluice_route *route);
+	/* False without memory: nothing was done, and the route will offer it again. */
+	bool (*envelope)(struct sluice_peer *peer, const void *data, size_t len);
+	/* False if nothing has that name, or not yet. */
+	bool (*land)(struct sluice_peer *peer, uint32_t name, uint64_t offset, const void *data,
+		     size_t len);
+	/*
+	 * The peer is gone: -ESHUTDOWN if it closed its endpoint. The route has ended its bulks and
+	 * copies with that error, and ends later ones at once. Only called from poll().
+	 */
+	void (*lost)(struct sluice_peer *peer, struct sluice_route *route, int err);
+};
+
+struct sluice_carrier_ops {
+	/* Finds or makes the route. -EHOSTUNREACH asks for the next carrier, -EAGAIN for a retry.
+	 */
+	int (*connect)(struct sluice_carrier *carrier, const struct sluice_addr *addr,
+		       struct sluice_route **route);
+	/* Returns whether anything happened. Unless `thorough`, it may skip what has long been
+	 * idle. */
+	bool (*poll)(struct sluice_carrier *carrier, bool thorough);
+	/* Makes `fds` readable when there is work, and returns when to poll anyway. Poll once more.
+	 */
+	uint64_t (*arm)(struct sluice_carrier *carrier);
+	/* Whether closing now would lose nothing. Asking begins the goodbye. */
+	bool (*drained)(struct sluice_carrier *carrier);
+	/* Makes no upcall and calls no done(). */
+	void (*close)(struct sluice_carrier *carrier);
+};
+
+struct sluice_carrier {
+	const struct sluice_carrier_ops *ops;
+	const struct sluice_upcalls *up; /* the owner sets these two */
+	void *owner;
+	struct sluice_env *env;
+	enum sluice_link_kind kind; /* 0 for self */
+	int fds[2], fd_count;
+};
