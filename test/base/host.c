@@ -1,0 +1,81 @@
+/* What a process learns from its launcher and its kernel. */
+#include "base/host.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "../lib/unit.h"
+
+static int no_launcher(void **state)
+{
+	return clearenv();
+}
+
+static void without_a_launcher_nothing_is_known(void **state)
+{
+	assert_int_equal(sluice_host_local_ranks(), 0);
+	assert_int_equal(sluice_host_local_rank(), -1);
+	assert_int_equal(sluice_host_rank(), -1);
+}
+
+static void the_mpi_launcher_outranks_slurm(void **state)
+{
+	setenv("SLURM_PROCID", "1", 1);
+	setenv("SLURM_LOCALID", "0", 1);
+	setenv("SLURM_NODEID", "0", 1);
+	setenv("SLURM_STEP_TASKS_PER_NODE", "1(x4)", 1);
+	setenv("PMI_RANK", "200", 1);
+	setenv("MPI_LOCALRANKID", "8", 1);
+	setenv("MPI_LOCALNRANKS", "192", 1);
+	assert_int_equal(sluice_host_rank(), 200);
+	assert_int_equal(sluice_host_local_rank(), 8);
+	assert_int_equal(sluice_host_local_ranks(), 192);
+}
+
+static void slurm_lists_each_node(void **state)
+{
+	const char *const nodes[] = { "0", "2", "3", "4", "5", "6" };
+	const unsigned int counts[] = { 192, 192, 64, 2, 2, 0 };
+
+	setenv("SLURM_STEP_TASKS_PER_NODE", "192(x3),64,2(x2)", 1);
+	for (size_t i = 0; i < ARRAY_SIZE(nodes); i++) {
+		setenv("SLURM_NODEID", nodes[i], 1);
+		assert_int_equal(sluice_host_local_ranks(), counts[i]);
+	}
+}
+
+static void nonsense_counts_as_unknown(void **state)
+{
+	const char *const values[] = { "", "many", "-3", "99999999999999999999", "(x", "," };
+
+	setenv("SLURM_NODEID", "0", 1);
+	for (size_t i = 0; i < ARRAY_SIZE(values); i++) {
+		setenv("OMPI_COMM_WORLD_LOCAL_SIZE", values[i], 1);
+		setenv("OMPI_COMM_WORLD_RANK", values[i], 1);
+		setenv("SLURM_STEP_TASKS_PER_NODE", values[i], 1);
+		assert_int_equal(sluice_host_local_ranks(), 0);
+		assert_int_equal(sluice_host_rank(), -1);
+	}
+}
+
+static void the_machine_is_stable_and_randomness_is_not(void **state)
+{
+	uint32_t machine = sluice_host_machine();
+
+	assert_int_equal(sluice_host_machine(), machine);
+	assert_int_not_equal(sluice_host_random(), sluice_host_random());
+	assert_in_range(sluice_host_cpus(), 1, sysconf(_SC_NPROCESSORS_CONF));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup(without_a_launcher_nothing_is_known, no_launcher),
+		cmocka_unit_test_setup(the_mpi_launcher_outranks_slurm, no_launcher),
+		cmocka_unit_test_setup(slurm_lists_each_node, no_launcher),
+		cmocka_unit_test_setup(nonsense_counts_as_unknown, no_launcher),
+		cmocka_unit_test(the_machine_is_stable_and_randomness_is_not),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
