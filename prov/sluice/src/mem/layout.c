@@ -1,4 +1,7 @@
+/* The layouts that are not one block: iovecs, walked here, and shapes. */
 #include "mem/layout.h"
+
+#include "mem/shape.h"
 
 bool sluice_layout_iovec(struct sluice_layout *layout, const struct iovec *iov, size_t count)
 {
@@ -13,6 +16,35 @@ bool sluice_layout_iovec(struct sluice_layout *layout, const struct iovec *iov, 
 			return false;
 	}
 	return true;
+}
+
+void sluice_layout_shaped(struct sluice_layout *layout, const void *base,
+			  struct sluice_shape *shape)
+{
+	if (shape->blocks <= 1)
+		sluice_layout_contiguous(layout, (void *)((uintptr_t)base + shape->low),
+					 shape->len);
+	else
+		*layout = (struct sluice_layout){ .base = (char *)base,
+						  .len = shape->len,
+						  .kind = SLUICE_SHAPED,
+						  .shape = shape };
+}
+
+size_t sluice_layout_block_count(const struct sluice_layout *layout)
+{
+	if (layout->kind == SLUICE_SHAPED)
+		return layout->shape->blocks;
+	return layout->kind == SLUICE_IOVEC ? layout->iov_count : 1;
+}
+
+struct iovec sluice_layout_extent(const struct sluice_layout *layout)
+{
+	assert(layout->kind != SLUICE_IOVEC);
+	if (layout->kind == SLUICE_CONTIGUOUS)
+		return (struct iovec){ layout->base, layout->len };
+	return (struct iovec){ (void *)((uintptr_t)layout->base + layout->shape->low),
+			       layout->shape->high - layout->shape->low };
 }
 
 /* The unbroken run at `offset`, cut to `len`. */
@@ -36,6 +68,10 @@ static struct iovec block_at(struct sluice_layout *layout, size_t offset, size_t
 
 void sluice_layout_gather_pieces(struct sluice_layout *layout, size_t offset, void *to, size_t len)
 {
+	if (layout->kind == SLUICE_SHAPED) {
+		sluice_shape_gather(layout->shape, layout->base, offset, to, len);
+		return;
+	}
 	for (size_t done = 0; done < len;) {
 		struct iovec block = block_at(layout, offset + done, len - done);
 
@@ -47,6 +83,10 @@ void sluice_layout_gather_pieces(struct sluice_layout *layout, size_t offset, vo
 void sluice_layout_scatter_pieces(struct sluice_layout *layout, size_t offset, const void *from,
 				  size_t len)
 {
+	if (layout->kind == SLUICE_SHAPED) {
+		sluice_shape_scatter(layout->shape, layout->base, offset, from, len);
+		return;
+	}
 	for (size_t done = 0; done < len;) {
 		struct iovec block = block_at(layout, offset + done, len - done);
 
@@ -60,9 +100,29 @@ size_t sluice_layout_blocks(struct sluice_layout *layout, size_t offset, size_t 
 {
 	size_t count = 0;
 
+	if (layout->kind == SLUICE_SHAPED)
+		return sluice_shape_blocks(layout->shape, layout->base, offset, len, iov, max);
 	for (size_t done = 0; done < len && count < max; count++) {
 		iov[count] = block_at(layout, offset + done, len - done);
 		done += iov[count].iov_len;
 	}
 	return count;
+}
+
+void sluice_layout_copy(struct sluice_layout *to, struct sluice_layout *from, size_t len)
+{
+	char stage[4096]; /* stays in the first-level cache */
+
+	if (to->kind == SLUICE_CONTIGUOUS) {
+		sluice_layout_gather(from, 0, to->base, len);
+	} else if (from->kind == SLUICE_CONTIGUOUS) {
+		sluice_layout_scatter(to, 0, from->base, len);
+	} else {
+		for (size_t at = 0; at < len; at += sizeof(stage)) {
+			size_t piece = sluice_min(sizeof(stage), len - at);
+
+			sluice_layout_gather_pieces(from, at, stage, piece);
+			sluice_layout_scatter_pieces(to, at, stage, piece);
+		}
+	}
 }

@@ -43,6 +43,19 @@ static inline void sluice_layout_contiguous(struct sluice_layout *layout, const 
 /* Returns false if the lengths overflow. */
 bool sluice_layout_iovec(struct sluice_layout *layout, const struct iovec *iov, size_t count);
 
+/* A shape that is one block, or none, makes a contiguous layout. */
+void sluice_layout_shaped(struct sluice_layout *layout, const void *base,
+			  struct sluice_shape *shape);
+
+/* How many blocks the layout has at most. */
+size_t sluice_layout_block_count(const struct sluice_layout *layout);
+
+/* The least run of memory that holds a contiguous or shaped layout, gaps included. */
+struct iovec sluice_layout_extent(const struct sluice_layout *layout);
+
+/* Copies the first `len` bytes between two layouts in this process. */
+void sluice_layout_copy(struct sluice_layout *to, struct sluice_layout *from, size_t len);
+
 void sluice_layout_gather_pieces(struct sluice_layout *layout, size_t offset, void *to, size_t len);
 void sluice_layout_scatter_pieces(struct sluice_layout *layout, size_t offset, const void *from,
 				  size_t len);
