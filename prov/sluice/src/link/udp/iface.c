@@ -1,0 +1,252 @@
+/* Chooses the network interface and address that the UDP link listens on. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <limits.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/route.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "link/udp/socket.h"
+
+/* IFF_LOWER_UP. IFF_RUNNING follows it up to a second later, so ranks could disagree. */
+#define HAS_CARRIER 0x10000
+
+/* How likely other hosts are to reach an address, from least to most. */
+enum merit {
+	MERIT_NO_CARRIER,
+	MERIT_LOOPBACK,
+	MERIT_ISOLATED,
+	MERIT_TUNNEL,
+	MERIT_BRIDGE,
+	MERIT_VIRTUAL,
+	MERIT_CARD,
+	MERIT_GATEWAY,
+	MERIT_DEFAULT_ROUTE,
+};
+
+static const char *const reasons[] = {
+	[MERIT_NO_CARRIER] = "no interface has a carrier",
+	[MERIT_LOOPBACK] = "no other interface is usable, so only this host can be reached",
+	[MERIT_ISOLATED] = "it is the only kind of interface besides loopback",
+	[MERIT_TUNNEL] = "it is a tunnel, and there is no network card or bridge",
+	[MERIT_BRIDGE] = "it is a bridge, and no network card has an address",
+	[MERIT_VIRTUAL] = "it is a virtual network card, and there is no default route",
+	[MERIT_CARD] = "it is a network card, and there is no default route",
+	[MERIT_GATEWAY] = "it leads to a router, and there is no default route",
+	[MERIT_DEFAULT_ROUTE] = "it carries the default route",
+};
+
+struct candidate {
+	struct sluice_udp_iface iface;
+	enum merit merit;
+	unsigned long metric; /* of its default route */
+};
+
+/* Where the fields of a route stand in a line of the kernel's table. */
+static const struct route_table {
+	const char *path;
+	int name, prefix, flags, metric, metric_base;
+} ipv4_routes = { "/proc/thread-self/net/route", 0, 7, 3, 6, 10 },
+  ipv6_routes = { "/proc/thread-self/net/ipv6_route", 9, 1, 8, 5, 16 };
+
+static void weigh_route(struct candidate *candidate, const struct route_table *table, char *line)
+{
+	char *fields[10], *rest;
+	unsigned long flags;
+
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
+		fields[i] = strtok_r(i ? NULL : line, " \t\n", &rest);
+		if (!fields[i])
+			return;
+	}
+	flags = strtoul(fields[table->flags], NULL, 16);
+	if (strcmp(fields[table->name], candidate->iface.name) != 0 || !(flags & RTF_UP) ||
+	    flags & RTF_REJECT)
+		return;
+	if (!strtoul(fields[table->prefix], NULL, 16)) {
+		candidate->merit = MERIT_DEFAULT_ROUTE;
+		candidate->metric =
+			sluice_min(candidate->metric,
+				   strtoul(fields[table->metric], NULL, table->metric_base));
+	} else if (flags & RTF_GATEWAY && candidate->merit >= MERIT_BRIDGE) {
+		candidate->merit = sluice_max(candidate->merit, MERIT_GATEWAY);
+	}
+}
+
+static void weigh_routes(struct candidate *candidate)
+{
+	const struct route_table *table =
+		IN6_IS_ADDR_V4MAPPED(&candidate->iface.ip) ? &ipv4_routes : &ipv6_routes;
+	FILE *file = fopen(table->path, "re");
+	char line[256];
+
+	if (!file)
+		return;
+	while (fgets(line, sizeof(line), file))
+		weigh_route(candidate, table, line);
+	fclose(file);
+}
+
+/* Asks the driver, since a container's sysfs may describe another network namespace. */
+static enum merit driver_merit(int fd, struct ifreq *request)
+{
+	static const struct {
+		const char *driver;
+		enum merit merit;
+	} drivers[] = {
+		{ "dummy", MERIT_ISOLATED }, { "tun", MERIT_TUNNEL },
+		{ "vxlan", MERIT_TUNNEL },   { "geneve", MERIT_TUNNEL },
+		{ "bridge", MERIT_BRIDGE },  { "openvswitch", MERIT_BRIDGE },
+		{ "veth", MERIT_VIRTUAL },
+	};
+	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };
+
+	request->ifr_data = (void *)&info;
+	if (ioctl(fd, SIOCETHTOOL, request))
+		return MERIT_TUNNEL;
+	for (size_t i = 0; i < ARRAY_SIZE(drivers); i++) {
+		if (!strcmp(info.driver, drivers[i].driver))
+			return drivers[i].merit;
+	}
+	return MERIT_CARD;
+}
+
+static bool is_link_local_ipv4(const struct in6_addr *ip)
+{
+	return IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == 169 && ip->s6_addr[13] == 254;
+}
+
+static void weigh(struct candidate *candidate, unsigned int flags, int fd, struct ifreq *request)
+{
+	if (flags & IFF_LOOPBACK) {
+		candidate->merit = MERIT_LOOPBACK;
+	} else if (!(flags & HAS_CARRIER)) {
+		candidate->merit = MERIT_NO_CARRIER;
+	} else if (is_link_local_ipv4(&candidate->iface.ip)) {
+		candidate->merit = MERIT_ISOLATED;
+	} else {
+		candidate->merit = driver_merit(fd, request);
+		if (flags & IFF_POINTOPOINT)
+			candidate->merit = sluice_min(candidate->merit, MERIT_TUNNEL);
+		weigh_routes(candidate);
+	}
+	candidate->iface.reason = reasons[candidate->merit];
+}
+
+/* Returns 0, -EADDRNOTAVAIL if no endpoint could listen there, or why it could not find out. */
+static int examine(const struct ifaddrs *entry, struct candidate *candidate)
+{
+	struct sluice_udp_iface *iface = &candidate->iface;
+	struct ifreq request = { 0 };
+	struct sluice_path local;
+	int fd, err = -EADDRNOTAVAIL;
+
+	*candidate = (struct candidate){ .metric = ULONG_MAX };
+	if (!entry->ifa_addr || !(entry->ifa_flags & IFF_UP) ||
+	    !sluice_udp_ip_of(entry->ifa_addr, &iface->ip) || IN6_IS_ADDR_LINKLOCAL(&iface->ip))
+		return err;
+	/* An IPv4 alias is listed as NAME:LABEL. */
+	snprintf(iface->name, sizeof(iface->name), "%.*s", (int)strcspn(entry->ifa_name, ":"),
+		 entry->ifa_name);
+	memcpy(request.ifr_name, iface->name, sizeof(request.ifr_name));
+
+	sluice_udp_path_init(&local, &iface->ip, 0);
+	fd = socket(local.in.sin_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (fd < 0)
+		return errno == EAFNOSUPPORT ? err : -errno;
+	/* An IPv6 address that is tentative or a duplicate is listed, but cannot be bound. */
+	if (!bind(fd, (struct sockaddr *)&local, sluice_udp_path_size(&local)) &&
+	    !ioctl(fd, SIOCGIFMTU, &request)) {
+		iface->mtu = request.ifr_mtu;
+		iface->index = ioctl(fd, SIOCGIFINDEX, &request) ? 0 : request.ifr_ifindex;
+		weigh(candidate, entry->ifa_flags, fd, &request);
+		err = 0;
+	}
+	close(fd);
+	return err;
+}
+
+/* Ties go to IPv4, then to the first listed, so that hosts set up alike choose alike. */
+static bool is_better(const struct candidate *a, const struct candidate *b)
+{
+	if (a->merit != b->merit)
+		return a->merit > b->merit;
+	if (IN6_IS_ADDR_V4MAPPED(&a->iface.ip) != IN6_IS_ADDR_V4MAPPED(&b->iface.ip))
+		return IN6_IS_ADDR_V4MAPPED(&a->iface.ip);
+	return a->metric < b->metric;
+}
+
+static bool is_named(const struct sluice_udp_iface *iface, const char *wanted)
+{
+	struct in6_addr ip = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+
+	if (inet_pton(AF_INET, wanted, &ip.s6_addr[12]) > 0 || inet_pton(AF_INET6, wanted, &ip) > 0)
+		return IN6_ARE_ADDR_EQUAL(&ip, &iface->ip);
+	return !strcmp(wanted, iface->name);
+}
+
+static void append_usable(char *list, size_t size, const struct sluice_udp_iface *iface)
+{
+	char ip[INET6_ADDRSTRLEN];
+	size_t len = strlen(list);
+
+	snprintf(list + len, size - len, "%s%s (%s)", len ? ", " : "", iface->name,
+		 sluice_udp_ip_text(&iface->ip, ip));
+}
+
+static int cannot_list(int err)
+{
+	sluice_log_once("cannot list the network interfaces: %s; %s", strerror(err),
+			sluice_udp_cure(err));
+	return -err;
+}
+
+int sluice_udp_choose(const struct sluice_settings *settings, struct sluice_udp_iface *iface)
+{
+	struct candidate best = { 0 }, candidate;
+	struct ifaddrs *entries;
+	char usable[640] = "";
+	bool found = false;
+
+	if (getifaddrs(&entries))
+		return cannot_list(errno);
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		int err = examine(entry, &candidate);
+
+		if (err == -EADDRNOTAVAIL)
+			continue;
+		if (err) {
+			freeifaddrs(entries);
+			return cannot_list(-err);
+		}
+		append_usable(usable, sizeof(usable), &candidate.iface);
+		if (settings->iface && !is_named(&candidate.iface, settings->iface))
+			continue;
+		if (!found || is_better(&candidate, &best))
+			best = candidate;
+		found = true;
+	}
+	freeifaddrs(entries);
+
+	if (found) {
+		*iface = best.iface;
+		if (settings->iface)
+			iface->reason = "FI_SLUICE_IFACE names it";
+		return 0;
+	}
+	if (*usable)
+		sluice_log_once("FI_SLUICE_IFACE=%.100s names no interface that is up and has an "
+				"address; use one of %s",
+				settings->iface, usable);
+	else
+		sluice_log_once("no network interface is up and has an address, so UDP cannot be "
+				"used; bring one up, if only with 'ip link set lo up'");
+	return -ENODEV;
+}

@@ -1,0 +1,192 @@
+/* Makes the UDP link's socket, and asks the kernel what it can carry. */
+#include "link/udp/socket.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/host.h"
+#include "base/log.h"
+
+/* Larger packets gain nothing over GSO, and make every saved copy of one larger. */
+#define MAX_PACKET_BYTES 9000
+#define BUFFER_BYTES (8 << 20)
+
+bool sluice_udp_ip_of(const struct sockaddr *address, struct in6_addr *ip)
+{
+	if (address->sa_family == AF_INET6) {
+		*ip = ((const struct sockaddr_in6 *)address)->sin6_addr;
+		return true;
+	}
+	if (address->sa_family != AF_INET)
+		return false;
+	*ip = (struct in6_addr){ .s6_addr = { [10] = 0xff, [11] = 0xff } };
+	ip->s6_addr32[3] = ((const struct sockaddr_in *)address)->sin_addr.s_addr;
+	return true;
+}
+
+const char *sluice_udp_ip_text(const struct in6_addr *ip, char text[INET6_ADDRSTRLEN])
+{
+	if (IN6_IS_ADDR_V4MAPPED(ip))
+		return inet_ntop(AF_INET, &ip->s6_addr32[3], text, INET6_ADDRSTRLEN);
+	return inet_ntop(AF_INET6, ip, text, INET6_ADDRSTRLEN);
+}
+
+void sluice_udp_path_init(struct sluice_path *path, const struct in6_addr *ip, uint16_t port)
+{
+	memset(path, 0, sizeof(*path));
+	path->in.sin_port = htons(port);
+	if (IN6_IS_ADDR_V4MAPPED(ip)) {
+		path->in.sin_family = AF_INET;
+		path->in.sin_addr.s_addr = ip->s6_addr32[3];
+	} else {
+		path->in6.sin6_family = AF_INET6;
+		path->in6.sin6_addr = *ip;
+	}
+}
+
+const char *sluice_udp_cure(int err)
+{
+	if (err == EMFILE || err == ENFILE)
+		return "raise the limit on open files (ulimit -n)";
+	if (err == ENOMEM || err == ENOBUFS)
+		return "give the job more memory";
+	return "let the job use the network, or leave udp out of FI_SLUICE_LINKS";
+}
+
+static bool is_ipv4(const struct sluice_udp_socket *sock)
+{
+	return sock->local.in.sin_family == AF_INET;
+}
+
+static bool set_option(int fd, int level, int name, int value)
+{
+	return !setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+static int get_option(int fd, int level, int name)
+{
+	int value = 0;
+
+	getsockopt(fd, level, name, &value, &(socklen_t){ sizeof(value) });
+	return value;
+}
+
+static void set_ip_option(const struct sluice_udp_socket *sock, int ipv4, int ipv6, int value)
+{
+	set_option(sock->fd, is_ipv4(sock) ? SOL_IP : SOL_IPV6, is_ipv4(sock) ? ipv4 : ipv6, value);
+}
+
+static uint32_t payload_bytes(const struct sluice_udp_socket *sock, uint32_t packet_bytes)
+{
+	uint32_t header_bytes = (is_ipv4(sock) ? 20 : 40) + sizeof(struct udphdr);
+
+	return packet_bytes > header_bytes ? packet_bytes - header_bytes : 0;
+}
+
+void sluice_udp_socket_allow_fragments(const struct sluice_udp_socket *sock, bool allow)
+{
+	static_assert(IP_PMTUDISC_DO == IPV6_PMTUDISC_DO && IP_PMTUDISC_WANT == IPV6_PMTUDISC_WANT,
+		      "one value serves both families");
+	set_ip_option(sock, IP_MTU_DISCOVER, IPV6_MTU_DISCOVER,
+		      allow ? IP_PMTUDISC_WANT : IP_PMTUDISC_DO);
+}
+
+uint32_t sluice_udp_socket_route_mtu(const struct sluice_udp_socket *sock,
+				     const struct sluice_path *path)
+{
+	int fd = socket(path->in.sin_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), mtu = 0;
+	struct sluice_path source = sock->local;
+
+	if (fd < 0)
+		return 0;
+	/* Routing rules may depend on the source address. Connecting sends nothing. */
+	source.in.sin_port = 0;
+	if (!bind(fd, (struct sockaddr *)&source, sluice_udp_path_size(&source)) &&
+	    !connect(fd, (const struct sockaddr *)path, sluice_udp_path_size(path)))
+		mtu = is_ipv4(sock) ? get_option(fd, SOL_IP, IP_MTU) :
+				      get_option(fd, SOL_IPV6, IPV6_MTU);
+	close(fd);
+	return payload_bytes(sock, mtu);
+}
+
+/*
+ * The kernel charges a datagram its whole allocation: a power of two that also holds headers and
+ * shared information, and the sk_buff. It returns up to a quarter of the buffer late.
+ */
+static uint32_t datagrams_held(uint32_t buffer_bytes, uint32_t mtu)
+{
+	uint32_t allocation = 2048;
+
+	while (allocation < mtu + 512)
+		allocation *= 2;
+	return sluice_max(1, buffer_bytes / 4 * 3 / (allocation + 320));
+}
+
+static void enlarge_buffers(struct sluice_udp_socket *sock)
+{
+	if (!set_option(sock->fd, SOL_SOCKET, SO_RCVBUFFORCE, BUFFER_BYTES))
+		set_option(sock->fd, SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES);
+	if (!set_option(sock->fd, SOL_SOCKET, SO_SNDBUFFORCE, BUFFER_BYTES))
+		set_option(sock->fd, SOL_SOCKET, SO_SNDBUF, BUFFER_BYTES);
+	sock->depth = datagrams_held(get_option(sock->fd, SOL_SOCKET, SO_RCVBUF), sock->local.mtu);
+}
+
+/* Starts at a random port, so that a node's ranks do not all try the same ones. */
+static int bind_port(struct sluice_udp_socket *sock, struct sluice_range ports)
+{
+	socklen_t size = sluice_udp_path_size(&sock->local);
+	uint32_t first = ports.first == SLUICE_UNSET ? 0 : ports.first;
+	uint32_t count = ports.last - ports.first + 1, start = sluice_host_random() % count;
+
+	for (uint32_t i = 0; i < count; i++) {
+		sock->local.in.sin_port = htons(first + (start + i) % count);
+		if (!bind(sock->fd, (struct sockaddr *)&sock->local, size))
+			return getsockname(sock->fd, (struct sockaddr *)&sock->local, &size) ?
+				       -errno :
+				       0;
+		if (errno != EADDRINUSE && errno != EACCES)
+			break;
+	}
+	return -errno;
+}
+
+int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_udp_iface *iface,
+			   const struct sluice_settings *settings)
+{
+	uint32_t packet_bytes = sluice_min(iface->mtu, MAX_PACKET_BYTES);
+	int err;
+
+	if (settings->mtu != SLUICE_UNSET)
+		packet_bytes = sluice_min(packet_bytes, settings->mtu);
+	sluice_udp_path_init(&sock->local, &iface->ip, 0);
+	sock->local.mtu = sluice_max(payload_bytes(sock, packet_bytes), SLUICE_LINK_MIN_MTU);
+
+	sock->fd = socket(sock->local.in.sin_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	err = sock->fd < 0 ? -errno : bind_port(sock, settings->ports);
+	if (err) {
+		if (settings->ports.first != SLUICE_UNSET && (err == -EADDRINUSE || err == -EACCES))
+			sluice_log_once(
+				"no UDP port from %d to %d can be used on %s: %s; give "
+				"FI_SLUICE_PORTS two ports above 1023 for each rank of a node",
+				settings->ports.first, settings->ports.last, iface->name,
+				strerror(-err));
+		else
+			sluice_log_once("cannot open a UDP socket on %s: %s; %s", iface->name,
+					strerror(-err), sluice_udp_cure(-err));
+		if (sock->fd >= 0)
+			close(sock->fd);
+		return err;
+	}
+
+	enlarge_buffers(sock);
+	sluice_udp_socket_allow_fragments(sock, false);
+	set_ip_option(sock, IP_RECVERR, IPV6_RECVERR, 1);
+	if (settings->tclass)
+		set_ip_option(sock, IP_TOS, IPV6_TCLASS, settings->tclass);
+	/* A kernel without GSO would ignore its control message, and send one huge datagram. */
+	sock->segments = set_option(sock->fd, SOL_UDP, UDP_SEGMENT, 0);
+	sock->coalesces = set_option(sock->fd, SOL_UDP, UDP_GRO, 1);
+	return 0;
+}

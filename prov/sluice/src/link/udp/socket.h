@@ -1,0 +1,46 @@
+/* Sockets and their addresses, for the files of the UDP link. An IP is IPv6 or IPv4-mapped. */
+#pragma once
+
+#include <netinet/udp.h>
+
+#include "link/udp/udp.h"
+
+/* False if the address is of neither IP family. */
+bool sluice_udp_ip_of(const struct sockaddr *address, struct in6_addr *ip);
+const char *sluice_udp_ip_text(const struct in6_addr *ip, char text[INET6_ADDRSTRLEN]);
+
+void sluice_udp_path_init(struct sluice_path *path, const struct in6_addr *ip, uint16_t port);
+
+static inline socklen_t sluice_udp_path_size(const struct sluice_path *path)
+{
+	return path->in.sin_family == AF_INET ? sizeof(path->in) : sizeof(path->in6);
+}
+
+/* What to do when a socket cannot be made, for a person. */
+const char *sluice_udp_cure(int err);
+
+struct sluice_udp_socket {
+	int fd;
+	struct sluice_path local; /* its mtu is the largest datagram that the interface takes */
+	uint32_t depth;		  /* how many of those the receive buffer holds */
+	bool segments;		  /* the kernel cuts one send into datagrams (GSO) */
+	bool coalesces;		  /* it joins datagrams into one receive (GRO) */
+};
+
+/* Opens a non-blocking socket on the interface. Logs why it fails. */
+int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_udp_iface *iface,
+			   const struct sluice_settings *settings);
+
+/* While fragments are forbidden, as they are at first, too large a send fails with EMSGSIZE. */
+void sluice_udp_socket_allow_fragments(const struct sluice_udp_socket *sock, bool allow);
+
+/* The largest datagram that the kernel's route to `path` carries whole, or 0 if it has none. */
+uint32_t sluice_udp_socket_route_mtu(const struct sluice_udp_socket *sock,
+				     const struct sluice_path *path);
+
+#ifndef UDP_SEGMENT
+#define UDP_SEGMENT 103
+#endif
+#ifndef UDP_GRO
+#define UDP_GRO 104
+#endif

@@ -1,0 +1,480 @@
+/* The UDP link: sends and receives datagrams on one unconnected socket. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <linux/errqueue.h>
+
+#include "base/host.h"
+#include "base/log.h"
+#include "link/udp/socket.h"
+
+/* What one GSO send may hold on every kernel, headers allowed for. */
+#define BURST_BYTES 65000
+#define BURST_DATAGRAMS 64
+
+/* A slot holds the largest receive; the odd lines keep slots out of each other's cache sets. */
+#define SLOT_BYTES (65536 + 5 * SLUICE_CACHE_LINE)
+#define SLOTS 8
+#define BUFFER_BYTES ((size_t)(SLOTS + 1) * SLOT_BYTES)
+
+/* Polls in a row that must find a small datagram before a batch is likely to be waiting. */
+#define STREAK_FOR_BATCH 3
+
+/* An ICMP error quotes less than this of the datagram that caused it. */
+#define BOUNCE_BYTES 1280
+
+struct udp_link {
+	struct sluice_link link;
+	bool errors_queued;
+	uint32_t streak;
+	uint32_t claimed_stride;
+	char *outgoing; /* one slot, followed by those for receiving */
+	struct sluice_udp_socket sock;
+	struct sluice_env *env;
+	uint32_t machine;
+	struct in6_addr ip;
+
+	/* Peers come in runs on one host, so the last route that was looked up is kept. */
+	struct in6_addr routed_ip;
+	uint32_t routed_mtu;
+
+	struct mmsghdr headers[SLOTS];
+	struct iovec slots[SLOTS];
+	struct {
+		_Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int))];
+	} controls[SLOTS];
+};
+
+static struct udp_link *udp_of(struct sluice_link *link)
+{
+	return container_of(link, struct udp_link, link);
+}
+
+/*
+ * Returns the result or a negative errno. libc's wrappers are cancellation points, which costs
+ * two atomic operations a call and would let a thread die holding the domain's lock.
+ */
+static SLUICE_INLINE long socket_call(long number, int fd, const void *data, long a, long b,
+				      const void *address, long address_size)
+{
+	long result = syscall(number, (long)fd, data, a, b, address, address_size);
+
+	return likely(result >= 0) ? result : -errno;
+}
+
+static bool is_loopback(const struct in6_addr *ip)
+{
+	return IN6_IS_ADDR_V4MAPPED(ip) ? ip->s6_addr[12] == IN_LOOPBACKNET :
+					  IN6_IS_ADDR_LOOPBACK(ip);
+}
+
+/* Why datagrams from this link cannot get to the peer, or NULL. */
+static const char *obstacle(const struct udp_link *udp, const struct in6_addr *ip, uint32_t machine)
+{
+	if (IN6_IS_ADDR_V4MAPPED(ip) != IN6_IS_ADDR_V4MAPPED(&udp->ip))
+		return "one is IPv4 and the other IPv6";
+	if (machine == udp->machine)
+		return NULL;
+	if (is_loopback(ip) || is_loopback(&udp->ip))
+		return "a loopback address does not lead to another host";
+	if (IN6_ARE_ADDR_EQUAL(ip, &udp->ip))
+		return "both hosts have that address";
+	return NULL;
+}
+
+static void lower_mtu(struct sluice_path *path, uint32_t route_mtu)
+{
+	if (route_mtu)
+		path->mtu = sluice_clamp(route_mtu, SLUICE_LINK_MIN_MTU, path->mtu);
+}
+
+static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
+		       struct sluice_path *path)
+{
+	char ours[INET6_ADDRSTRLEN], theirs[INET6_ADDRSTRLEN];
+	struct udp_link *udp = udp_of(link);
+	struct in6_addr ip;
+	const char *why;
+
+	if (!(addr->links & SLUICE_LINK_UDP) || !addr->udp_port ||
+	    addr->udp_mtu < SLUICE_LINK_MIN_MTU)
+		return -EHOSTUNREACH;
+	memcpy(&ip, addr->ip, sizeof(ip));
+	why = obstacle(udp, &ip, addr->machine);
+	if (why) {
+		sluice_log_once("UDP cannot reach a peer at %s from %s: %s; set FI_SLUICE_IFACE to "
+				"an interface that joins the hosts",
+				sluice_udp_ip_text(&ip, theirs), sluice_udp_ip_text(&udp->ip, ours),
+				why);
+		return -EHOSTUNREACH;
+	}
+
+	/* A missing route is no refusal: the interface may be down for a moment. */
+	sluice_udp_path_init(path, &ip, addr->udp_port);
+	if (!udp->routed_mtu || !IN6_ARE_ADDR_EQUAL(&ip, &udp->routed_ip)) {
+		udp->routed_ip = ip;
+		udp->routed_mtu = sluice_udp_socket_route_mtu(&udp->sock, path);
+	}
+	path->mtu = sluice_min(link->mtu, addr->udp_mtu);
+	lower_mtu(path, udp->routed_mtu);
+	return 0;
+}
+
+static SLUICE_INLINE long send_one(struct udp_link *udp, const struct sluice_path *path,
+				   const void *data, size_t len)
+{
+	return socket_call(SYS_sendto, udp->link.fd, data, (long)len, 0, path,
+			   sluice_udp_path_size(path));
+}
+
+/* Sends `len` bytes as datagrams of `stride`, which takes GSO if there are several. */
+static long send_run(struct udp_link *udp, struct sluice_path *path, const void *data, size_t len,
+		     uint16_t stride)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(stride))] = { 0 };
+	struct cmsghdr *option = (struct cmsghdr *)control;
+	struct msghdr message = {
+		.msg_name = path,
+		.msg_namelen = sluice_udp_path_size(path),
+		.msg_iov = &(struct iovec){ (void *)data, len },
+		.msg_iovlen = 1,
+		.msg_control = control,
+		.msg_controllen = sizeof(control),
+	};
+
+	if (len <= stride)
+		return send_one(udp, path, data, len);
+	option->cmsg_len = CMSG_LEN(sizeof(stride));
+	option->cmsg_level = SOL_UDP;
+	option->cmsg_type = UDP_SEGMENT;
+	memcpy(CMSG_DATA(option), &stride, sizeof(stride));
+	return socket_call(SYS_sendmsg, udp->link.fd, &message, 0, 0, NULL, 0);
+}
+
+/*
+ * An ICMP error about an earlier datagram, to any peer, fails the next call in its stead. So an
+ * error is this send's own only if it repeats, and a refusal never is. ENOBUFS is a queue's drop.
+ */
+static SLUICE_COLD long send_again(struct udp_link *udp, struct sluice_path *path, const void *data,
+				   size_t len, uint16_t stride, long result)
+{
+	long previous = 0;
+
+	for (int tries = 0; tries < 16 && result < 0 && result != -EAGAIN && result != -ENOBUFS &&
+			    (result != previous || result == -ECONNREFUSED);
+	     tries++) {
+		udp->errors_queued = true;
+		previous = result;
+		result = send_run(udp, path, data, len, stride);
+	}
+	return result;
+}
+
+/* Returns whether the route has become too narrow for datagrams of `len`. */
+static bool follow_route(struct udp_link *udp, struct sluice_path *path, size_t len)
+{
+	uint32_t route_mtu = sluice_udp_socket_route_mtu(&udp->sock, path);
+
+	udp->routed_mtu = 0;
+	lower_mtu(path, route_mtu);
+	return route_mtu && route_mtu < len;
+}
+
+static SLUICE_COLD long send_recover(struct udp_link *udp, struct sluice_path *path,
+				     const void *data, size_t len, long result)
+{
+	result = send_again(udp, path, data, len, len, result);
+	if (result != -EMSGSIZE)
+		return result;
+	/* A datagram that was cut for the old MTU cannot be cut again, so IP has to. */
+	if (len <= path->mtu)
+		follow_route(udp, path, len);
+	sluice_udp_socket_allow_fragments(&udp->sock, true);
+	result = send_again(udp, path, data, len, len, send_one(udp, path, data, len));
+	sluice_udp_socket_allow_fragments(&udp->sock, false);
+	return result;
+}
+
+static int udp_send(struct sluice_link *link, struct sluice_path *path, const void *data,
+		    size_t len)
+{
+	long result = send_one(udp_of(link), path, data, len);
+
+	if (likely(result >= 0))
+		return 0;
+	return send_recover(udp_of(link), path, data, len, result) == -EAGAIN ? -EAGAIN : 0;
+}
+
+static struct sluice_burst udp_claim(struct sluice_link *link, struct sluice_path *path,
+				     uint32_t want)
+{
+	struct udp_link *udp = udp_of(link);
+	uint32_t count = sluice_min(want, BURST_DATAGRAMS);
+
+	if (count * path->mtu > BURST_BYTES)
+		count = BURST_BYTES / path->mtu;
+	udp->claimed_stride = path->mtu;
+	return (struct sluice_burst){ udp->outgoing, path->mtu, count };
+}
+
+/* Without GSO. Returns how many left or were lost; *delivered says whether any left. */
+static uint32_t flush_singly(struct udp_link *udp, struct sluice_path *path, uint32_t count,
+			     size_t last_len, bool *delivered)
+{
+	struct mmsghdr headers[BURST_DATAGRAMS];
+	struct iovec pieces[BURST_DATAGRAMS];
+	size_t stride = udp->claimed_stride;
+	uint32_t done = 0;
+
+	for (uint32_t i = 0; i < count; i++) {
+		pieces[i].iov_base = udp->outgoing + i * stride;
+		pieces[i].iov_len = i + 1 < count ? stride : last_len;
+		headers[i].msg_hdr = (struct msghdr){ .msg_name = path,
+						      .msg_namelen = sluice_udp_path_size(path),
+						      .msg_iov = &pieces[i],
+						      .msg_iovlen = 1 };
+	}
+	while (done < count) {
+		long result = socket_call(SYS_sendmmsg, udp->link.fd, &headers[done], count - done,
+					  0, NULL, 0);
+
+		if (result > 0) {
+			done += result;
+			/* The error that cuts a batch short is not reported. */
+			udp->errors_queued |= done < count;
+		} else {
+			result = send_recover(udp, path, pieces[done].iov_base,
+					      pieces[done].iov_len, result);
+			if (result == -EAGAIN)
+				break;
+			done++;
+		}
+		*delivered |= result >= 0;
+	}
+	return done;
+}
+
+static SLUICE_COLD uint32_t flush_recover(struct udp_link *udp, struct sluice_path *path,
+					  uint32_t count, size_t last_len, long result)
+{
+	size_t stride = udp->claimed_stride;
+	bool narrowed, delivered = false;
+
+	result = send_again(udp, path, udp->outgoing, (count - 1) * stride + last_len, stride,
+			    result);
+	if (result != -EMSGSIZE && result != -EINVAL && result != -EIO)
+		return result == -EAGAIN ? 0 : count;
+	narrowed = follow_route(udp, path, stride);
+	count = flush_singly(udp, path, count, last_len, &delivered);
+	/* GSO itself was refused, as it is with IPsec or without checksum offload. */
+	if (delivered && !narrowed)
+		udp->sock.segments = false;
+	return count;
+}
+
+static uint32_t udp_flush(struct sluice_link *link, struct sluice_path *path, uint32_t count,
+			  size_t last_len)
+{
+	struct udp_link *udp = udp_of(link);
+	size_t stride = udp->claimed_stride;
+	long result;
+
+	if (count <= 1)
+		return count && !udp_send(link, path, udp->outgoing, last_len);
+	if (unlikely(!udp->sock.segments))
+		return flush_singly(udp, path, count, last_len, &(bool){ false });
+	result = send_run(udp, path, udp->outgoing, (count - 1) * stride + last_len, stride);
+	return likely(result >= 0) ? count : flush_recover(udp, path, count, last_len, result);
+}
+
+/* Only a closed port proves that an endpoint is gone; routes and hosts come back. */
+static bool was_refused(struct msghdr *message)
+{
+	const struct cmsghdr *control = CMSG_FIRSTHDR(message);
+
+	for (; control; control = CMSG_NXTHDR(message, (struct cmsghdr *)control)) {
+		if ((control->cmsg_level == SOL_IP && control->cmsg_type == IP_RECVERR) ||
+		    (control->cmsg_level == SOL_IPV6 && control->cmsg_type == IPV6_RECVERR))
+			return ((const struct sock_extended_err *)CMSG_DATA(control))->ee_errno ==
+			       ECONNREFUSED;
+	}
+	return false;
+}
+
+/* Queued errors take room from datagrams and keep the descriptor ready, so all are read. */
+static SLUICE_COLD int poll_errors(struct udp_link *udp, struct sluice_arrival *arrivals)
+{
+	char *room = udp->slots[0].iov_base;
+	int count = 0;
+
+	udp->errors_queued = true;
+	for (int tries = 0; tries < 256 && count < SLUICE_LINK_POLL_MAX; tries++) {
+		_Alignas(struct cmsghdr) char control[256];
+		struct msghdr message = { .msg_iov = &(struct iovec){ room, BOUNCE_BYTES },
+					  .msg_iovlen = 1,
+					  .msg_control = control,
+					  .msg_controllen = sizeof(control) };
+		long len =
+			socket_call(SYS_recvmsg, udp->link.fd, &message, MSG_ERRQUEUE, 0, NULL, 0);
+
+		if (len < 0) {
+			udp->errors_queued = false;
+			break;
+		}
+		if (len && was_refused(&message)) {
+			len = (long)sluice_min(len, udp->link.mtu);
+			arrivals[count++] = (struct sluice_arrival){ room, len, len, ECONNREFUSED };
+			room += BOUNCE_BYTES;
+		}
+	}
+	return count;
+}
+
+/* Describes what a slot received, and readies its header. Returns 0 if no peer could send that. */
+static SLUICE_INLINE int take_slot(struct udp_link *udp, int slot, uint32_t len,
+				   struct sluice_arrival *arrival)
+{
+	struct msghdr *header = &udp->headers[slot].msg_hdr;
+	uint32_t segment = len;
+
+	/* UDP_GRO is the only control message that the socket asked for. */
+	if (header->msg_controllen)
+		memcpy(&segment, CMSG_DATA((struct cmsghdr *)header->msg_control), sizeof(segment));
+	header->msg_controllen = sizeof(udp->controls[slot]);
+	if (unlikely(!segment || segment > udp->link.mtu)) {
+		udp->env->counters.malformed++;
+		return 0;
+	}
+	*arrival = (struct sluice_arrival){ udp->slots[slot].iov_base, len, segment, 0 };
+	return 1;
+}
+
+static SLUICE_NOINLINE int poll_batch(struct udp_link *udp, struct sluice_arrival *arrivals)
+{
+	long taken = socket_call(SYS_recvmmsg, udp->link.fd, udp->headers, SLOTS, 0, NULL, 0);
+	int count = 0;
+
+	if (taken <= 1 || udp->headers[taken - 1].msg_len > udp->link.mtu)
+		udp->streak = 0;
+	if (taken < 0)
+		return taken == -EAGAIN ? 0 : poll_errors(udp, arrivals);
+	for (int slot = 0; slot < taken; slot++)
+		count += take_slot(udp, slot, udp->headers[slot].msg_len, &arrivals[count]);
+	return count;
+}
+
+/*
+ * One receive at a time is the quickest for a lone datagram, and keeps coalesced ones in one
+ * slot that stays in the cache. Only a stream of single datagrams is taken in batches.
+ */
+static int udp_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
+{
+	struct udp_link *udp = udp_of(link);
+	long len;
+
+	if (unlikely(udp->errors_queued)) {
+		int count = poll_errors(udp, arrivals);
+
+		if (count)
+			return count;
+	}
+	if (udp->streak >= STREAK_FOR_BATCH)
+		return poll_batch(udp, arrivals);
+	len = socket_call(SYS_recvmsg, link->fd, &udp->headers[0].msg_hdr, 0, 0, NULL, 0);
+	if (len < 0) {
+		udp->streak = 0;
+		return likely(len == -EAGAIN) ? 0 : poll_errors(udp, arrivals);
+	}
+	udp->streak = len <= link->mtu ? udp->streak + 1 : 0;
+	return take_slot(udp, 0, len, arrivals);
+}
+
+static void udp_close(struct sluice_link *link)
+{
+	struct udp_link *udp = udp_of(link);
+
+	close(link->fd);
+	munmap(udp->outgoing, BUFFER_BYTES);
+	free(udp);
+}
+
+static const struct sluice_link_ops udp_ops = {
+	.resolve = udp_resolve,
+	.send = udp_send,
+	.claim = udp_claim,
+	.flush = udp_flush,
+	.poll = udp_poll,
+	.close = udp_close,
+};
+
+/* The buffers cost only the pages that traffic touches. */
+static struct udp_link *udp_allocate(void)
+{
+	struct udp_link *udp = calloc(1, sizeof(*udp));
+
+	if (!udp)
+		return NULL;
+	udp->outgoing = mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE,
+			     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (udp->outgoing == MAP_FAILED) {
+		free(udp);
+		return NULL;
+	}
+	for (size_t slot = 0; slot < SLOTS; slot++) {
+		udp->slots[slot] =
+			(struct iovec){ udp->outgoing + (slot + 1) * SLOT_BYTES, SLOT_BYTES };
+		udp->headers[slot].msg_hdr =
+			(struct msghdr){ .msg_iov = &udp->slots[slot],
+					 .msg_iovlen = 1,
+					 .msg_control = &udp->controls[slot],
+					 .msg_controllen = sizeof(udp->controls[slot]) };
+	}
+	return udp;
+}
+
+int sluice_udp_open(struct sluice_env *env, struct sluice_link **link)
+{
+	struct sluice_udp_socket sock;
+	struct sluice_udp_iface iface;
+	struct udp_link *udp;
+	int err = sluice_udp_choose(env->settings, &iface);
+
+	if (!err)
+		err = sluice_udp_socket_open(&sock, &iface, env->settings);
+	if (err)
+		return err;
+	udp = udp_allocate();
+	if (!udp) {
+		sluice_log_once("no memory for the UDP link's buffers; %s",
+				sluice_udp_cure(ENOMEM));
+		close(sock.fd);
+		return -ENOMEM;
+	}
+	udp->sock = sock;
+	udp->env = env;
+	udp->machine = sluice_host_machine();
+	udp->ip = iface.ip;
+	udp->link = (struct sluice_link){
+		.ops = &udp_ops,
+		.kind = SLUICE_LINK_UDP,
+		.fd = sock.fd,
+		.mtu = sock.local.mtu,
+		.depth = sock.depth,
+		.max_depth = sock.depth,
+		.latency_ns = 5000,
+		.ps_per_byte = sock.segments && sock.coalesces ? 200 : 1500,
+		.poll_is_syscall = true,
+	};
+
+	env->addr.links |= SLUICE_LINK_UDP;
+	env->addr.udp_port = ntohs(sock.local.in.sin_port);
+	env->addr.udp_mtu = sock.local.mtu;
+	memcpy(env->addr.ip, &iface.ip, sizeof(env->addr.ip));
+	*link = &udp->link;
+	return 0;
+}
