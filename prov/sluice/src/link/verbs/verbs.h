@@ -9,6 +9,8 @@
 struct sluice_device_info {
 	char name[64], driver[32];
 	uint8_t port, gid_index, gid[16];
+	uint16_t lid;  /* 0 on RoCE */
+	bool routable; /* its GID reaches beyond the local network */
 	uint32_t vendor_id, part_id;
 	uint32_t mtu;	   /* bytes */
 	uint32_t ud_slots; /* UD sends that the whole node may have in flight; 0 is unlimited */
@@ -40,6 +42,6 @@ int sluice_device_list(const struct sluice_settings *settings,
 int sluice_device_get(const struct sluice_device_info *info, struct sluice_device **device);
 void sluice_device_put(struct sluice_device *device);
 
-/* Adds SLUICE_LINK_VERBS and its fields to env->addr. Logs why it fails. */
+/* Adds SLUICE_LINK_VERBS and its fields to env->addr. Borrows the device. Logs why it fails. */
 int sluice_verbs_open(struct sluice_env *env, struct sluice_device *device,
 		      struct sluice_link **link);

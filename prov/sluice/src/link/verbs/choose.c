@@ -1,0 +1,211 @@
+/* Lists the usable RDMA devices, best first, and says why when there is none. */
+#include "link/verbs/choose.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/host.h"
+#include "base/log.h"
+#include "link/verbs/port.h"
+
+#define SYSFS_DEVICES "/sys/class/infiniband"
+#define REPORT_DROPS "IRDMA_PASS_CIE_VENDOR_ERR"
+
+/* What enumeration found. */
+struct survey {
+	struct sluice_device_info *infos;
+	int count;
+	char refused[64], why[SLUICE_WHY_TEXT]; /* the first device that cannot be used */
+};
+
+/*
+ * Google's irdma reports the sends that it drops only if it finds this variable at enumeration.
+ * setenv() may free the array that another thread's getenv() is reading, so this publishes a
+ * longer copy and leaves the old one alone. The text is on the heap to outlive this library.
+ */
+static void ask_for_drop_reports(void)
+{
+	static const char setting[] = REPORT_DROPS "=1";
+	static char **volatile published;
+	char **old = environ, **copy;
+	size_t count = 0;
+
+	if (getenv(REPORT_DROPS))
+		return;
+	while (old && old[count])
+		count++;
+	copy = calloc(1, (count + 2) * sizeof(*copy) + sizeof(setting));
+	if (!copy)
+		return;
+	for (size_t i = 0; i < count; i++)
+		copy[i] = old[i];
+	copy[count] = memcpy(&copy[count + 2], setting, sizeof(setting));
+	published = copy;
+	__atomic_store_n(&environ, published, __ATOMIC_RELEASE);
+}
+
+/* Finds a device that the kernel has, whatever libibverbs makes of it; NULL `wanted` is any. */
+static bool find_in_sysfs(const char *wanted, char name[64])
+{
+	DIR *folder = opendir(SYSFS_DEVICES);
+	const struct dirent *entry;
+	bool found = false;
+
+	while (folder && !found && (entry = readdir(folder))) {
+		found = *entry->d_name != '.' && (!wanted || !strcmp(wanted, entry->d_name));
+		if (found)
+			snprintf(name, 64, "%.63s", entry->d_name);
+	}
+	if (folder)
+		closedir(folder);
+	return found;
+}
+
+static void survey_devices(struct survey *survey, const char *wanted, int port, int gid)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	char why[SLUICE_WHY_TEXT], name[64];
+	bool in_sysfs = find_in_sysfs(wanted, name);
+	struct ibv_device **devices;
+	int err;
+
+	if (in_sysfs)
+		pthread_once(&once, ask_for_drop_reports);
+	devices = ibv_get_device_list(NULL);
+	err = devices ? 0 : errno;
+	for (int i = 0; devices && devices[i] && survey->count < SLUICE_MAX_DEVICES; i++) {
+		struct sluice_device_info *info = &survey->infos[survey->count];
+
+		if (wanted && strcmp(wanted, ibv_get_device_name(devices[i])) != 0)
+			continue;
+		if (sluice_port_examine(devices[i], port, gid, info, why)) {
+			survey->count++;
+		} else if (!*survey->refused) {
+			memcpy(survey->refused, info->name, sizeof(survey->refused));
+			memcpy(survey->why, why, sizeof(why));
+		}
+	}
+	if (devices)
+		ibv_free_device_list(devices);
+	if (!in_sysfs || survey->count || *survey->refused)
+		return;
+	memcpy(survey->refused, name, sizeof(name));
+	if (err == EMFILE || err == ENFILE || access("/dev/infiniband", X_OK))
+		snprintf(survey->why, sizeof(survey->why), "libibverbs cannot get at it; %s",
+			 sluice_verbs_cure(err == EMFILE || err == ENFILE ? err : ENOENT));
+	else
+		snprintf(survey->why, sizeof(survey->why),
+			 "libibverbs has no driver for it; install ibverbs-providers (Debian) or "
+			 "libibverbs (Rocky), or the vendor's rdma-core");
+}
+
+/* Negative if `a` is better. A slower card that happens to be nearer is for management. */
+static int compare(const struct sluice_device_info *a, const struct sluice_device_info *b,
+		   const struct sluice_topology *topology)
+{
+	const uint64_t keys[][2] = {
+		{ a->routable, b->routable },
+		{ a->on_pci, b->on_pci },
+		{ a->speed_bps, b->speed_bps },
+		{ !!a->lid, !!b->lid },
+		{ sluice_topology_distance(topology, b->numa_node),
+		  sluice_topology_distance(topology, a->numa_node) },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+		if (keys[i][0] != keys[i][1])
+			return keys[i][0] > keys[i][1] ? -1 : 1;
+	}
+	return 0;
+}
+
+static int compare_then_name(const void *left, const void *right, void *topology)
+{
+	const struct sluice_device_info *a = left, *b = right;
+	int order = compare(a, b, topology);
+
+	return order ? order : strverscmp(a->name, b->name);
+}
+
+void sluice_device_order(struct sluice_device_info *infos, int count,
+			 const struct sluice_topology *topology, unsigned int local_rank)
+{
+	struct sluice_device_info chosen;
+	unsigned int index;
+	int ties = 1;
+
+	qsort_r(infos, count, sizeof(*infos), compare_then_name, (void *)topology);
+	while (ties < count && !compare(&infos[0], &infos[ties], topology))
+		ties++;
+	index = sluice_topology_spread(topology, local_rank, ties);
+	chosen = infos[index];
+	memmove(&infos[1], &infos[0], index * sizeof(*infos));
+	infos[0] = chosen;
+}
+
+static void refuse_setting(const struct sluice_settings *settings, const struct survey *failed)
+{
+	struct survey others = { .infos = failed->infos };
+	char usable[256] = "none", wish[128];
+	size_t len = 0;
+
+	survey_devices(&others, NULL, SLUICE_UNSET, SLUICE_UNSET);
+	for (int i = 0; i < others.count && len < sizeof(usable); i++)
+		len += snprintf(usable + len, sizeof(usable) - len, "%s%s", i ? ", " : "",
+				others.infos[i].name);
+	if (settings->device)
+		snprintf(wish, sizeof(wish), "FI_SLUICE_DEVICE=%.100s", settings->device);
+	else
+		snprintf(wish, sizeof(wish), "FI_SLUICE_GID=%d", settings->gid);
+	if (*failed->refused)
+		sluice_log_once("%s cannot be used on %s: %s (usable devices: %s)", wish,
+				failed->refused, failed->why, usable);
+	else
+		sluice_log_once(
+			"%s matches no RDMA device; correct or unset it (usable devices: %s)", wish,
+			usable);
+}
+
+/* Splits NAME or NAME:PORT. */
+static int parse_device(const char *text, char *name, size_t size)
+{
+	const char *colon = strrchr(text, ':');
+	char *end = NULL;
+	unsigned long port = colon ? strtoul(colon + 1, &end, 10) : 0;
+	bool has_port = colon && end != colon + 1 && !*end && port <= UINT8_MAX;
+
+	snprintf(name, size, "%.*s", (int)(has_port ? (size_t)(colon - text) : size - 1), text);
+	return has_port ? (int)port : SLUICE_UNSET;
+}
+
+int sluice_device_list(const struct sluice_settings *settings,
+		       struct sluice_device_info infos[SLUICE_MAX_DEVICES])
+{
+	struct survey survey = { .infos = infos };
+	struct sluice_topology topology;
+	int port = SLUICE_UNSET, local_rank;
+	char name[128];
+
+	if (settings->device)
+		port = parse_device(settings->device, name, sizeof(name));
+	survey_devices(&survey, settings->device ? name : NULL, port, settings->gid);
+	if (!survey.count && (settings->device || settings->gid != SLUICE_UNSET)) {
+		refuse_setting(settings, &survey);
+		return -ENODEV;
+	}
+	if (!survey.count && *survey.refused)
+		sluice_log_once_per_node("device", "RDMA device %s cannot be used: %s",
+					 survey.refused, survey.why);
+	if (survey.count > 1) {
+		sluice_topology_read_own(&topology);
+		local_rank = sluice_host_local_rank();
+		sluice_device_order(infos, survey.count, &topology,
+				    local_rank < 0 ? 0 : local_rank);
+	}
+	return survey.count;
+}

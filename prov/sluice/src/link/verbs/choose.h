@@ -1,0 +1,8 @@
+/* The order in which a process prefers the usable devices. */
+#pragma once
+
+#include "base/topology.h"
+#include "link/verbs/verbs.h"
+
+void sluice_device_order(struct sluice_device_info *infos, int count,
+			 const struct sluice_topology *topology, unsigned int local_rank);

@@ -1,0 +1,289 @@
+#include "link/verbs/device.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/list.h"
+#include "base/log.h"
+#include "base/table.h"
+#include "link/verbs/port.h"
+
+struct open_device {
+	struct sluice_device device;
+	struct sluice_list link;
+	unsigned int references;
+	pid_t owner;
+
+	pthread_mutex_t lock; /* for what follows */
+	struct sluice_table destinations;
+	int64_t queue_events;
+	bool gone;
+};
+
+static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct sluice_list devices = { &devices, &devices };
+
+static struct open_device *open_of(const struct sluice_device *device)
+{
+	return container_of(device, struct open_device, device);
+}
+
+bool sluice_device_inherited(const struct sluice_device *device)
+{
+	return open_of(device)->owner != getpid();
+}
+
+static struct ibv_context *open_by_name(const char *name)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL);
+	struct ibv_context *context = NULL;
+	int err = ENODEV;
+
+	if (!list)
+		return NULL;
+	for (int i = 0; list[i] && !context; i++) {
+		if (!strcmp(name, ibv_get_device_name(list[i]))) {
+			context = ibv_open_device(list[i]);
+			err = errno;
+		}
+	}
+	ibv_free_device_list(list);
+	errno = err;
+	return context;
+}
+
+static int device_open(const struct sluice_device_info *info, struct sluice_device **device)
+{
+	struct open_device *opened = calloc(1, sizeof(*opened));
+	struct ibv_context *context = opened ? open_by_name(info->name) : NULL;
+	struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
+
+	if (!pd) {
+		int err = errno ? errno : EIO;
+
+		sluice_log_once("cannot open RDMA device %s: %s; %s", info->name, strerror(err),
+				sluice_verbs_cure(err));
+		if (context)
+			ibv_close_device(context);
+		free(opened);
+		return -err;
+	}
+	fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
+	opened->device = (struct sluice_device){ *info, context, pd };
+	opened->references = 1;
+	opened->owner = getpid();
+	pthread_mutex_init(&opened->lock, NULL);
+	sluice_list_append(&devices, &opened->link);
+	*device = &opened->device;
+	return 0;
+}
+
+static struct open_device *device_find(const struct sluice_device_info *info)
+{
+	struct open_device *opened;
+
+	sluice_list_for_each(&devices, opened, link) {
+		const struct sluice_device_info *known = &opened->device.info;
+
+		if (!strcmp(known->name, info->name) && known->port == info->port &&
+		    known->gid_index == info->gid_index &&
+		    !sluice_device_inherited(&opened->device))
+			return opened;
+	}
+	return NULL;
+}
+
+int sluice_device_get(const struct sluice_device_info *info, struct sluice_device **device)
+{
+	struct open_device *opened;
+	int err = 0;
+
+	pthread_mutex_lock(&devices_lock);
+	opened = device_find(info);
+	if (opened) {
+		opened->references++;
+		*device = &opened->device;
+	} else {
+		err = device_open(info, device);
+	}
+	pthread_mutex_unlock(&devices_lock);
+	return err;
+}
+
+static void device_close(struct open_device *opened)
+{
+	struct sluice_destination *destination, *next;
+
+	sluice_table_for_each(&opened->destinations, destination) {
+		for (; destination; destination = next) {
+			next = destination->next;
+			if (destination->handle)
+				ibv_destroy_ah(destination->handle);
+			free(destination);
+		}
+	}
+	sluice_table_free(&opened->destinations);
+	ibv_dealloc_pd(opened->device.pd);
+	ibv_close_device(opened->device.context);
+	pthread_mutex_destroy(&opened->lock);
+	free(opened);
+}
+
+void sluice_device_put(struct sluice_device *device)
+{
+	struct open_device *opened = open_of(device);
+
+	if (sluice_device_inherited(device))
+		return;
+	pthread_mutex_lock(&devices_lock);
+	if (!--opened->references) {
+		sluice_list_remove(&opened->link);
+		device_close(opened);
+	}
+	pthread_mutex_unlock(&devices_lock);
+}
+
+/* Subnets are never compared on RoCE: every H4D NIC is a /32, and all traffic is routed. */
+static struct ibv_ah_attr describe_route(const struct sluice_device_info *info,
+					 const struct sluice_settings *settings,
+					 const struct sluice_addr *addr)
+{
+	struct ibv_ah_attr attr = {
+		.grh = { .sgid_index = info->gid_index,
+			 .hop_limit = 255,
+			 .traffic_class = settings->tclass },
+		.dlid = addr->lid,
+		.sl = settings->sl,
+		.is_global = !info->lid || memcmp(info->gid, addr->gid, 8) != 0,
+		.port_num = info->port,
+	};
+
+	memcpy(attr.grh.dgid.raw, addr->gid, sizeof(addr->gid));
+	return attr;
+}
+
+static bool is_same_route(const struct ibv_ah_attr *a, const struct ibv_ah_attr *b)
+{
+	return !memcmp(a->grh.dgid.raw, b->grh.dgid.raw, sizeof(a->grh.dgid.raw)) &&
+	       a->dlid == b->dlid && a->sl == b->sl && a->grh.traffic_class == b->grh.traffic_class;
+}
+
+static struct sluice_destination *find_or_add(struct sluice_table *table,
+					      const struct ibv_ah_attr *attr)
+{
+	uint64_t key = attr->grh.dgid.global.interface_id ^
+		       sluice_hash(attr->grh.dgid.global.subnet_prefix);
+	struct sluice_destination *first = sluice_table_find(table, key), *destination;
+
+	for (destination = first; destination; destination = destination->next) {
+		if (is_same_route(&destination->attr, attr))
+			return destination;
+	}
+	destination = calloc(1, sizeof(*destination));
+	if (!destination)
+		return NULL;
+	destination->attr = *attr;
+	if (first) {
+		destination->next = first->next;
+		first->next = destination;
+	} else if (sluice_table_insert(table, key, destination)) {
+		free(destination);
+		return NULL;
+	}
+	return destination;
+}
+
+struct sluice_destination *sluice_device_destination(struct sluice_device *device,
+						     const struct sluice_settings *settings,
+						     const struct sluice_addr *addr)
+{
+	struct ibv_ah_attr attr = describe_route(&device->info, settings, addr);
+	struct open_device *opened = open_of(device);
+	struct sluice_destination *destination;
+
+	pthread_mutex_lock(&opened->lock);
+	destination = find_or_add(&opened->destinations, &attr);
+	pthread_mutex_unlock(&opened->lock);
+	return destination;
+}
+
+static void make_handle(struct sluice_device *device, struct sluice_destination *destination)
+{
+	uint64_t start_ns = sluice_monotonic_ns();
+	char gid[INET6_ADDRSTRLEN];
+	int err;
+
+	if (destination->handle || start_ns < destination->retry_ns)
+		return;
+	destination->handle = ibv_create_ah(device->pd, &destination->attr);
+	if (destination->handle)
+		return;
+	err = errno;
+	/* Waiting for a silent neighbour takes a second, which other peers must not pay often. */
+	destination->retry_ns = start_ns + 100 * SLUICE_MS + 5 * (sluice_monotonic_ns() - start_ns);
+	sluice_log_once("%s finds no way to %s (%s) and will keep trying; check the route between "
+			"the hosts, or choose another with FI_SLUICE_DEVICE or FI_SLUICE_GID",
+			device->info.name,
+			inet_ntop(AF_INET6, destination->attr.grh.dgid.raw, gid, sizeof(gid)),
+			strerror(err));
+}
+
+struct ibv_ah *sluice_device_reach(struct sluice_device *device,
+				   struct sluice_destination *destination)
+{
+	pthread_mutex_lock(&open_of(device)->lock);
+	make_handle(device, destination);
+	pthread_mutex_unlock(&open_of(device)->lock);
+	return destination->handle;
+}
+
+static void note_event(struct open_device *opened, const struct ibv_async_event *event)
+{
+	const struct sluice_device_info *info = &opened->device.info;
+
+	switch (event->event_type) {
+	case IBV_EVENT_DEVICE_FATAL:
+		opened->gone = true;
+		break;
+	case IBV_EVENT_PORT_ERR:
+		if (event->element.port_num == info->port)
+			sluice_log_once_per_node(
+				"port",
+				"port %u of %s went down, and its traffic waits for "
+				"it to come back; check its cable and its interface",
+				info->port, info->name);
+		break;
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		opened->queue_events++;
+		break;
+	default:
+		break;
+	}
+}
+
+int64_t sluice_device_watch(struct sluice_device *device)
+{
+	struct open_device *opened = open_of(device);
+	struct ibv_async_event event;
+	int64_t result;
+
+	/* The holder may be waiting for an address handle; the caller asks again soon. */
+	if (pthread_mutex_trylock(&opened->lock))
+		return 0;
+	while (!ibv_get_async_event(device->context, &event)) {
+		note_event(opened, &event);
+		ibv_ack_async_event(&event);
+	}
+	opened->gone |= errno == EIO;
+	result = opened->gone ? -ENODEV : opened->queue_events;
+	pthread_mutex_unlock(&opened->lock);
+	return result;
+}

@@ -1,0 +1,33 @@
+/* What a process's endpoints share on one open device. Any thread may call these. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdatomic.h>
+
+#include "link/verbs/verbs.h"
+
+/* Another port, as all of this process reaches it. It lives as long as the device. */
+struct sluice_destination {
+	struct ibv_ah *_Atomic handle; /* NULL until the first send, and while it cannot be made */
+	struct ibv_ah_attr attr;
+	uint64_t retry_ns;
+	struct sluice_destination *next; /* with the same hash */
+};
+
+/* NULL without memory. */
+struct sluice_destination *sluice_device_destination(struct sluice_device *device,
+						     const struct sluice_settings *settings,
+						     const struct sluice_addr *addr);
+
+/* Makes the address handle, which can take the kernel a while. Logs why it gives NULL. */
+struct ibv_ah *sluice_device_reach(struct sluice_device *device,
+				   struct sluice_destination *destination);
+
+/*
+ * Reads the device's asynchronous events. Returns how many have ever concerned a queue, 0 if
+ * another thread is in the way, or a negative errno once the device is gone.
+ */
+int64_t sluice_device_watch(struct sluice_device *device);
+
+/* True in a forked child, where destroying a verbs object would destroy the parent's. */
+bool sluice_device_inherited(const struct sluice_device *device);

@@ -1,0 +1,159 @@
+/* The verbs link's registered buffers, which start small and grow a chunk at a time. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "base/log.h"
+#include "base/topology.h"
+#include "link/verbs/port.h"
+#include "link/verbs/ud.h"
+
+/* At every MTU, these many slots or receives fill whole pages. */
+#define FIRST_SLOTS 16
+#define CHUNK_RECEIVES 64
+#define MAX_RECEIVES 960
+
+/* Allowed for the rings of the queue pair and its completion queues, which the driver pins. */
+#define RING_BYTES (96 * SLUICE_KIB)
+
+static size_t receive_stride(const struct ud_link *ud)
+{
+	return UD_RECEIVE_LEAD + ud->link.mtu;
+}
+
+static size_t slots_bytes(const struct ud_link *ud)
+{
+	return (size_t)UD_MAX_SLOTS * ud->link.mtu;
+}
+
+static SLUICE_COLD void explain_refusal(const struct ud_link *ud, int err)
+{
+	const char *name = ud->device->info.name;
+	size_t least_bytes = FIRST_SLOTS * (size_t)ud->link.mtu +
+			     CHUNK_RECEIVES * receive_stride(ud) + RING_BYTES;
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY ||
+	    (err != ENOMEM && err != EPERM))
+		sluice_log_once("%s cannot register memory: %s; %s", name, strerror(err),
+				sluice_verbs_cure(err));
+	else if (!ud->receive_count)
+		sluice_log_once("the locked-memory limit is %zu KiB, and each endpoint on %s needs "
+				"%zu KiB to start and %zu KiB at full speed; raise it (ulimit -l "
+				"unlimited, or LimitMEMLOCK=infinity for the launcher's service)",
+				(size_t)limit.rlim_cur / SLUICE_KIB, name, least_bytes / SLUICE_KIB,
+				SLUICE_PIN_LIMIT / SLUICE_KIB);
+	else
+		sluice_log_once_per_node(
+			"memlock",
+			"the locked-memory limit of %zu KiB keeps the queues on %s "
+			"short, which may be slower; raise it (ulimit -l unlimited)",
+			(size_t)limit.rlim_cur / SLUICE_KIB, name);
+}
+
+/* A refusal may pass, since the registration cache counts against the same limit. */
+static struct ibv_mr *pin_chunk(struct ud_link *ud, char *start, size_t len, int access)
+{
+	struct ibv_mr *chunk;
+
+	if (ud->env->clock.now_ns < ud->pin_retry_ns)
+		return NULL;
+	chunk = (ibv_reg_mr)(ud->device->pd, start, len, access);
+	if (!chunk) {
+		explain_refusal(ud, errno);
+		ud->pin_retry_ns = ud->env->clock.now_ns + SLUICE_SECOND;
+		return NULL;
+	}
+	assert(ud->chunk_count < UD_MAX_CHUNKS);
+	ud->chunks[ud->chunk_count++] = chunk;
+	ud->pinned_bytes += len;
+	ud->env->counters.pinned_bytes += len;
+	return chunk;
+}
+
+bool sluice_ud_pin_slots(struct ud_link *ud)
+{
+	uint32_t end = sluice_clamp(2 * (uint64_t)ud->slot_count, FIRST_SLOTS, UD_MAX_SLOTS);
+	size_t stride = ud->link.mtu;
+	char *start = ud->arena + ud->slot_count * stride;
+	struct ibv_mr *chunk;
+
+	if (ud->slot_count == UD_MAX_SLOTS)
+		return false;
+	chunk = pin_chunk(ud, start, (end - ud->slot_count) * stride, 0);
+	if (!chunk)
+		return false;
+	for (; ud->slot_count < end; ud->slot_count++, start += stride) {
+		struct ud_slot *slot = &ud->slots[ud->slot_count];
+
+		*slot = (struct ud_slot){ .request = ud->inline_request,
+					  .buffer = { (uintptr_t)start, 0, chunk->lkey } };
+		slot->request.sg_list = &slot->buffer;
+	}
+	return true;
+}
+
+bool sluice_ud_pin_receives(struct ud_link *ud)
+{
+	size_t stride = receive_stride(ud);
+	char *start = ud->arena + slots_bytes(ud) + ud->receive_count * stride;
+	struct ibv_mr *chunk;
+
+	if (ud->receive_count == ud->max_receives)
+		return false;
+	chunk = pin_chunk(ud, start, CHUNK_RECEIVES * stride, IBV_ACCESS_LOCAL_WRITE);
+	if (!chunk)
+		return false;
+	for (int i = 0; i < CHUNK_RECEIVES; i++, start += stride) {
+		struct ud_receive *receive = &ud->receives[ud->receive_count++];
+
+		*receive = (struct ud_receive){
+			.request = { (uintptr_t)receive, NULL, &receive->buffer, 1 },
+			.buffer = { (uintptr_t)start + UD_RECEIVE_LEAD - UD_HEADER_BYTES,
+				    UD_HEADER_BYTES + ud->link.mtu, chunk->lkey },
+		};
+		ud_spend(ud, receive);
+	}
+	ud->spent_count += CHUNK_RECEIVES;
+	ud->link.depth = ud->receive_count - UD_MAX_UNPOSTED;
+	return true;
+}
+
+int sluice_ud_pin_open(struct ud_link *ud)
+{
+	size_t room_bytes = SLUICE_PIN_LIMIT_LINK - RING_BYTES - slots_bytes(ud);
+	void *arena;
+
+	ud->max_receives = sluice_min(room_bytes / receive_stride(ud), MAX_RECEIVES) /
+			   CHUNK_RECEIVES * CHUNK_RECEIVES;
+	ud->link.max_depth = ud->max_receives - UD_MAX_UNPOSTED;
+	ud->arena_bytes = slots_bytes(ud) + ud->max_receives * receive_stride(ud);
+	arena = mmap(NULL, ud->arena_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+		     0);
+	ud->arena = arena == MAP_FAILED ? NULL : arena;
+	ud->slots = malloc(UD_MAX_SLOTS * sizeof(*ud->slots));
+	ud->receives = malloc(ud->max_receives * sizeof(*ud->receives));
+	if (!ud->arena || !ud->slots || !ud->receives) {
+		sluice_log_once("no memory for the verbs link's buffers; give the job more memory");
+		return -ENOMEM;
+	}
+	/* Before Linux 5.12, copy-on-write after a fork would leave the device the child's pages.
+	 */
+	madvise(arena, ud->arena_bytes, MADV_DONTFORK);
+	madvise(arena, ud->arena_bytes, MADV_NOHUGEPAGE);
+	sluice_topology_place(arena, ud->arena_bytes, ud->device->info.numa_node);
+	return sluice_ud_pin_slots(ud) && sluice_ud_pin_receives(ud) ? 0 : -ENOMEM;
+}
+
+void sluice_ud_pin_close(struct ud_link *ud)
+{
+	while (ud->chunk_count)
+		ibv_dereg_mr(ud->chunks[--ud->chunk_count]);
+	ud->env->counters.pinned_bytes -= ud->pinned_bytes;
+	if (ud->arena)
+		munmap(ud->arena, ud->arena_bytes);
+	free(ud->slots);
+	free(ud->receives);
+}
