@@ -27,6 +27,7 @@ AC_ARG_WITH([verbs],
 AS_IF([test "x$with_verbs" != xno],
 	[AC_CHECK_HEADER([infiniband/verbs.h], [],
 		[AC_MSG_ERROR([libibverbs is needed; install libibverbs-dev (Debian) or rdma-core-devel (Rocky), or use --without-verbs])])
+	 AC_SEARCH_LIBS([dlopen], [dl])
 	 AC_DEFINE([HAVE_VERBS], [1], [Define to build the verbs link.])
 	 AC_SUBST([VERBS_LIBS], [-libverbs])])
 AM_CONDITIONAL([HAVE_VERBS], [test "x$with_verbs" != xno])

@@ -1,12 +1,10 @@
 /* Random layouts for property tests. */
 #include "pattern.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-
-#include <cmocka.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "../lib/unit.h"
 
 #define MARGIN 64
 #define MAX_PARTS 12

@@ -111,6 +111,8 @@ const struct sluice_setting sluice_setting_table[] = {
 	  CHOICE(protocol, sluice_protocol_names) },
 	{ "LAYOUT", "Force pack, pipeline, sgl or umr where it can apply (default: chosen)",
 	  CHOICE(layout, sluice_scheme_names) },
+	{ "UMR", "1 lets mlx5 indirect keys be chosen for non-contiguous data (default: 0)",
+	  CHOICE(umr, switch_names) },
 	{ "RC_PAIRS", "Most RC queue pairs an endpoint makes (default: by device, at most 1024)",
 	  NUMBER(rc_pairs, 0, 65536) },
 	{ "TIMEOUT", "Seconds of silence before a peer is dead (default: 300)",

@@ -45,7 +45,7 @@ struct sluice_settings {
 	struct sluice_range ports;
 	int credits;
 	const char *pool_dir;
-	int protocol, layout;
+	int protocol, layout, umr;
 	int rc_pairs;
 	int timeout_s;
 	int stats;

@@ -121,7 +121,7 @@ static int shape_examine(const struct sluice_shape *shape)
 		return err;
 	if (shape->blocks > SLUICE_SHAPE_MAX_SORTED)
 		return -E2BIG;
-	spans = malloc(shape->blocks * sizeof(*spans));
+	spans = calloc(shape->blocks, sizeof(*spans));
 	if (!spans)
 		return -ENOMEM;
 	list_blocks(shape, 0, spans);

@@ -201,6 +201,8 @@ int sluice_device_list(const struct sluice_settings *settings,
 	if (!survey.count && *survey.refused)
 		sluice_log_once_per_node("device", "RDMA device %s cannot be used: %s",
 					 survey.refused, survey.why);
+	for (int i = 0; i < survey.count; i++)
+		infos[i].umr = settings->umr || settings->layout == SLUICE_UMR;
 	if (survey.count > 1) {
 		sluice_topology_read_own(&topology);
 		local_rank = sluice_host_local_rank();

@@ -11,6 +11,7 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/table.h"
+#include "link/verbs/mlx5.h"
 #include "link/verbs/port.h"
 
 struct open_device {
@@ -38,7 +39,7 @@ bool sluice_device_inherited(const struct sluice_device *device)
 	return open_of(device)->owner != getpid();
 }
 
-static struct ibv_context *open_by_name(const char *name)
+static struct ibv_context *open_by_name(const char *name, bool umr)
 {
 	struct ibv_device **list = ibv_get_device_list(NULL);
 	struct ibv_context *context = NULL;
@@ -48,7 +49,7 @@ static struct ibv_context *open_by_name(const char *name)
 		return NULL;
 	for (int i = 0; list[i] && !context; i++) {
 		if (!strcmp(name, ibv_get_device_name(list[i]))) {
-			context = ibv_open_device(list[i]);
+			context = umr ? sluice_mlx5_open_device(list[i]) : ibv_open_device(list[i]);
 			err = errno;
 		}
 	}
@@ -60,7 +61,7 @@ static struct ibv_context *open_by_name(const char *name)
 static int device_open(const struct sluice_device_info *info, struct sluice_device **device)
 {
 	struct open_device *opened = calloc(1, sizeof(*opened));
-	struct ibv_context *context = opened ? open_by_name(info->name) : NULL;
+	struct ibv_context *context = opened ? open_by_name(info->name, info->umr) : NULL;
 	struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
 
 	if (!pd) {
@@ -91,7 +92,7 @@ static struct open_device *device_find(const struct sluice_device_info *info)
 		const struct sluice_device_info *known = &opened->device.info;
 
 		if (!strcmp(known->name, info->name) && known->port == info->port &&
-		    known->gid_index == info->gid_index &&
+		    known->gid_index == info->gid_index && known->umr == info->umr &&
 		    !sluice_device_inherited(&opened->device))
 			return opened;
 	}

@@ -11,6 +11,7 @@ struct sluice_device_info {
 	uint8_t port, gid_index, gid[16];
 	uint16_t lid;  /* 0 on RoCE */
 	bool routable; /* its GID reaches beyond the local network */
+	bool umr;      /* open it so that it can make indirect keys */
 	uint32_t vendor_id, part_id;
 	uint32_t mtu;	   /* bytes */
 	uint32_t ud_slots; /* UD sends that the whole node may have in flight; 0 is unlimited */

@@ -1,13 +1,8 @@
 /* Layouts and shapes: random ones against a list of their bytes, and what must be refused. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <errno.h>
 #include <stdlib.h>
 
+#include "../lib/unit.h"
 #include "mem/layout.h"
 #include "pattern.h"
 

@@ -1,10 +1,4 @@
 /* Checks every atomic operation and type against the C expressions that define them. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <complex.h>
 #include <math.h>
 #include <pthread.h>
@@ -12,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "../lib/unit.h"
 #include "mem/reduce.h"
 
 #define GUARD 0xa5
