@@ -1,0 +1,285 @@
+/* Keeps registrations: lookup, merging, eviction, and the process's budget of pinned memory. */
+#include "mem/cache.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/host.h"
+#include "mem/heat.h"
+#include "mem/monitor.h"
+
+/* For the device's queues, which count against the limit too. */
+#define QUEUE_ALLOWANCE (512 * SLUICE_KIB)
+/* However high the limit, the ranks of a node together pin at most this share of its memory. */
+#define MEMORY_DIVISOR 2
+
+struct sluice_cache {
+	struct sluice_cache_attr attr;
+	struct sluice_span_set entries;
+	struct sluice_list by_age, retired;
+	struct sluice_heat heat;
+	struct sluice_monitor_reader reader;
+	bool blind;    /* the monitor cannot run */
+	uint64_t uses; /* serves as the time */
+};
+
+/* What the caches of this process have pinned or reserved. */
+static _Atomic size_t committed;
+
+static size_t budget(void)
+{
+	size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)getpagesize();
+	size_t share = memory / MEMORY_DIVISOR / sluice_max(sluice_host_local_ranks(), 1);
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur < QUEUE_ALLOWANCE)
+		return 0;
+	return sluice_min(share, limit.rlim_cur - QUEUE_ALLOWANCE);
+}
+
+/* The kernel charges whole pages, and charges again for those that registrations share. */
+static size_t charge(struct sluice_span span)
+{
+	size_t page = (size_t)getpagesize();
+
+	return sluice_align(span.end, page) - (span.start & ~(page - 1));
+}
+
+static struct sluice_registration *entry_of(struct sluice_span *span)
+{
+	return container_of(span, struct sluice_registration, span);
+}
+
+static void destroy(struct sluice_cache *cache, struct sluice_registration *entry)
+{
+	if (!sluice_monitor_inherited(&cache->reader))
+		cache->attr.unpin(cache->attr.owner, entry->handle);
+	committed -= charge(entry->span);
+	sluice_list_remove(&entry->link);
+	free(entry);
+}
+
+static void retire(struct sluice_cache *cache, struct sluice_registration *entry)
+{
+	sluice_span_set_remove(&cache->entries, &entry->span);
+	if (!entry->holders) {
+		destroy(cache, entry);
+		return;
+	}
+	entry->retired = true;
+	sluice_list_remove(&entry->link);
+	sluice_list_append(&cache->retired, &entry->link);
+}
+
+static void forget(struct sluice_cache *cache, struct sluice_span changed)
+{
+	struct sluice_span *span;
+
+	sluice_span_set_for_each(&cache->entries, changed, span)
+		retire(cache, entry_of(span));
+	sluice_heat_forget(&cache->heat, changed);
+}
+
+void sluice_cache_sweep(struct sluice_cache *cache)
+{
+	struct sluice_span changed;
+
+	if (!cache->reader.era || sluice_monitor_inherited(&cache->reader))
+		return;
+	while (sluice_monitor_next(&cache->reader, &changed))
+		forget(cache, changed);
+}
+
+static struct sluice_registration *find(struct sluice_cache *cache, struct sluice_span wanted,
+					unsigned int rights)
+{
+	struct sluice_span *span;
+
+	sluice_span_set_for_each(&cache->entries, wanted, span) {
+		if (sluice_span_covers(*span, wanted) && !(rights & ~entry_of(span)->rights))
+			return entry_of(span);
+	}
+	return NULL;
+}
+
+/* Returns whether the entries that remain over `wanted` map the pages that are there now. */
+static bool confirm(struct sluice_cache *cache, struct sluice_span wanted)
+{
+	enum sluice_monitor_verdict verdict = sluice_monitor_probe(wanted.start);
+
+	if (verdict == SLUICE_MONITOR_REPLACED)
+		forget(cache, wanted);
+	sluice_cache_sweep(cache);
+	return verdict == SLUICE_MONITOR_CURRENT;
+}
+
+/*
+ * Evicts, oldest first, until `bytes` more fit. Entries used after `since` stay: buffers that take
+ * turns and do not all fit would otherwise be pinned over and over.
+ */
+static bool make_room(struct sluice_cache *cache, size_t bytes, uint64_t since)
+{
+	struct sluice_registration *entry;
+	size_t limit = budget();
+
+	if (bytes > limit)
+		return false;
+	sluice_list_for_each_safe(&cache->by_age, entry, link) {
+		if (entry->last_use >= since ||
+		    (committed + bytes <= limit && cache->entries.count < SLUICE_CACHE_ENTRIES))
+			break;
+		if (!entry->holders)
+			retire(cache, entry);
+	}
+	if (cache->entries.count == SLUICE_CACHE_ENTRIES)
+		return false;
+	if (atomic_fetch_add(&committed, bytes) + bytes <= limit)
+		return true;
+	committed -= bytes;
+	return false;
+}
+
+/* Takes in overlapping entries of the same rights, and drops those that the result makes useless.
+ */
+static struct sluice_span absorb(struct sluice_cache *cache, struct sluice_span wanted,
+				 unsigned int rights)
+{
+	struct sluice_span merged = wanted, *span;
+
+	sluice_span_set_for_each(&cache->entries, wanted, span) {
+		if (entry_of(span)->rights == rights)
+			merged = sluice_span_hull(merged, *span);
+	}
+	if (charge(merged) > budget() / 2)
+		merged = wanted;
+	sluice_span_set_for_each(&cache->entries, merged, span) {
+		if (sluice_span_covers(merged, *span) && !(entry_of(span)->rights & ~rights))
+			retire(cache, entry_of(span));
+	}
+	return merged;
+}
+
+/* Watches first and pins second, so that no change can fall between the two. */
+static struct sluice_registration *insert(struct sluice_cache *cache, struct sluice_span wanted,
+					  unsigned int rights, uint64_t since)
+{
+	struct sluice_span span = absorb(cache, wanted, rights), watched;
+	struct sluice_registration *entry;
+
+	if (!make_room(cache, charge(span), since))
+		return NULL;
+	entry = malloc(sizeof(*entry));
+	if (!entry || sluice_monitor_watch(span, &watched))
+		goto refund;
+	*entry = (struct sluice_registration){ .span = span, .rights = rights };
+	if (!sluice_span_set_add(&cache->entries, &entry->span))
+		goto refund;
+	entry->handle = cache->attr.pin(cache->attr.owner, span, rights);
+	if (!entry->handle)
+		goto unlist;
+	sluice_list_append(&cache->by_age, &entry->link);
+	cache->attr.counters->registrations++;
+	return entry;
+
+unlist:
+	sluice_span_set_remove(&cache->entries, &entry->span);
+refund:
+	free(entry);
+	committed -= charge(span);
+	return NULL;
+}
+
+static struct sluice_registration *miss(struct sluice_cache *cache, struct sluice_span wanted,
+					unsigned int rights)
+{
+	struct sluice_sighting *hot = sluice_heat_use(&cache->heat, wanted, rights, cache->uses);
+	struct sluice_registration *entry;
+
+	cache->attr.counters->cache_misses++;
+	if (!hot)
+		return NULL;
+	/* Bytes that are open already lose nothing by keeping those rights in the new entry. */
+	entry = find(cache, wanted, 0);
+	entry = insert(cache, wanted, hot->rights | (entry ? entry->rights : 0), hot->since);
+	if (entry)
+		sluice_heat_pinned(&cache->heat, hot);
+	else
+		sluice_heat_refused(hot);
+	return entry;
+}
+
+/* Without the monitor all is copied, which is correct and nearly as fast: no cause for a warning.
+ */
+static bool can_see(struct sluice_cache *cache)
+{
+	if (!cache->reader.era && !cache->blind)
+		cache->blind = sluice_monitor_join(&cache->reader) != 0;
+	return !cache->blind && !sluice_monitor_inherited(&cache->reader);
+}
+
+struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const void *base,
+					     size_t len, unsigned int rights)
+{
+	struct sluice_span wanted = { (uintptr_t)base, (uintptr_t)base + len };
+	struct sluice_registration *entry;
+
+	if (wanted.end <= wanted.start || !can_see(cache)) {
+		cache->attr.counters->cache_misses++;
+		return NULL;
+	}
+	cache->uses++;
+	sluice_cache_sweep(cache);
+	if (!find(cache, wanted, rights)) {
+		entry = miss(cache, wanted, rights);
+	} else {
+		entry = confirm(cache, wanted) ? find(cache, wanted, rights) : NULL;
+		if (entry)
+			cache->attr.counters->cache_hits++;
+		else
+			cache->attr.counters->cache_misses++;
+	}
+	if (!entry)
+		return NULL;
+	entry->holders++;
+	entry->last_use = cache->uses;
+	sluice_list_remove(&entry->link);
+	sluice_list_append(&cache->by_age, &entry->link);
+	return entry;
+}
+
+void sluice_cache_put(struct sluice_cache *cache, struct sluice_registration *registration)
+{
+	if (!--registration->holders && registration->retired)
+		destroy(cache, registration);
+}
+
+struct sluice_cache *sluice_cache_open(const struct sluice_cache_attr *attr)
+{
+	struct sluice_cache *cache = calloc(1, sizeof(*cache));
+
+	if (!cache)
+		return NULL;
+	cache->attr = *attr;
+	sluice_list_init(&cache->by_age);
+	sluice_list_init(&cache->retired);
+	sluice_heat_init(&cache->heat);
+	committed += attr->reserved;
+	return cache;
+}
+
+void sluice_cache_close(struct sluice_cache *cache)
+{
+	struct sluice_registration *entry;
+
+	sluice_list_for_each_safe(&cache->by_age, entry, link)
+		destroy(cache, entry);
+	sluice_list_for_each_safe(&cache->retired, entry, link)
+		destroy(cache, entry);
+	sluice_span_set_free(&cache->entries);
+	sluice_heat_free(&cache->heat);
+	sluice_monitor_leave(&cache->reader);
+	committed -= cache->attr.reserved;
+	free(cache);
+}

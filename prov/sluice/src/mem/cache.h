@@ -1,0 +1,54 @@
+/*
+ * The registration cache pins buffers that prove to be reused, and forgets them when their pages
+ * go. A stale registration is silent corruption, so whenever in doubt it answers "copy instead".
+ * One thread at a time uses a cache; the caches of a process share its locked-memory limit.
+ */
+#pragma once
+
+#include "base/counters.h"
+#include "base/list.h"
+#include "mem/span.h"
+
+#define SLUICE_CACHE_ENTRIES 1024
+
+/* What a peer may do. The local device may always read and write. */
+enum sluice_rights {
+	SLUICE_REMOTE_READ = 1 << 0,
+	SLUICE_REMOTE_WRITE = 1 << 1,
+};
+
+struct sluice_registration {
+	struct sluice_span span; /* exact, not rounded to pages */
+	unsigned int rights;
+	void *handle; /* from pin() */
+
+	/* The cache's. */
+	struct sluice_list link;
+	uint64_t last_use;
+	unsigned int holders;
+	bool retired; /* no lookup finds it, and its last holder unpins it */
+};
+
+struct sluice_cache_attr {
+	/* Pins for writing, which also ends any sharing of the pages. NULL if it cannot. */
+	void *(*pin)(void *owner, struct sluice_span span, unsigned int rights);
+	void (*unpin)(void *owner, void *handle);
+	void *owner;
+	size_t reserved; /* bytes of the limit to leave for the owner's own buffers */
+	struct sluice_counters *counters;
+};
+
+struct sluice_cache;
+
+/* Starts no thread until the first lookup. NULL without memory. */
+struct sluice_cache *sluice_cache_open(const struct sluice_cache_attr *attr);
+/* Unpins everything, held or not. */
+void sluice_cache_close(struct sluice_cache *cache);
+
+/* Counts a use of the buffer, and returns a registration to hold, or NULL: copy instead. */
+struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const void *base,
+					     size_t len, unsigned int rights);
+void sluice_cache_put(struct sluice_cache *cache, struct sluice_registration *registration);
+
+/* Unpins what has been unmapped. Lookups do so too; this frees the pages of an idle program. */
+void sluice_cache_sweep(struct sluice_cache *cache);

@@ -1,0 +1,432 @@
+/* The registration cache over the kernel's real userfaultfd, with pinning only pretended. */
+#include "mem/cache.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "../lib/unit.h"
+#include "mem/heat.h"
+#include "mem/monitor.h"
+#include "replace.h"
+
+#define LEN (256 * SLUICE_KIB)
+#define READ SLUICE_REMOTE_READ
+#define WRITE SLUICE_REMOTE_WRITE
+/* More uses than the cache ever waits for. */
+#define PATIENCE 64
+
+static struct sluice_counters counters;
+static struct sluice_cache *cache;
+static struct buffer arena = { .len = 16 * SLUICE_MIB };
+static uintptr_t pins, unpins;
+static bool refuse_pins;
+
+/* The default limit, whatever this machine's is. */
+int __wrap_getrlimit(int resource, struct rlimit *limit);
+int __wrap_getrlimit(int resource, struct rlimit *limit)
+{
+	*limit = (struct rlimit){ 8 * SLUICE_MIB, 8 * SLUICE_MIB };
+	return 0;
+}
+
+static void *pin(void *owner, struct sluice_span span, unsigned int rights)
+{
+	if (refuse_pins)
+		return NULL;
+	for (uintptr_t at = span.start; at < span.end; at = sluice_align(at + 1, 4096))
+		*(volatile char *)at = 1;
+	return (void *)++pins;
+}
+
+static void unpin(void *owner, void *handle)
+{
+	unpins++;
+}
+
+static struct sluice_cache *open_cache(size_t reserved)
+{
+	return sluice_cache_open(&(struct sluice_cache_attr){
+		.pin = pin, .unpin = unpin, .reserved = reserved, .counters = &counters });
+}
+
+/* The handle of the buffer's registration, or 0. */
+static uintptr_t use(const char *base, size_t len, unsigned int rights)
+{
+	struct sluice_registration *found = sluice_cache_get(cache, base, len, rights);
+	uintptr_t handle = found ? (uintptr_t)found->handle : 0;
+
+	if (found) {
+		assert_true(found->span.start <= (uintptr_t)base);
+		assert_true(found->span.end >= (uintptr_t)base + len);
+		assert_int_equal(found->rights & rights, rights);
+		sluice_cache_put(cache, found);
+	}
+	return handle;
+}
+
+static uintptr_t warm(const char *base, size_t len, unsigned int rights)
+{
+	uintptr_t handle = 0;
+
+	for (int i = 0; i < PATIENCE && !handle; i++)
+		handle = use(base, len, rights);
+	return handle;
+}
+
+static int count_monitors(void)
+{
+	DIR *tasks = opendir("/proc/self/task");
+	int count = 0;
+
+	must(tasks);
+	for (struct dirent *task; (task = readdir(tasks));) {
+		char path[300], name[32];
+		FILE *file;
+
+		snprintf(path, sizeof(path), "/proc/self/task/%s/comm", task->d_name);
+		file = fopen(path, "r");
+		if (file) {
+			count += fgets(name, sizeof(name), file) && !strcmp(name, "sluice-unmap\n");
+			fclose(file);
+		}
+	}
+	closedir(tasks);
+	return count;
+}
+
+/* A joined thread stays listed for a moment. */
+static void await_no_monitor(void)
+{
+	while (count_monitors())
+		usleep(1000);
+}
+
+static void expect_child_to_pass(pid_t child)
+{
+	int status;
+
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+}
+
+static int set_up(void **state)
+{
+	counters = (struct sluice_counters){ 0 };
+	pins = unpins = 0;
+	refuse_pins = false;
+	make_anonymous(&arena);
+	cache = open_cache(0);
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	sluice_cache_close(cache);
+	drop_mapping(&arena);
+	assert_int_equal(pins, unpins);
+	return 0;
+}
+
+static void reused_buffer_is_pinned_once(void **state)
+{
+	for (int i = 1; i < SLUICE_HEAT_USES; i++)
+		assert_int_equal(use(arena.base + 1, LEN, READ), 0);
+	for (int i = 0; i < 10; i++)
+		assert_int_equal(use(arena.base + 1, LEN, READ), 1);
+	assert_int_equal(use(arena.base + 100, 1000, 0), 1);
+	assert_int_equal(use(arena.base, LEN, READ), 0);
+	assert_int_equal(counters.registrations, 1);
+	assert_int_equal(counters.cache_hits, 10);
+	assert_int_equal(counters.cache_misses, SLUICE_HEAT_USES + 1);
+}
+
+static void freed_buffer_is_never_pinned_until_it_stays(void **state)
+{
+	for (int i = 0; i < 200; i++) {
+		for (int j = 1; j < SLUICE_HEAT_USES; j++)
+			assert_int_equal(use(arena.base, LEN, READ), 0);
+		by_munmap(&arena);
+	}
+	assert_int_equal(warm(arena.base, LEN, READ), 1);
+}
+
+/* Returns how many ways leave the old registration in use. */
+static size_t count_stale_ways(void)
+{
+	size_t stale = 0;
+
+	for (const struct way *way = ways; way < ways + ARRAY_SIZE(ways); way++) {
+		struct buffer buffer = { .len = LEN };
+		uintptr_t before;
+
+		way->make(&buffer);
+		before = warm(buffer.base, LEN, READ);
+		if (!before == way->cacheable)
+			fail_msg("%s: %s", way->name, before ? "pinned" : "not pinned");
+		way->replace(&buffer);
+		memset(buffer.base, 2, LEN);
+		stale += before && use(buffer.base, LEN, READ) == before;
+		way->drop(&buffer);
+		sluice_cache_close(cache);
+		cache = open_cache(0);
+	}
+	return stale;
+}
+
+static void new_pages_end_a_registration(void **state)
+{
+	assert_int_equal(count_stale_ways(), 0);
+}
+
+static void without_invalidation_they_do_not(void **state)
+{
+	pid_t child = fork();
+	size_t cacheable = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(ways); i++)
+		cacheable += ways[i].cacheable;
+	if (!child) {
+		deafen_userfaultfd();
+		_exit(count_stale_ways() != cacheable);
+	}
+	expect_child_to_pass(child);
+}
+
+static void without_userfaultfd_nothing_is_pinned(void **state)
+{
+	pid_t child = fork();
+
+	if (!child) {
+		deny_userfaultfd();
+		_exit(warm(arena.base, LEN, READ) || count_monitors());
+	}
+	expect_child_to_pass(child);
+}
+
+static void only_writable_mapped_memory_is_pinned(void **state)
+{
+	must(!mprotect(arena.base + LEN, LEN, PROT_READ));
+	must(!munmap(arena.base + 4 * LEN, 4096));
+	assert_int_equal(warm(arena.base, 2 * LEN, READ), 0);
+	assert_int_equal(warm(arena.base + 3 * LEN, 2 * LEN, READ), 0);
+	assert_int_equal(warm(arena.base, 0, READ), 0);
+	assert_int_equal(warm(arena.base, SIZE_MAX, READ), 0);
+	by_map_fixed(&arena);
+}
+
+static void overlapping_buffers_merge(void **state)
+{
+	assert_int_equal(warm(arena.base, 2 * LEN, READ), 1);
+	assert_int_equal(warm(arena.base + LEN, 2 * LEN, READ), 2);
+	assert_int_equal(unpins, 1);
+	assert_int_equal(use(arena.base, 3 * LEN, READ), 2);
+}
+
+static void rights_do_not_spread(void **state)
+{
+	assert_int_equal(warm(arena.base, 4 * LEN, READ), 1);
+	assert_int_equal(use(arena.base + LEN, 4 * LEN, WRITE), 0);
+	assert_int_equal(warm(arena.base + LEN, 4 * LEN, WRITE), 2);
+	assert_int_equal(use(arena.base, LEN, WRITE), 0);
+	assert_int_equal(use(arena.base + 4 * LEN, LEN, READ), 0);
+	assert_int_equal(use(arena.base, LEN, READ), 1);
+
+	/* Nor by way of a buffer that slides along before it is pinned. */
+	assert_int_equal(use(arena.base + 8 * LEN, LEN, WRITE), 0);
+	assert_int_equal(warm(arena.base + 8 * LEN + 1, LEN, READ), 3);
+	assert_int_equal(use(arena.base + 8 * LEN + 1, LEN, WRITE), 0);
+}
+
+static void buffer_used_both_ways_is_pinned_once(void **state)
+{
+	for (int i = 0; i < 30; i++)
+		use(arena.base, LEN, (unsigned int[]){ READ, WRITE, 0 }[i % 3]);
+	assert_int_equal(pins, 1);
+}
+
+static void held_registration_outlives_its_pages(void **state)
+{
+	struct sluice_registration *held;
+
+	warm(arena.base, LEN, READ);
+	held = sluice_cache_get(cache, arena.base, LEN, READ);
+	by_dontneed(&arena);
+	assert_int_equal(warm(arena.base, LEN, READ), 2);
+	assert_int_equal(unpins, 0);
+	sluice_cache_put(cache, held);
+	assert_int_equal(unpins, 1);
+}
+
+static void two_endpoints_fit_the_default_limit(void **state)
+{
+	struct sluice_cache *other = open_cache(6 * SLUICE_MIB);
+	char *first = arena.base, *second = first + SLUICE_MIB;
+	struct sluice_registration *held;
+
+	assert_int_equal(warm(arena.base, 8 * SLUICE_MIB, READ), 0);
+	assert_int_equal(warm(first, SLUICE_MIB, READ), 1);
+
+	/* Buffers that take turns do not evict each other, and one that is held stays. */
+	for (int i = 0; i < 4 * PATIENCE; i++) {
+		assert_int_equal(use(second, SLUICE_MIB, READ), 0);
+		assert_int_equal(use(first, SLUICE_MIB, READ), 1);
+	}
+	held = sluice_cache_get(cache, first, SLUICE_MIB, READ);
+	assert_int_equal(warm(second, SLUICE_MIB, READ), 0);
+	sluice_cache_put(cache, held);
+
+	assert_int_equal(warm(second, SLUICE_MIB, READ), 2);
+	assert_int_equal(unpins, 1);
+	sluice_cache_close(other);
+}
+
+static void oldest_entry_makes_room(void **state)
+{
+	for (uintptr_t i = 0; i <= SLUICE_CACHE_ENTRIES; i++)
+		assert_int_equal(warm(arena.base + i * 4096, 100, READ), i + 1);
+	assert_int_equal(unpins, 1);
+	assert_int_equal(use(arena.base + 4096, 100, READ), 2);
+	assert_int_equal(use(arena.base, 100, READ), 0);
+}
+
+static void refused_pin_is_tried_again_later(void **state)
+{
+	refuse_pins = true;
+	assert_int_equal(warm(arena.base, LEN, READ), 0);
+	refuse_pins = false;
+	assert_int_equal(warm(arena.base, LEN, READ), 1);
+}
+
+static void flood_of_changes_hides_none(void **state)
+{
+	warm(arena.base, LEN, READ);
+	by_dontneed(&arena);
+	memset(arena.base, 2, LEN);
+	for (int i = 0; i < 1100; i++)
+		by_dontneed(&(struct buffer){ .base = arena.base + 2 * LEN, .len = 4096 });
+	assert_int_equal(use(arena.base, LEN, READ), 0);
+}
+
+static void watched_mapping_can_still_grow(void **state)
+{
+	assert_int_equal(warm(arena.base + LEN, LEN, READ), 1);
+	arena.base = mremap(arena.base, arena.len, 2 * arena.len, MREMAP_MAYMOVE);
+	assert_ptr_not_equal(arena.base, MAP_FAILED);
+	arena.len *= 2;
+}
+
+static void *unmap_arena_start(void *unused)
+{
+	munmap(arena.base, LEN);
+	return NULL;
+}
+
+/* The address is free before the other thread's munmap() has returned, or its event been read. */
+static void address_reused_in_mid_unmap_is_not_stale(void **state)
+{
+	for (int round = 0; round < 100; round++) {
+		uintptr_t before = warm(arena.base, LEN, READ);
+		unsigned char resident[LEN / 4096];
+		pthread_t thread;
+
+		assert_true(before);
+		must(!pthread_create(&thread, NULL, unmap_arena_start, NULL));
+		while (!mincore(arena.base, LEN, resident))
+			sched_yield();
+		by_map_fixed(&(struct buffer){ .base = arena.base, .len = LEN });
+		assert_int_not_equal(use(arena.base, LEN, READ), before);
+		pthread_join(thread, NULL);
+	}
+}
+
+static void fork_parts_the_processes(void **state)
+{
+	pid_t child;
+
+	warm(arena.base, LEN, READ);
+	child = fork();
+	if (!child) {
+		must(!warm(arena.base, LEN, READ));
+		sluice_cache_close(cache);
+		must(!unpins);
+		by_munmap(&arena);
+		_exit(0);
+	}
+	expect_child_to_pass(child);
+	assert_int_equal(warm(arena.base, LEN, READ), 2);
+	by_munmap(&arena);
+	assert_int_equal(use(arena.base, LEN, READ), 0);
+}
+
+static void child_that_holds_the_descriptor_blocks_no_unmap(void **state)
+{
+	pid_t child;
+
+	warm(arena.base, LEN, READ);
+	child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+	if (!child) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		pause();
+	}
+	sluice_cache_close(cache);
+	cache = open_cache(0);
+	by_munmap(&arena);
+	kill(child, SIGKILL);
+	assert_int_equal(waitpid(child, NULL, 0), child);
+}
+
+static void one_thread_runs_from_first_use_to_last_close(void **state)
+{
+	struct sluice_cache *other = open_cache(0);
+
+	await_no_monitor();
+	sluice_cache_get(other, arena.base, LEN, READ);
+	assert_int_equal(warm(arena.base, LEN, READ), 1);
+	assert_int_equal(count_monitors(), 1);
+	sluice_cache_close(other);
+	by_munmap(&arena);
+	sluice_cache_sweep(cache);
+	assert_int_equal(unpins, 1);
+	sluice_cache_close(cache);
+	cache = open_cache(0);
+	await_no_monitor();
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(reused_buffer_is_pinned_once),
+		TEST(freed_buffer_is_never_pinned_until_it_stays),
+		TEST(new_pages_end_a_registration),
+		TEST(without_invalidation_they_do_not),
+		TEST(without_userfaultfd_nothing_is_pinned),
+		TEST(only_writable_mapped_memory_is_pinned),
+		TEST(overlapping_buffers_merge),
+		TEST(rights_do_not_spread),
+		TEST(buffer_used_both_ways_is_pinned_once),
+		TEST(held_registration_outlives_its_pages),
+		TEST(two_endpoints_fit_the_default_limit),
+		TEST(oldest_entry_makes_room),
+		TEST(refused_pin_is_tried_again_later),
+		TEST(flood_of_changes_hides_none),
+		TEST(watched_mapping_can_still_grow),
+		TEST(address_reused_in_mid_unmap_is_not_stale),
+		TEST(fork_parts_the_processes),
+		TEST(child_that_holds_the_descriptor_blocks_no_unmap),
+		TEST(one_thread_runs_from_first_use_to_last_close),
+	};
+	struct sluice_monitor_reader reader;
+
+	if (sluice_monitor_join(&reader)) {
+		puts("needs userfaultfd");
+		return 77;
+	}
+	sluice_monitor_leave(&reader);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
