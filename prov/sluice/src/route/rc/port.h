@@ -1,0 +1,104 @@
+/* The lane's use of the device: queue pairs, one completion queue, and the bounce buffers. */
+#pragma once
+
+#include "link/verbs/verbs.h"
+#include "mem/span.h"
+#include "route/rc/wire.h"
+
+/*
+ * Peers read offered chunks from the outbox. The workbench stages the lane's own reads and writes,
+ * and no peer can reach it. Its slots wait only for the device, so no two lanes can deadlock.
+ */
+#define SLUICE_RC_OUTBOX_SLOTS 8
+#define SLUICE_RC_WORKBENCH_SLOTS 4
+#define SLUICE_RC_PINNED \
+	((size_t)(SLUICE_RC_OUTBOX_SLOTS + SLUICE_RC_WORKBENCH_SLOTS) * SLUICE_RC_CHUNK)
+static_assert(SLUICE_RC_PINNED <= SLUICE_PIN_LIMIT - SLUICE_PIN_LIMIT_LINK, "the lane's share");
+
+/* Work requests in flight, on one pair and on all. */
+#define SLUICE_RC_PAIR_DEPTH 16
+#define SLUICE_RC_DEPTH 64
+#define SLUICE_RC_POLL_MAX 16
+
+struct ibv_qp;
+
+struct sluice_rc_slots {
+	char *base;
+	struct ibv_mr *region;
+	uint32_t free; /* a bit for each */
+};
+
+struct sluice_rc_port {
+	struct sluice_env *env;
+	struct sluice_device *device;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *cq; /* NULL until the port is started */
+	struct sluice_rc_slots outbox, workbench;
+	uint32_t max_work; /* bytes */
+	uint8_t reads;	   /* in flight on a pair, in each direction */
+	bool armed;
+};
+
+/* One RDMA read or write. */
+struct sluice_rc_work {
+	uint64_t id;
+	void *local;
+	struct ibv_mr *region;
+	uint64_t remote;
+	uint32_t remote_key, len;
+	bool write;
+};
+
+struct sluice_rc_outcome {
+	uint64_t id;
+	const char *failure; /* NULL on success */
+};
+
+/* Errors are negative errno values. Opening returns the descriptor to sleep on, and pins nothing.
+ */
+int sluice_rc_port_open(struct sluice_rc_port *port, struct sluice_env *env,
+			struct sluice_device *device);
+/* Makes what a first queue pair needs. May be called again. */
+int sluice_rc_port_start(struct sluice_rc_port *port);
+void sluice_rc_port_close(struct sluice_rc_port *port);
+/* True in a forked child, which must not touch the parent's queue pairs and regions. */
+bool sluice_rc_port_inherited(const struct sluice_rc_port *port);
+
+/* Makes a queue pair, and the greeting that describes it. */
+int sluice_rc_port_create(struct sluice_rc_port *port, struct ibv_qp **qp,
+			  struct sluice_rc_hello *hello);
+int sluice_rc_port_connect(struct sluice_rc_port *port, struct ibv_qp *qp,
+			   const struct sluice_addr *addr, const struct sluice_rc_hello *ours,
+			   const struct sluice_rc_hello *theirs);
+/* The device is done with its memory on return, though outcomes of its work may still come. */
+void sluice_rc_port_destroy(struct ibv_qp *qp);
+
+int sluice_rc_port_post(struct ibv_qp *qp, const struct sluice_rc_work *work);
+/* Returns how many outcomes, at most SLUICE_RC_POLL_MAX. */
+int sluice_rc_port_poll(struct sluice_rc_port *port, struct sluice_rc_outcome *outcomes);
+/* Empties the descriptor and, with `expecting`, makes it readable at the next outcome. */
+void sluice_rc_port_arm(struct sluice_rc_port *port, bool expecting);
+
+/* For the registration cache, with the port as owner. A handle is a region. */
+void *sluice_rc_port_pin(void *owner, struct sluice_span span, unsigned int rights);
+void sluice_rc_port_unpin(void *owner, void *handle);
+uint32_t sluice_rc_port_key(const struct ibv_mr *region);
+
+/* One must be free. */
+static inline uint8_t sluice_rc_slot_take(struct sluice_rc_slots *slots)
+{
+	uint8_t slot = (uint8_t)__builtin_ctz(slots->free);
+
+	slots->free &= slots->free - 1;
+	return slot;
+}
+
+static inline void sluice_rc_slot_give(struct sluice_rc_slots *slots, uint8_t slot)
+{
+	slots->free |= 1U << slot;
+}
+
+static inline char *sluice_rc_slot_data(const struct sluice_rc_slots *slots, uint8_t slot)
+{
+	return slots->base + (size_t)slot * SLUICE_RC_CHUNK;
+}

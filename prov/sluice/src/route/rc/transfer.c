@@ -1,0 +1,255 @@
+/*
+ * Reads and writes: the chunks that a peer offers, and one-sided copies. Bytes move straight to or
+ * from a registered buffer, and through the workbench otherwise.
+ */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "route/rc/lane.h"
+
+static_assert(SLUICE_RC_DEPTH == 64, "busy_requests has a bit for each");
+
+static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
+		       struct sluice_rc_transfer *transfer)
+{
+	unsigned int index = __builtin_ctzll(~lane->busy_requests);
+	struct sluice_rc_request *request = &lane->requests[index];
+	struct sluice_rc_slots *workbench = &lane->port.workbench;
+	struct sluice_copy *copy = transfer->copy;
+	uint64_t offset = transfer->posted, left = transfer->len - offset;
+	struct sluice_rc_work work = { .id = ++lane->serial * SLUICE_RC_DEPTH + index };
+
+	*request = (struct sluice_rc_request){ .id = work.id, .pair = pair, .transfer = transfer };
+	if (copy) {
+		work.write = copy->write;
+		work.remote = copy->key.addr + offset;
+		work.remote_key = (uint32_t)copy->key.token;
+	} else {
+		uint64_t slot = transfer->offer.slots[offset / SLUICE_RC_CHUNK];
+
+		work.remote = pair->theirs.outbox + slot * SLUICE_RC_CHUNK;
+		work.remote_key = pair->theirs.outbox_key;
+	}
+	if (transfer->registration) {
+		work.len = sluice_min(left, lane->port.max_work);
+		work.local = transfer->base + offset;
+		work.region = transfer->registration->handle;
+	} else {
+		request->slot = sluice_rc_slot_take(workbench);
+		work.len = sluice_min(left, SLUICE_RC_CHUNK);
+		work.local = sluice_rc_slot_data(workbench, request->slot);
+		work.region = workbench->region;
+		if (work.write)
+			sluice_layout_gather(copy->layout, offset, work.local, work.len);
+	}
+
+	request->len = work.len;
+	lane->busy_requests |= 1ULL << index;
+	pair->in_flight++;
+	transfer->posted += work.len;
+	if (transfer->posted == transfer->len) {
+		sluice_list_remove(&transfer->link);
+		sluice_list_append(&pair->posted, &transfer->link);
+	}
+	if (sluice_rc_port_post(pair->qp, &work))
+		sluice_rc_pair_fail(lane, pair, "the device refused a request");
+}
+
+/* Pairs take turns, a piece at a time, until none can post. */
+static void post_more(struct sluice_rc_lane *lane)
+{
+	struct sluice_rc_pair *pair;
+	struct sluice_list *at = lane->movers.next;
+
+	while (at != &lane->movers && ~lane->busy_requests) {
+		struct sluice_list *before = at->prev;
+		struct sluice_rc_transfer *transfer;
+
+		pair = container_of(at, struct sluice_rc_pair, mover_link);
+		transfer = sluice_list_first(&pair->unposted, struct sluice_rc_transfer, link);
+		if (pair->in_flight == SLUICE_RC_PAIR_DEPTH ||
+		    (!transfer->registration && !lane->port.workbench.free)) {
+			at = at->next;
+			continue;
+		}
+		sluice_list_detach(at);
+		post_piece(lane, pair, transfer);
+		if (pair->state == SLUICE_RC_UP && !sluice_list_empty(&pair->unposted))
+			sluice_list_append(&lane->movers, at);
+		at = before->next;
+	}
+}
+
+static void start(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
+		  struct sluice_rc_transfer *transfer)
+{
+	sluice_list_append(&pair->unposted, &transfer->link);
+	if (sluice_list_empty(&pair->mover_link))
+		sluice_list_append(&lane->movers, &pair->mover_link);
+	post_more(lane);
+}
+
+int sluice_rc_transfer_offer(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
+			     const struct sluice_rc_offer *offer)
+{
+	uint32_t chunks = sluice_rc_chunks(offer->len);
+	struct sluice_rc_transfer *transfer;
+
+	if (!chunks || chunks > SLUICE_RC_WINDOW - (pair->chunks_heard - pair->chunks_landed) ||
+	    offer->offset > UINT64_MAX - offer->len)
+		return -EINVAL;
+	transfer = malloc(sizeof(*transfer));
+	if (!transfer)
+		return -ENOMEM;
+	*transfer = (struct sluice_rc_transfer){ .len = offer->len, .offer = *offer };
+	pair->chunks_heard += chunks;
+	start(lane, pair, transfer);
+	return 0;
+}
+
+int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
+			    struct sluice_copy *copy)
+{
+	struct sluice_rc_transfer *transfer;
+
+	if (!copy->len)
+		return -EINVAL;
+	transfer = malloc(sizeof(*transfer));
+	if (!transfer)
+		return -ENOMEM;
+	*transfer = (struct sluice_rc_transfer){
+		.len = copy->len,
+		.copy = copy,
+		.base = sluice_rc_block(copy->layout, copy->len),
+	};
+	if (transfer->base)
+		transfer->registration =
+			sluice_cache_get(lane->cache, transfer->base, copy->len, 0);
+	start(lane, pair, transfer);
+	return 0;
+}
+
+/* The transfer is on no list. */
+static struct sluice_copy *dispose(struct sluice_rc_lane *lane, struct sluice_rc_transfer *transfer)
+{
+	struct sluice_copy *copy = transfer->copy;
+
+	if (transfer->registration)
+		sluice_cache_put(lane->cache, transfer->registration);
+	free(transfer);
+	return copy;
+}
+
+static void retire(struct sluice_rc_lane *lane, struct sluice_rc_request *request)
+{
+	lane->busy_requests &= ~(1ULL << (request - lane->requests));
+	request->pair->in_flight--;
+	request->id = 0;
+}
+
+/*
+ * Counts the chunk first, and keeps its slot to the end: the upcall may start other transfers, and
+ * may fail the pair, whose RESET must then include this chunk. One that nothing wants is dropped.
+ */
+static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request *request)
+{
+	struct sluice_rc_transfer *transfer = request->transfer;
+	struct sluice_route *route = request->pair->route;
+	const char *data = sluice_rc_slot_data(&lane->port.workbench, request->slot);
+
+	if (!transfer->copy) {
+		request->pair->chunks_landed++;
+		route->carrier->up->land(route->peer, transfer->offer.name,
+					 transfer->offer.offset + transfer->finished, data,
+					 request->len);
+	} else if (!transfer->copy->write) {
+		sluice_layout_scatter(transfer->copy->layout, transfer->finished, data,
+				      request->len);
+	}
+	sluice_rc_slot_give(&lane->port.workbench, request->slot);
+}
+
+static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live)
+{
+	struct sluice_rc_request request = *live;
+	struct sluice_rc_transfer *transfer = request.transfer;
+	struct sluice_rc_receipt release = { .type = SLUICE_RC_RELEASE };
+	struct sluice_copy *copy;
+
+	retire(lane, live);
+	if (!transfer->registration)
+		deliver(lane, &request);
+	lane->env->counters.rc_bytes += request.len;
+	transfer->finished += request.len;
+	if (transfer->finished < transfer->len)
+		return;
+
+	sluice_list_remove(&transfer->link);
+	copy = dispose(lane, transfer);
+	if (copy) {
+		copy->done(copy, 0);
+	} else {
+		release.landed = request.pair->chunks_landed;
+		sluice_rc_pair_tell(lane, request.pair, &release, sizeof(release));
+	}
+}
+
+bool sluice_rc_transfer_poll(struct sluice_rc_lane *lane)
+{
+	struct sluice_rc_outcome outcomes[SLUICE_RC_POLL_MAX];
+	int count = lane->busy_requests ? sluice_rc_port_poll(&lane->port, outcomes) : 0;
+
+	for (size_t i = 0; count < 0 && i < SLUICE_RC_DEPTH; i++) {
+		if (lane->requests[i].id)
+			sluice_rc_pair_fail(lane, lane->requests[i].pair,
+					    "its completion queue is broken");
+	}
+	for (int i = 0; i < count; i++) {
+		struct sluice_rc_request *request =
+			&lane->requests[outcomes[i].id % SLUICE_RC_DEPTH];
+
+		if (!request->id || request->id != outcomes[i].id)
+			continue; /* of a pair that has been destroyed */
+		if (outcomes[i].failure)
+			sluice_rc_pair_fail(lane, request->pair, outcomes[i].failure);
+		else
+			complete(lane, request);
+	}
+	post_more(lane);
+	return count;
+}
+
+void sluice_rc_transfer_stop(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
+{
+	sluice_list_detach(&pair->mover_link);
+	for (size_t i = 0; i < SLUICE_RC_DEPTH && pair->in_flight; i++) {
+		struct sluice_rc_request *request = &lane->requests[i];
+
+		if (!request->id || request->pair != pair)
+			continue;
+		if (!request->transfer->registration)
+			sluice_rc_slot_give(&lane->port.workbench, request->slot);
+		retire(lane, request);
+	}
+}
+
+static void end_all(struct sluice_rc_lane *lane, struct sluice_list *transfers, int err)
+{
+	struct sluice_rc_transfer *transfer;
+
+	sluice_list_for_each_safe(transfers, transfer, link) {
+		struct sluice_copy *copy;
+
+		sluice_list_remove(&transfer->link);
+		copy = dispose(lane, transfer);
+		if (copy && err)
+			copy->done(copy, err);
+	}
+}
+
+void sluice_rc_transfer_end(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err)
+{
+	pair->chunks_heard = pair->chunks_landed = 0;
+	end_all(lane, &pair->posted, err);
+	end_all(lane, &pair->unposted, err);
+}
