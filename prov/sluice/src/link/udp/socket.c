@@ -93,20 +93,44 @@ void sluice_udp_socket_allow_fragments(const struct sluice_udp_socket *sock, boo
 		      allow ? IP_PMTUDISC_WANT : IP_PMTUDISC_DO);
 }
 
+static void enlarge_buffer(int fd, int privileged_option, int option)
+{
+	if (!set_option(fd, SOL_SOCKET, privileged_option, BUFFER_BYTES))
+		set_option(fd, SOL_SOCKET, option, BUFFER_BYTES);
+}
+
+static void prepare_to_send(const struct sluice_udp_socket *sock)
+{
+	enlarge_buffer(sock->fd, SO_SNDBUFFORCE, SO_SNDBUF);
+	sluice_udp_socket_allow_fragments(sock, false);
+	if (sock->tclass)
+		set_ip_option(sock, IP_TOS, IPV6_TCLASS, sock->tclass);
+}
+
+int sluice_udp_socket_connect(const struct sluice_udp_socket *sock, const struct sluice_path *path)
+{
+	struct sluice_udp_socket twin = *sock;
+
+	twin.local.in.sin_port = 0;
+	twin.fd = socket(path->in.sin_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (twin.fd < 0)
+		return -1;
+	prepare_to_send(&twin);
+	if (!bind(twin.fd, (struct sockaddr *)&twin.local, sluice_udp_path_size(&twin.local)) &&
+	    !connect(twin.fd, (const struct sockaddr *)path, sluice_udp_path_size(path)))
+		return twin.fd;
+	close(twin.fd);
+	return -1;
+}
+
 uint32_t sluice_udp_socket_route_mtu(const struct sluice_udp_socket *sock,
 				     const struct sluice_path *path)
 {
-	int fd = socket(path->in.sin_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), mtu = 0;
-	struct sluice_path source = sock->local;
+	int fd = sluice_udp_socket_connect(sock, path), mtu;
 
 	if (fd < 0)
 		return 0;
-	/* Routing rules may depend on the source address. Connecting sends nothing. */
-	source.in.sin_port = 0;
-	if (!bind(fd, (struct sockaddr *)&source, sluice_udp_path_size(&source)) &&
-	    !connect(fd, (const struct sockaddr *)path, sluice_udp_path_size(path)))
-		mtu = is_ipv4(sock) ? get_option(fd, SOL_IP, IP_MTU) :
-				      get_option(fd, SOL_IPV6, IPV6_MTU);
+	mtu = is_ipv4(sock) ? get_option(fd, SOL_IP, IP_MTU) : get_option(fd, SOL_IPV6, IPV6_MTU);
 	close(fd);
 	return payload_bytes(sock, mtu);
 }
@@ -122,15 +146,6 @@ static uint32_t datagrams_held(uint32_t buffer_bytes, uint32_t mtu)
 	while (allocation < mtu + 512)
 		allocation *= 2;
 	return sluice_max(1, buffer_bytes / 4 * 3 / (allocation + 320));
-}
-
-static void enlarge_buffers(struct sluice_udp_socket *sock)
-{
-	if (!set_option(sock->fd, SOL_SOCKET, SO_RCVBUFFORCE, BUFFER_BYTES))
-		set_option(sock->fd, SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES);
-	if (!set_option(sock->fd, SOL_SOCKET, SO_SNDBUFFORCE, BUFFER_BYTES))
-		set_option(sock->fd, SOL_SOCKET, SO_SNDBUF, BUFFER_BYTES);
-	sock->depth = datagrams_held(get_option(sock->fd, SOL_SOCKET, SO_RCVBUF), sock->local.mtu);
 }
 
 /* Starts at a random port, so that a node's ranks do not all try the same ones. */
@@ -180,11 +195,11 @@ int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_u
 		return err;
 	}
 
-	enlarge_buffers(sock);
-	sluice_udp_socket_allow_fragments(sock, false);
+	sock->tclass = settings->tclass;
+	prepare_to_send(sock);
+	enlarge_buffer(sock->fd, SO_RCVBUFFORCE, SO_RCVBUF);
+	sock->depth = datagrams_held(get_option(sock->fd, SOL_SOCKET, SO_RCVBUF), sock->local.mtu);
 	set_ip_option(sock, IP_RECVERR, IPV6_RECVERR, 1);
-	if (settings->tclass)
-		set_ip_option(sock, IP_TOS, IPV6_TCLASS, settings->tclass);
 	/* A kernel without GSO would ignore its control message, and send one huge datagram. */
 	sock->segments = set_option(sock->fd, SOL_UDP, UDP_SEGMENT, 0);
 	sock->coalesces = set_option(sock->fd, SOL_UDP, UDP_GRO, 1);

@@ -23,13 +23,17 @@ struct sluice_udp_socket {
 	int fd;
 	struct sluice_path local; /* its mtu is the largest datagram that the interface takes */
 	uint32_t depth;		  /* how many of those the receive buffer holds */
-	bool segments;		  /* the kernel cuts one send into datagrams (GSO) */
-	bool coalesces;		  /* it joins datagrams into one receive (GRO) */
+	int tclass;
+	bool segments;	/* the kernel cuts one send into datagrams (GSO) */
+	bool coalesces; /* it joins datagrams into one receive (GRO) */
 };
 
 /* Opens a non-blocking socket on the interface. Logs why it fails. */
 int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_udp_iface *iface,
 			   const struct sluice_settings *settings);
+
+/* Makes another socket like it that only sends, and only to `path`. Returns it, or -1. */
+int sluice_udp_socket_connect(const struct sluice_udp_socket *sock, const struct sluice_path *path);
 
 /* While fragments are forbidden, as they are at first, too large a send fails with EMSGSIZE. */
 void sluice_udp_socket_allow_fragments(const struct sluice_udp_socket *sock, bool allow);

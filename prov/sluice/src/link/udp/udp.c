@@ -1,9 +1,8 @@
-/* The UDP link: sends and receives datagrams on one unconnected socket. */
+/* The UDP link: opens it, finds its peers, and receives on its one unconnected socket. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -11,61 +10,17 @@
 
 #include "base/host.h"
 #include "base/log.h"
-#include "link/udp/socket.h"
-
-/* What one GSO send may hold on every kernel, headers allowed for. */
-#define BURST_BYTES 65000
-#define BURST_DATAGRAMS 64
+#include "link/udp/state.h"
 
 /* A slot holds the largest receive; the odd lines keep slots out of each other's cache sets. */
 #define SLOT_BYTES (65536 + 5 * SLUICE_CACHE_LINE)
-#define SLOTS 8
-#define BUFFER_BYTES ((size_t)(SLOTS + 1) * SLOT_BYTES)
+#define BUFFER_BYTES ((size_t)(UDP_SLOTS + 1) * SLOT_BYTES)
 
 /* Polls in a row that must find a small datagram before a batch is likely to be waiting. */
 #define STREAK_FOR_BATCH 3
 
 /* An ICMP error quotes less than this of the datagram that caused it. */
 #define BOUNCE_BYTES 1280
-
-struct udp_link {
-	struct sluice_link link;
-	bool errors_queued;
-	uint32_t streak;
-	uint32_t claimed_stride;
-	char *outgoing; /* one slot, followed by those for receiving */
-	struct sluice_udp_socket sock;
-	struct sluice_env *env;
-	uint32_t machine;
-	struct in6_addr ip;
-
-	/* Peers come in runs on one host, so the last route that was looked up is kept. */
-	struct in6_addr routed_ip;
-	uint32_t routed_mtu;
-
-	struct mmsghdr headers[SLOTS];
-	struct iovec slots[SLOTS];
-	struct {
-		_Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int))];
-	} controls[SLOTS];
-};
-
-static struct udp_link *udp_of(struct sluice_link *link)
-{
-	return container_of(link, struct udp_link, link);
-}
-
-/*
- * Returns the result or a negative errno. libc's wrappers are cancellation points, which costs
- * two atomic operations a call and would let a thread die holding the domain's lock.
- */
-static SLUICE_INLINE long socket_call(long number, int fd, const void *data, long a, long b,
-				      const void *address, long address_size)
-{
-	long result = syscall(number, (long)fd, data, a, b, address, address_size);
-
-	return likely(result >= 0) ? result : -errno;
-}
 
 static bool is_loopback(const struct in6_addr *ip)
 {
@@ -85,12 +40,6 @@ static const char *obstacle(const struct udp_link *udp, const struct in6_addr *i
 	if (IN6_ARE_ADDR_EQUAL(ip, &udp->ip))
 		return "both hosts have that address";
 	return NULL;
-}
-
-static void lower_mtu(struct sluice_path *path, uint32_t route_mtu)
-{
-	if (route_mtu)
-		path->mtu = sluice_clamp(route_mtu, SLUICE_LINK_MIN_MTU, path->mtu);
 }
 
 static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
@@ -121,175 +70,8 @@ static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 		udp->routed_mtu = sluice_udp_socket_route_mtu(&udp->sock, path);
 	}
 	path->mtu = sluice_min(link->mtu, addr->udp_mtu);
-	lower_mtu(path, udp->routed_mtu);
+	udp_lower_mtu(path, udp->routed_mtu);
 	return 0;
-}
-
-static SLUICE_INLINE long send_one(struct udp_link *udp, const struct sluice_path *path,
-				   const void *data, size_t len)
-{
-	return socket_call(SYS_sendto, udp->link.fd, data, (long)len, 0, path,
-			   sluice_udp_path_size(path));
-}
-
-/* Sends `len` bytes as datagrams of `stride`, which takes GSO if there are several. */
-static long send_run(struct udp_link *udp, struct sluice_path *path, const void *data, size_t len,
-		     uint16_t stride)
-{
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(stride))] = { 0 };
-	struct cmsghdr *option = (struct cmsghdr *)control;
-	struct msghdr message = {
-		.msg_name = path,
-		.msg_namelen = sluice_udp_path_size(path),
-		.msg_iov = &(struct iovec){ (void *)data, len },
-		.msg_iovlen = 1,
-		.msg_control = control,
-		.msg_controllen = sizeof(control),
-	};
-
-	if (len <= stride)
-		return send_one(udp, path, data, len);
-	option->cmsg_len = CMSG_LEN(sizeof(stride));
-	option->cmsg_level = SOL_UDP;
-	option->cmsg_type = UDP_SEGMENT;
-	memcpy(CMSG_DATA(option), &stride, sizeof(stride));
-	return socket_call(SYS_sendmsg, udp->link.fd, &message, 0, 0, NULL, 0);
-}
-
-/*
- * An ICMP error about an earlier datagram, to any peer, fails the next call in its stead. So an
- * error is this send's own only if it repeats, and a refusal never is. ENOBUFS is a queue's drop.
- */
-static SLUICE_COLD long send_again(struct udp_link *udp, struct sluice_path *path, const void *data,
-				   size_t len, uint16_t stride, long result)
-{
-	long previous = 0;
-
-	for (int tries = 0; tries < 16 && result < 0 && result != -EAGAIN && result != -ENOBUFS &&
-			    (result != previous || result == -ECONNREFUSED);
-	     tries++) {
-		udp->errors_queued = true;
-		previous = result;
-		result = send_run(udp, path, data, len, stride);
-	}
-	return result;
-}
-
-/* Returns whether the route has become too narrow for datagrams of `len`. */
-static bool follow_route(struct udp_link *udp, struct sluice_path *path, size_t len)
-{
-	uint32_t route_mtu = sluice_udp_socket_route_mtu(&udp->sock, path);
-
-	udp->routed_mtu = 0;
-	lower_mtu(path, route_mtu);
-	return route_mtu && route_mtu < len;
-}
-
-static SLUICE_COLD long send_recover(struct udp_link *udp, struct sluice_path *path,
-				     const void *data, size_t len, long result)
-{
-	result = send_again(udp, path, data, len, len, result);
-	if (result != -EMSGSIZE)
-		return result;
-	/* A datagram that was cut for the old MTU cannot be cut again, so IP has to. */
-	if (len <= path->mtu)
-		follow_route(udp, path, len);
-	sluice_udp_socket_allow_fragments(&udp->sock, true);
-	result = send_again(udp, path, data, len, len, send_one(udp, path, data, len));
-	sluice_udp_socket_allow_fragments(&udp->sock, false);
-	return result;
-}
-
-static int udp_send(struct sluice_link *link, struct sluice_path *path, const void *data,
-		    size_t len)
-{
-	long result = send_one(udp_of(link), path, data, len);
-
-	if (likely(result >= 0))
-		return 0;
-	return send_recover(udp_of(link), path, data, len, result) == -EAGAIN ? -EAGAIN : 0;
-}
-
-static struct sluice_burst udp_claim(struct sluice_link *link, struct sluice_path *path,
-				     uint32_t want)
-{
-	struct udp_link *udp = udp_of(link);
-	uint32_t count = sluice_min(want, BURST_DATAGRAMS);
-
-	if (count * path->mtu > BURST_BYTES)
-		count = BURST_BYTES / path->mtu;
-	udp->claimed_stride = path->mtu;
-	return (struct sluice_burst){ udp->outgoing, path->mtu, count };
-}
-
-/* Without GSO. Returns how many left or were lost; *delivered says whether any left. */
-static uint32_t flush_singly(struct udp_link *udp, struct sluice_path *path, uint32_t count,
-			     size_t last_len, bool *delivered)
-{
-	struct mmsghdr headers[BURST_DATAGRAMS];
-	struct iovec pieces[BURST_DATAGRAMS];
-	size_t stride = udp->claimed_stride;
-	uint32_t done = 0;
-
-	for (uint32_t i = 0; i < count; i++) {
-		pieces[i].iov_base = udp->outgoing + i * stride;
-		pieces[i].iov_len = i + 1 < count ? stride : last_len;
-		headers[i].msg_hdr = (struct msghdr){ .msg_name = path,
-						      .msg_namelen = sluice_udp_path_size(path),
-						      .msg_iov = &pieces[i],
-						      .msg_iovlen = 1 };
-	}
-	while (done < count) {
-		long result = socket_call(SYS_sendmmsg, udp->link.fd, &headers[done], count - done,
-					  0, NULL, 0);
-
-		if (result > 0) {
-			done += result;
-			/* The error that cuts a batch short is not reported. */
-			udp->errors_queued |= done < count;
-		} else {
-			result = send_recover(udp, path, pieces[done].iov_base,
-					      pieces[done].iov_len, result);
-			if (result == -EAGAIN)
-				break;
-			done++;
-		}
-		*delivered |= result >= 0;
-	}
-	return done;
-}
-
-static SLUICE_COLD uint32_t flush_recover(struct udp_link *udp, struct sluice_path *path,
-					  uint32_t count, size_t last_len, long result)
-{
-	size_t stride = udp->claimed_stride;
-	bool narrowed, delivered = false;
-
-	result = send_again(udp, path, udp->outgoing, (count - 1) * stride + last_len, stride,
-			    result);
-	if (result != -EMSGSIZE && result != -EINVAL && result != -EIO)
-		return result == -EAGAIN ? 0 : count;
-	narrowed = follow_route(udp, path, stride);
-	count = flush_singly(udp, path, count, last_len, &delivered);
-	/* GSO itself was refused, as it is with IPsec or without checksum offload. */
-	if (delivered && !narrowed)
-		udp->sock.segments = false;
-	return count;
-}
-
-static uint32_t udp_flush(struct sluice_link *link, struct sluice_path *path, uint32_t count,
-			  size_t last_len)
-{
-	struct udp_link *udp = udp_of(link);
-	size_t stride = udp->claimed_stride;
-	long result;
-
-	if (count <= 1)
-		return count && !udp_send(link, path, udp->outgoing, last_len);
-	if (unlikely(!udp->sock.segments))
-		return flush_singly(udp, path, count, last_len, &(bool){ false });
-	result = send_run(udp, path, udp->outgoing, (count - 1) * stride + last_len, stride);
-	return likely(result >= 0) ? count : flush_recover(udp, path, count, last_len, result);
 }
 
 /* Only a closed port proves that an endpoint is gone; routes and hosts come back. */
@@ -319,8 +101,7 @@ static SLUICE_COLD int poll_errors(struct udp_link *udp, struct sluice_arrival *
 					  .msg_iovlen = 1,
 					  .msg_control = control,
 					  .msg_controllen = sizeof(control) };
-		long len =
-			socket_call(SYS_recvmsg, udp->link.fd, &message, MSG_ERRQUEUE, 0, NULL, 0);
+		long len = udp_call(SYS_recvmsg, udp->link.fd, &message, MSG_ERRQUEUE, 0, NULL, 0);
 
 		if (len < 0) {
 			udp->errors_queued = false;
@@ -356,7 +137,7 @@ static SLUICE_INLINE int take_slot(struct udp_link *udp, int slot, uint32_t len,
 
 static SLUICE_NOINLINE int poll_batch(struct udp_link *udp, struct sluice_arrival *arrivals)
 {
-	long taken = socket_call(SYS_recvmmsg, udp->link.fd, udp->headers, SLOTS, 0, NULL, 0);
+	long taken = udp_call(SYS_recvmmsg, udp->link.fd, udp->headers, UDP_SLOTS, 0, NULL, 0);
 	int count = 0;
 
 	if (taken <= 1 || udp->headers[taken - 1].msg_len > udp->link.mtu)
@@ -385,7 +166,7 @@ static int udp_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 	}
 	if (udp->streak >= STREAK_FOR_BATCH)
 		return poll_batch(udp, arrivals);
-	len = socket_call(SYS_recvmsg, link->fd, &udp->headers[0].msg_hdr, 0, 0, NULL, 0);
+	len = udp_call(SYS_recvmsg, link->fd, &udp->headers[0].msg_hdr, 0, 0, NULL, 0);
 	if (len < 0) {
 		udp->streak = 0;
 		return likely(len == -EAGAIN) ? 0 : poll_errors(udp, arrivals);
@@ -398,6 +179,7 @@ static void udp_close(struct sluice_link *link)
 {
 	struct udp_link *udp = udp_of(link);
 
+	sluice_udp_shortcuts_end(&udp->shortcuts);
 	close(link->fd);
 	munmap(udp->outgoing, BUFFER_BYTES);
 	free(udp);
@@ -405,9 +187,9 @@ static void udp_close(struct sluice_link *link)
 
 static const struct sluice_link_ops udp_ops = {
 	.resolve = udp_resolve,
-	.send = udp_send,
-	.claim = udp_claim,
-	.flush = udp_flush,
+	.send = sluice_udp_send,
+	.claim = sluice_udp_claim,
+	.flush = sluice_udp_flush,
 	.poll = udp_poll,
 	.close = udp_close,
 };
@@ -425,7 +207,7 @@ static struct udp_link *udp_allocate(void)
 		free(udp);
 		return NULL;
 	}
-	for (size_t slot = 0; slot < SLOTS; slot++) {
+	for (size_t slot = 0; slot < UDP_SLOTS; slot++) {
 		udp->slots[slot] =
 			(struct iovec){ udp->outgoing + (slot + 1) * SLOT_BYTES, SLOT_BYTES };
 		udp->headers[slot].msg_hdr =
@@ -456,6 +238,9 @@ int sluice_udp_open(struct sluice_env *env, struct sluice_link **link)
 		return -ENOMEM;
 	}
 	udp->sock = sock;
+	/* A shortcut has a port of its own, which a firewall may not admit. */
+	if (sock.segments && env->settings->ports.first == SLUICE_UNSET)
+		udp->shortcuts.model = &udp->sock;
 	udp->env = env;
 	udp->machine = sluice_host_machine();
 	udp->ip = iface.ip;

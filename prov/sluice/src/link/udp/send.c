@@ -1,0 +1,190 @@
+/* The UDP link's sending: GSO, and what to do when the kernel refuses a send. */
+#include "link/udp/state.h"
+
+/* What one GSO send may hold on every kernel, headers allowed for. */
+#define BURST_BYTES 65000
+#define BURST_DATAGRAMS 64
+
+static long send_segmented(int fd, struct sluice_path *to, const void *data, size_t len,
+			   uint16_t stride)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(stride))] = { 0 };
+	struct cmsghdr *option = (struct cmsghdr *)control;
+	struct msghdr message = {
+		.msg_name = to,
+		.msg_namelen = to ? sluice_udp_path_size(to) : 0,
+		.msg_iov = &(struct iovec){ (void *)data, len },
+		.msg_iovlen = 1,
+		.msg_control = control,
+		.msg_controllen = sizeof(control),
+	};
+
+	option->cmsg_len = CMSG_LEN(sizeof(stride));
+	option->cmsg_level = SOL_UDP;
+	option->cmsg_type = UDP_SEGMENT;
+	memcpy(CMSG_DATA(option), &stride, sizeof(stride));
+	return udp_call(SYS_sendmsg, fd, &message, 0, 0, NULL, 0);
+}
+
+/* Sends `len` bytes as datagrams of `stride`. `to` is NULL on a connected socket. */
+static SLUICE_INLINE long send_on(int fd, struct sluice_path *to, const void *data, size_t len,
+				  size_t stride)
+{
+	if (len > stride)
+		return send_segmented(fd, to, data, len, stride);
+	return udp_call(SYS_sendto, fd, data, (long)len, 0, to, to ? sluice_udp_path_size(to) : 0);
+}
+
+/* A shortcut that meets any trouble is given up, so only the main socket deals with errors. */
+static SLUICE_INLINE long send_quickest(struct udp_link *udp, struct sluice_path *path,
+					const void *data, size_t len, size_t stride)
+{
+	struct sluice_udp_shortcut *shortcut = sluice_udp_shortcut_use(&udp->shortcuts, path);
+
+	if (shortcut) {
+		long result = send_on(shortcut->fd, NULL, data, len, stride);
+
+		if (likely(result >= 0 || result == -EAGAIN))
+			return result;
+		sluice_udp_shortcut_close(shortcut);
+	}
+	return send_on(udp->link.fd, path, data, len, stride);
+}
+
+/*
+ * An ICMP error about an earlier datagram, to any peer, fails the next call in its stead. So an
+ * error is this send's own only if it repeats, and a refusal never is. ENOBUFS is a queue's drop.
+ */
+static SLUICE_COLD long send_again(struct udp_link *udp, struct sluice_path *path, const void *data,
+				   size_t len, uint16_t stride, long result)
+{
+	long previous = 0;
+
+	for (int tries = 0; tries < 16 && result < 0 && result != -EAGAIN && result != -ENOBUFS &&
+			    (result != previous || result == -ECONNREFUSED);
+	     tries++) {
+		udp->errors_queued = true;
+		previous = result;
+		result = send_on(udp->link.fd, path, data, len, stride);
+	}
+	return result;
+}
+
+/* Returns whether the route has become too narrow for datagrams of `len`. */
+static bool follow_route(struct udp_link *udp, struct sluice_path *path, size_t len)
+{
+	uint32_t route_mtu = sluice_udp_socket_route_mtu(&udp->sock, path);
+
+	udp->routed_mtu = 0;
+	udp_lower_mtu(path, route_mtu);
+	return route_mtu && route_mtu < len;
+}
+
+static SLUICE_COLD long send_recover(struct udp_link *udp, struct sluice_path *path,
+				     const void *data, size_t len, long result)
+{
+	result = send_again(udp, path, data, len, len, result);
+	if (result != -EMSGSIZE)
+		return result;
+	/* A datagram that was cut for the old MTU cannot be cut again, so IP has to. */
+	if (len <= path->mtu)
+		follow_route(udp, path, len);
+	sluice_udp_socket_allow_fragments(&udp->sock, true);
+	result = send_again(udp, path, data, len, len, send_on(udp->link.fd, path, data, len, len));
+	sluice_udp_socket_allow_fragments(&udp->sock, false);
+	return result;
+}
+
+int sluice_udp_send(struct sluice_link *link, struct sluice_path *path, const void *data,
+		    size_t len)
+{
+	long result = send_quickest(udp_of(link), path, data, len, len);
+
+	if (likely(result >= 0))
+		return 0;
+	return send_recover(udp_of(link), path, data, len, result) == -EAGAIN ? -EAGAIN : 0;
+}
+
+struct sluice_burst sluice_udp_claim(struct sluice_link *link, struct sluice_path *path,
+				     uint32_t want)
+{
+	struct udp_link *udp = udp_of(link);
+	uint32_t count = sluice_min(want, BURST_DATAGRAMS);
+
+	if (count * path->mtu > BURST_BYTES)
+		count = BURST_BYTES / path->mtu;
+	udp->claimed_stride = path->mtu;
+	return (struct sluice_burst){ udp->outgoing, path->mtu, count };
+}
+
+/* Without GSO. Returns how many left or were lost; *delivered says whether any left. */
+static uint32_t flush_singly(struct udp_link *udp, struct sluice_path *path, uint32_t count,
+			     size_t last_len, bool *delivered)
+{
+	struct mmsghdr headers[BURST_DATAGRAMS];
+	struct iovec pieces[BURST_DATAGRAMS];
+	size_t stride = udp->claimed_stride;
+	uint32_t done = 0;
+
+	for (uint32_t i = 0; i < count; i++) {
+		pieces[i].iov_base = udp->outgoing + i * stride;
+		pieces[i].iov_len = i + 1 < count ? stride : last_len;
+		headers[i].msg_hdr = (struct msghdr){ .msg_name = path,
+						      .msg_namelen = sluice_udp_path_size(path),
+						      .msg_iov = &pieces[i],
+						      .msg_iovlen = 1 };
+	}
+	while (done < count) {
+		long result = udp_call(SYS_sendmmsg, udp->link.fd, &headers[done], count - done, 0,
+				       NULL, 0);
+
+		if (result > 0) {
+			done += result;
+			/* The error that cuts a batch short is not reported. */
+			udp->errors_queued |= done < count;
+		} else {
+			result = send_recover(udp, path, pieces[done].iov_base,
+					      pieces[done].iov_len, result);
+			if (result == -EAGAIN)
+				break;
+			done++;
+		}
+		*delivered |= result >= 0;
+	}
+	return done;
+}
+
+static SLUICE_COLD uint32_t flush_recover(struct udp_link *udp, struct sluice_path *path,
+					  uint32_t count, size_t last_len, long result)
+{
+	size_t stride = udp->claimed_stride;
+	bool narrowed, delivered = false;
+
+	result = send_again(udp, path, udp->outgoing, (count - 1) * stride + last_len, stride,
+			    result);
+	if (result != -EMSGSIZE && result != -EINVAL && result != -EIO)
+		return result == -EAGAIN ? 0 : count;
+	narrowed = follow_route(udp, path, stride);
+	count = flush_singly(udp, path, count, last_len, &delivered);
+	/* GSO itself was refused, as it is with IPsec or without checksum offload. */
+	if (delivered && !narrowed) {
+		udp->sock.segments = false;
+		sluice_udp_shortcuts_end(&udp->shortcuts);
+	}
+	return count;
+}
+
+uint32_t sluice_udp_flush(struct sluice_link *link, struct sluice_path *path, uint32_t count,
+			  size_t last_len)
+{
+	struct udp_link *udp = udp_of(link);
+	size_t stride = udp->claimed_stride;
+	long result;
+
+	if (count <= 1)
+		return count && !sluice_udp_send(link, path, udp->outgoing, last_len);
+	if (unlikely(!udp->sock.segments))
+		return flush_singly(udp, path, count, last_len, &(bool){ false });
+	result = send_quickest(udp, path, udp->outgoing, (count - 1) * stride + last_len, stride);
+	return likely(result >= 0) ? count : flush_recover(udp, path, count, last_len, result);
+}
