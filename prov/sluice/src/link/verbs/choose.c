@@ -11,9 +11,11 @@
 
 #include "base/host.h"
 #include "base/log.h"
+#include "base/sysfs.h"
 #include "link/verbs/port.h"
 
 #define SYSFS_DEVICES "/sys/class/infiniband"
+#define SYSFS_NODES "/sys/class/infiniband_verbs"
 #define REPORT_DROPS "IRDMA_PASS_CIE_VENDOR_ERR"
 
 /* What enumeration found. */
@@ -66,6 +68,43 @@ static bool find_in_sysfs(const char *wanted, char name[64])
 	return found;
 }
 
+/* Finds the file under /dev through which a device is opened. */
+static bool find_node(const char *name, char *node, size_t size)
+{
+	DIR *folder = opendir(SYSFS_NODES);
+	const struct dirent *entry;
+	bool found = false;
+	char owner[64];
+
+	while (folder && !found && (entry = readdir(folder))) {
+		sluice_sysfs_read(owner, sizeof(owner), SYSFS_NODES "/%s/ibdev", entry->d_name);
+		snprintf(node, size, "/dev/infiniband/%.32s", entry->d_name);
+		found = !strcmp(owner, name);
+	}
+	if (folder)
+		closedir(folder);
+	return found;
+}
+
+/* Why libibverbs does not list a device that the kernel has. */
+static void explain_absence(const char *name, int err, char why[SLUICE_WHY_TEXT])
+{
+	char node[64];
+
+	if (err == EMFILE || err == ENFILE)
+		snprintf(why, SLUICE_WHY_TEXT, "%s; %s", strerror(err), sluice_verbs_cure(err));
+	else if (!find_node(name, node, sizeof(node)))
+		snprintf(why, SLUICE_WHY_TEXT,
+			 "the kernel does not offer it to programs; run 'modprobe ib_uverbs'");
+	else if (access(node, F_OK))
+		snprintf(why, SLUICE_WHY_TEXT, "%s is missing; %s", node,
+			 sluice_verbs_cure(ENOENT));
+	else
+		snprintf(why, SLUICE_WHY_TEXT,
+			 "libibverbs has no driver for it; install ibverbs-providers (Debian) or "
+			 "libibverbs (Rocky), or the vendor's rdma-core");
+}
+
 static void survey_devices(struct survey *survey, const char *wanted, int port, int gid)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -95,13 +134,7 @@ static void survey_devices(struct survey *survey, const char *wanted, int port, 
 	if (!in_sysfs || survey->count || *survey->refused)
 		return;
 	memcpy(survey->refused, name, sizeof(name));
-	if (err == EMFILE || err == ENFILE || access("/dev/infiniband", X_OK))
-		snprintf(survey->why, sizeof(survey->why), "libibverbs cannot get at it; %s",
-			 sluice_verbs_cure(err == EMFILE || err == ENFILE ? err : ENOENT));
-	else
-		snprintf(survey->why, sizeof(survey->why),
-			 "libibverbs has no driver for it; install ibverbs-providers (Debian) or "
-			 "libibverbs (Rocky), or the vendor's rdma-core");
+	explain_absence(name, err, survey->why);
 }
 
 /* Negative if `a` is better. A slower card that happens to be nearer is for management. */
