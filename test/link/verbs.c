@@ -1,0 +1,283 @@
+/* The verbs link between the two Soft-RoCE devices that verbs.test names. */
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "contract.h"
+#include "link/verbs/ud.h"
+
+static const char *a_device, *b_device;
+
+static struct ud_link *ud_of(const struct end *end)
+{
+	return container_of(end->link, struct ud_link, link);
+}
+
+static int two_devices(void **state)
+{
+	struct pair *pair = *state = pair_new();
+
+	end_open_verbs(&pair->a, a_device);
+	end_open_verbs(&pair->b, b_device);
+	pair_join(pair);
+	return 0;
+}
+
+static void buffers_start_small_and_grow_within_the_limit(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+	uint64_t idle_bytes = a->env.counters.pinned_bytes;
+
+	assert_in_range(idle_bytes, 1, 384 * SLUICE_KIB);
+	b->link->ops->deepen(b->link, UINT32_MAX);
+	assert_int_equal(b->link->depth, b->link->max_depth);
+
+	while (end_send(a, 8))
+		;
+	assert_int_equal(a->sent, UD_SEND_DEPTH);
+	assert_int_equal(a->env.counters.pinned_bytes, idle_bytes);
+	end_deliver(a, b);
+
+	while (end_burst(a, 64, a->path.mtu))
+		;
+	assert_int_equal(a->sent - a->reaped, 224);
+	assert_false(end_send(a, a->path.mtu));
+	end_deliver(a, b);
+
+	a->link->ops->deepen(a->link, UINT32_MAX);
+	assert_in_range(a->env.counters.pinned_bytes, idle_bytes + 1, SLUICE_PIN_LIMIT_LINK);
+	end_close(a);
+	assert_int_equal(a->env.counters.pinned_bytes, 0);
+}
+
+static void a_nearly_full_queue_deepens_by_itself(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+	uint32_t depth = b->link->depth;
+
+	for (int i = 0; i < 200; i++) {
+		assert_true(end_send(a, 8));
+		end_deliver(a, b);
+	}
+	assert_int_equal(b->link->depth, depth);
+	until(b->link->depth > depth) {
+		while (a->sent - b->received < depth)
+			assert_true(end_send(a, 8));
+		end_deliver(a, b);
+	}
+}
+
+static void endpoints_share_a_device_and_its_address_handles(void **state)
+{
+	struct pair *pair = *state, second;
+
+	end_init(&second.a);
+	end_init(&second.b);
+	end_open_verbs(&second.a, a_device);
+	end_open_verbs(&second.b, b_device);
+	pair_join(&second);
+	assert_ptr_equal(second.a.device, pair->a.device);
+	assert_ptr_equal(second.a.path.handle, pair->a.path.handle);
+	assert_null(((struct sluice_destination *)second.a.path.handle)->handle);
+	assert_true(end_send(&second.a, 8));
+	end_deliver(&second.a, &second.b);
+	end_close(&second.a);
+	end_close(&second.b);
+	assert_true(end_send(&pair->a, 8));
+	end_deliver(&pair->a, &pair->b);
+}
+
+struct sibling {
+	struct sluice_link *link;
+	atomic_uint reaped;
+	atomic_bool stop;
+};
+
+static void *reap_as_sibling(void *argument)
+{
+	struct sibling *sibling = argument;
+	uint32_t dropped = 0;
+
+	while (!sibling->stop)
+		sibling->reaped += sibling->link->ops->reap(sibling->link, &dropped);
+	return NULL;
+}
+
+static void a_sibling_may_reap_at_any_time(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+	static struct sibling sibling;
+	pthread_t thread;
+
+	sibling.link = a->link;
+	assert_int_equal(pthread_create(&thread, NULL, reap_as_sibling, &sibling), 0);
+	until(b->received >= 600) {
+		end_burst(a, b->link->depth - (a->sent - b->received), 300);
+		end_reap(a);
+		end_poll(b);
+	}
+	sibling.stop = true;
+	pthread_join(thread, NULL);
+	a->reaped += sibling.reaped;
+	end_deliver(a, b);
+}
+
+static void break_queue_pair(struct end *end)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+
+	assert_int_equal(ibv_modify_qp(ud_of(end)->qp, &attr, IBV_QP_STATE), 0);
+}
+
+static void a_broken_queue_pair_restarts_under_its_number(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+
+	assert_int_equal(end_burst(a, 5, 8), 5);
+	until(b->received == 5)
+		end_poll(b);
+	break_queue_pair(a);
+	until(ud_of(a)->qp->state == IBV_QPS_RTS) {
+		end_send(a, a->path.mtu);
+		end_reap(a);
+		end_poll(a);
+	}
+	end_write_off(a, b);
+	assert_int_equal(a->link->failed, 0);
+	depth_datagrams_wait_without_loss(state);
+	while (b->sent < a->link->depth)
+		assert_true(end_send(b, 8));
+	end_deliver(b, a);
+}
+
+static int refuse_receives(struct ibv_qp *qp, struct ibv_recv_wr *chain,
+			   struct ibv_recv_wr **refused)
+{
+	*refused = chain;
+	return EINVAL;
+}
+
+static void a_queue_pair_that_cannot_restart_fails_the_link(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a;
+
+	a->device->context->ops.post_recv = refuse_receives;
+	break_queue_pair(a);
+	until(a->link->failed) {
+		end_send(a, 8);
+		end_reap(a);
+		end_poll(a);
+	}
+	assert_contains(end_log, "cannot be restarted");
+}
+
+static int poll_like_broken_irdma(struct ibv_cq *cq, int max, struct ibv_wc *completions)
+{
+	return EINVAL;
+}
+
+static void a_positive_error_is_not_taken_for_completions(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+	struct ibv_context_ops *ops = &a->device->context->ops, sound = *ops;
+
+	assert_true(end_send(a, 8));
+	ops->poll_cq = poll_like_broken_irdma;
+	end_reap(a);
+	end_poll(a);
+	*ops = sound;
+	assert_int_equal(a->reaped + a->received, 0);
+	end_deliver(a, b);
+}
+
+static void sends_without_a_route_are_lost_but_reaped(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+	struct sluice_addr addr = b->env.addr;
+
+	memcpy(&addr.gid[12], (uint8_t[]){ 203, 0, 113, 1 }, 4);
+	assert_int_equal(a->link->ops->resolve(a->link, &addr, &a->path), 0);
+	assert_true(end_send(a, 8));
+	assert_int_equal(end_burst(a, 3, 8), 3);
+	end_write_off(a, b);
+	assert_contains(end_log, "finds no way to ::ffff:203.0.113.1");
+}
+
+static void another_kind_of_fabric_is_unreachable(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+	struct sluice_addr addr = b->env.addr;
+
+	addr.lid = 7;
+	assert_int_equal(a->link->ops->resolve(a->link, &addr, &a->path), -EHOSTUNREACH);
+	assert_contains(end_log, "another kind of address");
+}
+
+static void a_port_that_goes_down_comes_back(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+
+	assert_true(end_send(a, 8));
+	end_deliver(a, b);
+	shell("ip link set v0 down");
+	until(strstr(end_log, "went down"))
+		end_poll(a);
+	end_send(a, 8);
+	shell("ip link set v0 up; ip neigh replace 192.0.2.2 lladdr 02:00:00:00:00:02 dev v0");
+	until(b->link->ops->poll(b->link, (struct sluice_arrival[SLUICE_LINK_POLL_MAX]){ 0 })) {
+		end_send(a, 8);
+		end_reap(a);
+		end_poll(a);
+	}
+	assert_int_equal(a->link->failed, 0);
+}
+
+static void closing_leaves_no_descriptor(void **state)
+{
+	unsigned int before = open_descriptors();
+
+	two_devices(state);
+	an_arrival_wakes_a_sleeper(state);
+	pair_free(state);
+	assert_int_equal(open_descriptors(), before);
+}
+
+/* Under h4d-model with 8 slots, and nothing in the environment to ask for the reports. */
+static void drops_at_the_source_are_reported(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a;
+
+	assert_int_equal(end_burst(a, 12, 8), 12);
+	until(a->reaped == 12)
+		end_reap(a);
+	assert_int_equal(a->dropped, 4);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		CONTRACT_TESTS(two_devices),
+		PAIR_TEST(buffers_start_small_and_grow_within_the_limit, two_devices),
+		PAIR_TEST(a_nearly_full_queue_deepens_by_itself, two_devices),
+		PAIR_TEST(endpoints_share_a_device_and_its_address_handles, two_devices),
+		PAIR_TEST(a_sibling_may_reap_at_any_time, two_devices),
+		PAIR_TEST(a_broken_queue_pair_restarts_under_its_number, two_devices),
+		PAIR_TEST(a_queue_pair_that_cannot_restart_fails_the_link, two_devices),
+		PAIR_TEST(a_positive_error_is_not_taken_for_completions, two_devices),
+		PAIR_TEST(sends_without_a_route_are_lost_but_reaped, two_devices),
+		PAIR_TEST(another_kind_of_fabric_is_unreachable, two_devices),
+		PAIR_TEST(a_port_that_goes_down_comes_back, two_devices),
+		cmocka_unit_test(closing_leaves_no_descriptor),
+	};
+	const struct CMUnitTest overrun_tests[] = {
+		PAIR_TEST(drops_at_the_source_are_reported, two_devices),
+	};
+
+	if (argc < 3)
+		return 2;
+	a_device = argv[1];
+	b_device = argv[2];
+	if (argc > 3)
+		return cmocka_run_group_tests(overrun_tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
