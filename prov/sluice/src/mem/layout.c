@@ -2,6 +2,7 @@
 #include "mem/layout.h"
 
 #include "mem/shape.h"
+#include "mem/stopwatch.h"
 
 bool sluice_layout_iovec(struct sluice_layout *layout, const struct iovec *iov, size_t count)
 {
@@ -10,7 +11,9 @@ bool sluice_layout_iovec(struct sluice_layout *layout, const struct iovec *iov, 
 					 count ? iov->iov_len : 0);
 		return true;
 	}
-	*layout = (struct sluice_layout){ .iov = iov, .kind = SLUICE_IOVEC, .iov_count = count };
+	*layout = (struct sluice_layout){
+		.iov = iov, .kind = SLUICE_IOVEC, .scheme = SLUICE_SCHEMES, .iov_count = count
+	};
 	for (size_t i = 0; i < count; i++) {
 		if (__builtin_add_overflow(layout->len, iov[i].iov_len, &layout->len))
 			return false;
@@ -28,6 +31,7 @@ void sluice_layout_shaped(struct sluice_layout *layout, const void *base,
 		*layout = (struct sluice_layout){ .base = (char *)base,
 						  .len = shape->len,
 						  .kind = SLUICE_SHAPED,
+						  .scheme = SLUICE_SCHEMES,
 						  .shape = shape };
 }
 
@@ -66,33 +70,47 @@ static struct iovec block_at(struct sluice_layout *layout, size_t offset, size_t
 			       sluice_min(len, iov->iov_len - offset) };
 }
 
-void sluice_layout_gather_pieces(struct sluice_layout *layout, size_t offset, void *to, size_t len)
+static void iovec_gather(struct sluice_layout *layout, size_t offset, char *to, size_t len)
 {
-	if (layout->kind == SLUICE_SHAPED) {
-		sluice_shape_gather(layout->shape, layout->base, offset, to, len);
-		return;
-	}
 	for (size_t done = 0; done < len;) {
 		struct iovec block = block_at(layout, offset + done, len - done);
 
-		memcpy((char *)to + done, block.iov_base, block.iov_len);
+		memcpy(to + done, block.iov_base, block.iov_len);
 		done += block.iov_len;
 	}
+}
+
+static void iovec_scatter(struct sluice_layout *layout, size_t offset, const char *from, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		struct iovec block = block_at(layout, offset + done, len - done);
+
+		memcpy(block.iov_base, from + done, block.iov_len);
+		done += block.iov_len;
+	}
+}
+
+void sluice_layout_gather_pieces(struct sluice_layout *layout, size_t offset, void *to, size_t len)
+{
+	uint64_t began_ns = sluice_phase_begin();
+
+	if (layout->kind == SLUICE_SHAPED)
+		sluice_shape_gather(layout->shape, layout->base, offset, to, len);
+	else
+		iovec_gather(layout, offset, to, len);
+	sluice_phase_end(SLUICE_PHASE_PACK, began_ns);
 }
 
 void sluice_layout_scatter_pieces(struct sluice_layout *layout, size_t offset, const void *from,
 				  size_t len)
 {
-	if (layout->kind == SLUICE_SHAPED) {
-		sluice_shape_scatter(layout->shape, layout->base, offset, from, len);
-		return;
-	}
-	for (size_t done = 0; done < len;) {
-		struct iovec block = block_at(layout, offset + done, len - done);
+	uint64_t began_ns = sluice_phase_begin();
 
-		memcpy(block.iov_base, (const char *)from + done, block.iov_len);
-		done += block.iov_len;
-	}
+	if (layout->kind == SLUICE_SHAPED)
+		sluice_shape_scatter(layout->shape, layout->base, offset, from, len);
+	else
+		iovec_scatter(layout, offset, from, len);
+	sluice_phase_end(SLUICE_PHASE_PACK, began_ns);
 }
 
 size_t sluice_layout_blocks(struct sluice_layout *layout, size_t offset, size_t len,
@@ -100,8 +118,13 @@ size_t sluice_layout_blocks(struct sluice_layout *layout, size_t offset, size_t 
 {
 	size_t count = 0;
 
-	if (layout->kind == SLUICE_SHAPED)
-		return sluice_shape_blocks(layout->shape, layout->base, offset, len, iov, max);
+	if (layout->kind == SLUICE_SHAPED) {
+		uint64_t began_ns = sluice_phase_begin();
+
+		count = sluice_shape_blocks(layout->shape, layout->base, offset, len, iov, max);
+		sluice_phase_end(SLUICE_PHASE_SERIALIZE, began_ns);
+		return count;
+	}
 	for (size_t done = 0; done < len && count < max; count++) {
 		iov[count] = block_at(layout, offset + done, len - done);
 		done += iov[count].iov_len;

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/uio.h>
 
-#include "base/compiler.h"
+#include "base/settings.h"
 
 #define SLUICE_IOV_LIMIT 32
 
@@ -23,7 +23,8 @@ struct sluice_layout {
 		const struct iovec *iov;
 	};
 	size_t len;
-	enum sluice_layout_kind kind;
+	uint8_t kind;	/* of enum sluice_layout_kind */
+	uint8_t scheme; /* unless contiguous: the enum sluice_scheme moving it, or SLUICE_SCHEMES */
 	uint16_t iov_count;
 	uint16_t iov_index; /* the cursor: this iovec begins at byte iov_start */
 	union {
