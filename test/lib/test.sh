@@ -45,3 +45,48 @@ own_network() {
 	mount -t tmpfs tmpfs /run
 	ip link set lo up
 }
+
+# sized USUAL SMALL: the second in the guest, whose CPU is emulated.
+sized() { if [[ ${IN_GUEST:-} ]]; then echo "$2"; else echo "$1"; fi; }
+
+# mpi_check RANKS MPI NAME [ARG...]: runs test/mpi/NAME, which must pass and cause no warning.
+# The counters are left in the file "log".
+mpi_check() {
+	FI_SLUICE_STATS=1 LARGEST=${LARGEST:-$(sized 2097152 262144)} \
+		mpi_run "$1" "$2" "test/mpi/$3" "${@:4}" >output 2>log || { cat output log; fail "$3 under $2"; }
+	expect output "^$3: ok"
+	expect_no log '^sluice\['
+	expect_counter log malformed -eq 0
+}
+
+# pingpong_start [OPTION...]: starts libfabric's fi_pingpong twice, as $server and $client, writing
+# server.log and client.log. Each gets the settings in $SERVER_SETTINGS or $CLIENT_SETTINGS too.
+pingpong_start() {
+	local port
+
+	port=$(free_port)
+	# shellcheck disable=SC2086 # a list of settings
+	env ${SERVER_SETTINGS:-} fi_pingpong -p sluice -e rdm -B "$port" "$@" >server.log 2>&1 &
+	server=$!
+	await_listener "$port" "$server"
+	# shellcheck disable=SC2086
+	env ${CLIENT_SETTINGS:-} fi_pingpong -p sluice -e rdm -P "$port" "$@" 127.0.0.1 >client.log 2>&1 &
+	# shellcheck disable=SC2034 # for the caller
+	client=$!
+}
+
+# A TCP port below the ephemeral ones, which nothing uses now.
+free_port() {
+	local port
+
+	while port=$((10000 + RANDOM % 20000)) && grep -qs "$(printf ':%04X ' "$port")" /proc/net/tcp{,6}; do :; done
+	echo "$port"
+}
+
+# await_listener PORT PID: returns when the port listens, or the process has ended.
+await_listener() {
+	local pattern
+
+	printf -v pattern ':%04X 0+:0000 0A ' "$1"
+	while ! grep -qsE "$pattern" /proc/net/tcp{,6} && kill -0 "$2" 2>/dev/null; do sleep 0.02; done
+}
