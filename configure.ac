@@ -17,10 +17,31 @@ AS_CASE([$with_libfabric], [""|yes], [],
 	[no], [AC_MSG_ERROR([sluice is a libfabric provider and cannot be built without it])],
 	[AS_IF([test ! -f "$with_libfabric/include/rdma/fabric.h"],
 		[AC_MSG_ERROR([$with_libfabric/include/rdma/fabric.h is missing; give --with-libfabric the prefix that libfabric was installed under])])
+	 libfabric_prefix=$(cd "$with_libfabric" && pwd)
 	 CPPFLAGS="-isystem $with_libfabric/include $CPPFLAGS"
 	 LDFLAGS="-L$with_libfabric/lib -L$with_libfabric/lib64 $LDFLAGS"])
 AC_CHECK_HEADER([rdma/providers/fi_prov.h], [],
 	[AC_MSG_ERROR([libfabric 1.17 or later is needed; install libfabric-dev (Debian) or libfabric-devel (Rocky), or use --with-libfabric=DIR])])
+
+AC_DEFINE_UNQUOTED([SLUICE_LIBFABRIC_PREFIX], ["$libfabric_prefix"],
+	[Where the sluice command looks for libfabric first, or empty.])
+
+dnl libfabric looks only in a folder beside itself, so a system-wide installation goes there.
+libfabric_providerdir='${libdir}/libfabric'
+for file in "$($CC -print-file-name=libfabric.so)" \
+	${libfabric_prefix:+"$libfabric_prefix/lib/libfabric.so" "$libfabric_prefix/lib64/libfabric.so"}; do
+	AS_IF([test -f "$file"], [libfabric_providerdir=$(cd "$(dirname "$file")" && pwd -P)/libfabric])
+done
+AC_SUBST([libfabric_providerdir])
+AC_ARG_WITH([providerdir],
+	[AS_HELP_STRING([--with-providerdir=DIR],
+		[install the provider in DIR @<:@libfabric's own folder; with --prefix, LIBDIR/libfabric@:>@])],
+	[providerdir=$withval],
+	[AS_CASE([$prefix,$exec_prefix,$libdir],
+		['NONE,NONE,${exec_prefix}/lib'|'/usr,NONE,${exec_prefix}/lib'], [providerdir=$libfabric_providerdir],
+		[providerdir='${libdir}/libfabric'])])
+AS_CASE([$providerdir], [/*|\$*], [], [AC_MSG_ERROR([--with-providerdir needs an absolute path])])
+AC_SUBST([providerdir])
 
 AC_ARG_WITH([verbs],
 	[AS_HELP_STRING([--without-verbs], [build only the UDP and shared-memory transports])])

@@ -1,5 +1,6 @@
 #include "common/text.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,6 +75,26 @@ void sluice_print_text(FILE *out, const char *text)
 			fwrite(text, 1, len, out);
 		text += len ?: 1;
 	}
+}
+
+void sluice_print_quoted(FILE *out, const char *word)
+{
+	const char *c = word;
+
+	while (isalnum((unsigned char)*c) || (*c && strchr("_-+.,:/@", *c)))
+		c++;
+	if (*word && !*c) {
+		fputs(word, out);
+		return;
+	}
+	fputc('\'', out);
+	for (c = word; *c; c++) {
+		if (*c == '\'')
+			fputs("'\\''", out);
+		else
+			fputc(*c, out);
+	}
+	fputc('\'', out);
 }
 
 void sluice_strings_add(struct sluice_strings *strings, const char *format, ...)

@@ -21,6 +21,9 @@ size_t sluice_utf8_len(const char *text);
 /* Prints text that came from outside: what could steer a terminal becomes '?'. */
 void sluice_print_text(FILE *out, const char *text);
 
+/* Prints one word for a POSIX shell. */
+void sluice_print_quoted(FILE *out, const char *word);
+
 /* A list of strings that it owns. `items` ends with NULL once anything is added. */
 struct sluice_strings {
 	char **items;

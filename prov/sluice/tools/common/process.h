@@ -1,0 +1,16 @@
+/* Asks another process a question, without being hurt if it hangs or crashes. */
+#pragma once
+
+#include "base/compiler.h"
+
+/*
+ * Calls `task` in a child, and returns what it wrote to stdout and stderr (at most 64 KiB), which
+ * the caller frees. *succeeded, if given, says whether it returned 0 within 30 seconds.
+ */
+char *sluice_process_call(int (*task)(const void *argument), const void *argument, bool *succeeded);
+
+/* The same for a program, found on PATH. */
+char *sluice_process_output(const char *const *argv, bool *succeeded);
+
+/* Waits for a child, but kills it at the deadline. Returns its wait status. */
+int sluice_process_wait(int pid, uint64_t deadline_ns);

@@ -1,0 +1,265 @@
+/* What sluice qualify found, for the terminal and as the file to attach to a bug report. */
+#include <arpa/inet.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/json.h"
+#include "common/term.h"
+#include "qualify/trial.h"
+
+#define FORMAT_VERSION 1
+#define FINDINGS_SHOWN 12
+
+static const char *outcome_name(enum sluice_outcome outcome, bool is_assumption)
+{
+	static const char *const names[][2] = {
+		[SLUICE_PASSED] = { "passed", "confirmed" },
+		[SLUICE_UNTESTED] = { "untested", "untested" },
+		[SLUICE_SLOWER] = { "slow", "refuted" },
+		[SLUICE_FAILED] = { "failed", "refuted" },
+	};
+
+	return names[outcome][is_assumption];
+}
+
+static void print_outcome(enum sluice_outcome outcome, bool is_assumption, int width)
+{
+	static const enum sluice_style styles[] = { SLUICE_GREEN, SLUICE_DIM, SLUICE_YELLOW,
+						    SLUICE_RED };
+
+	printf("%s%-*s%s", sluice_style(stdout, styles[outcome]), width,
+	       outcome_name(outcome, is_assumption), sluice_style(stdout, SLUICE_PLAIN));
+}
+
+static void print_heading(const char *heading)
+{
+	printf("\n%s%s%s\n", sluice_style(stdout, SLUICE_BOLD), heading,
+	       sluice_style(stdout, SLUICE_PLAIN));
+}
+
+static void print_verdicts(const struct sluice_trial *trial, bool assumptions)
+{
+	print_heading(assumptions ? "What sluice assumes" : "Checks");
+	for (size_t i = 0; i < trial->verdict_count; i++) {
+		const struct sluice_verdict *verdict = &trial->verdicts[i];
+
+		if (verdict->is_assumption != assumptions)
+			continue;
+		print_outcome(verdict->outcome, assumptions, 11);
+		sluice_print_text(stdout, verdict->subject);
+		fputs(assumptions ? ":\n             " : ": ", stdout);
+		sluice_print_text(stdout, verdict->evidence);
+		putchar('\n');
+		if (verdict->advice)
+			printf("             cure: %s\n", verdict->advice);
+	}
+}
+
+static void print_findings(const struct sluice_trial *trial)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < trial->site_count; i++) {
+		const struct sluice_site *site = &trial->sites[i];
+
+		for (size_t k = 0; k < site->findings.count; k++) {
+			if (!count++)
+				print_heading("Host tuning (sluice doctor gives the cures)");
+			if (count > FINDINGS_SHOWN)
+				continue;
+			sluice_print_text(stdout, site->ranks.members[0]->hello.host);
+			fputs(": ", stdout);
+			sluice_print_text(stdout, site->findings.items[k]);
+			putchar('\n');
+		}
+	}
+	if (count > FINDINGS_SHOWN)
+		printf("and %zu more, in the report file\n", count - FINDINGS_SHOWN);
+}
+
+static void print_speed(const struct sluice_measurement *measurement)
+{
+	if (!measurement->path_count)
+		return;
+	printf("%12.1f %14.0f %14.3f  ", measurement->latency_us, measurement->megabytes_per_s,
+	       measurement->all_to_all_s);
+	sluice_print_text(stdout, measurement->provider);
+	putchar('\n');
+}
+
+void sluice_trial_print(const struct sluice_trial *trial)
+{
+	printf("%zu ranks", trial->crew.count);
+	if (trial->network)
+		printf(" on %zu host%s, over %s", trial->host_count,
+		       trial->host_count == 1 ? "" : "s", trial->network);
+	putchar('\n');
+	if (trial->safe_credits)
+		printf("The checks ran with FI_SLUICE_CREDITS=%u, since the default would drop "
+		       "packets.\n",
+		       trial->safe_credits);
+	print_verdicts(trial, false);
+	if (trial->own.provider)
+		print_verdicts(trial, true);
+	print_findings(trial);
+	if (trial->own.path_count || trial->other.path_count) {
+		print_heading("Speed (the median path, between single ranks)");
+		puts("latency (us) bandwidth MB/s all-to-all (s)  provider");
+		print_speed(&trial->own);
+		print_speed(&trial->other);
+	}
+	fputs("\nResult: ", stdout);
+	print_outcome(sluice_trial_outcome(trial), false, 0);
+	puts(".");
+}
+
+static void write_strings(struct sluice_json *json, const char *key, char *const *strings)
+{
+	sluice_json_array(json, key);
+	for (; strings && *strings; strings++)
+		sluice_json_string(json, NULL, *strings);
+	sluice_json_end(json);
+}
+
+/* Only what steers the fabric: the file is for strangers, and an environment holds secrets. */
+static void write_settings(struct sluice_json *json)
+{
+	sluice_json_array(json, "settings");
+	for (char **variable = environ; *variable; variable++) {
+		if (sluice_trial_forwards(*variable))
+			sluice_json_string(json, NULL, *variable);
+	}
+	sluice_json_end(json);
+}
+
+static void write_verdicts(struct sluice_json *json, const struct sluice_trial *trial,
+			   bool assumptions)
+{
+	sluice_json_array(json, assumptions ? "assumptions" : "checks");
+	for (size_t i = 0; i < trial->verdict_count; i++) {
+		const struct sluice_verdict *verdict = &trial->verdicts[i];
+
+		if (verdict->is_assumption != assumptions)
+			continue;
+		sluice_json_object(json, NULL);
+		sluice_json_string(json, "subject", verdict->subject);
+		sluice_json_string(json, "outcome", outcome_name(verdict->outcome, assumptions));
+		sluice_json_string(json, "evidence", verdict->evidence);
+		sluice_json_string(json, "cure", verdict->advice);
+		sluice_json_end(json);
+	}
+	sluice_json_end(json);
+}
+
+static void write_device(struct sluice_json *json, const struct sluice_device_info *device)
+{
+	char gid[INET6_ADDRSTRLEN];
+
+	sluice_json_object(json, "device");
+	sluice_json_string(json, "name", device->name);
+	sluice_json_string(json, "driver", device->driver);
+	sluice_json_uint(json, "vendor_id", device->vendor_id);
+	sluice_json_uint(json, "part_id", device->part_id);
+	sluice_json_uint(json, "gid_index", device->gid_index);
+	sluice_json_string(json, "gid", inet_ntop(AF_INET6, device->gid, gid, sizeof(gid)));
+	sluice_json_uint(json, "mtu", device->mtu);
+	sluice_json_uint(json, "max_qps", device->max_qps);
+	sluice_json_uint(json, "speed_bps", device->speed_bps);
+	sluice_json_end(json);
+}
+
+static void write_sweep(struct sluice_json *json, const struct sluice_sweep *sweep)
+{
+	sluice_json_object(json, "sweep");
+	sluice_json_uint(json, "credits", sweep->allowed);
+	sluice_json_uint(json, "widest_clean", sweep->clean);
+	sluice_json_uint(json, "narrowest_lossy", sweep->lossy);
+	sluice_json_array(json, "points");
+	for (size_t i = 0; i < sweep->count; i++) {
+		sluice_json_object(json, NULL);
+		sluice_json_uint(json, "window", sweep->points[i].window);
+		sluice_json_uint(json, "sent", sweep->points[i].sent);
+		sluice_json_uint(json, "lost", sweep->points[i].lost);
+		sluice_json_uint(json, "reported", sweep->points[i].reported);
+		sluice_json_end(json);
+	}
+	sluice_json_end(json);
+	sluice_json_end(json);
+}
+
+static void write_site(struct sluice_json *json, const struct sluice_site *site)
+{
+	sluice_json_object(json, NULL);
+	sluice_json_string(json, "name", site->name);
+	sluice_json_string(json, "kernel", site->kernel);
+	sluice_json_uint(json, "ranks", site->ranks.count);
+	write_strings(json, "host_findings", site->findings.items);
+	if (*site->device.name) {
+		write_device(json, &site->device);
+		write_sweep(json, &site->sweep);
+	}
+	sluice_json_end(json);
+}
+
+static void write_measurement(struct sluice_json *json, const struct sluice_trial *trial,
+			      const struct sluice_measurement *measurement)
+{
+	if (!measurement->path_count)
+		return;
+	sluice_json_object(json, NULL);
+	sluice_json_string(json, "provider", measurement->provider);
+	sluice_json_double(json, "latency_us", measurement->latency_us);
+	sluice_json_double(json, "megabytes_per_s", measurement->megabytes_per_s);
+	sluice_json_double(json, "all_to_all_s", measurement->all_to_all_s);
+	if (measurement == &trial->own) {
+		sluice_json_object(json, "all_to_all_counters");
+#define X(name) sluice_json_uint(json, #name, measurement->all_to_all_counters.name);
+		SLUICE_COUNTERS(X)
+#undef X
+		sluice_json_end(json);
+	}
+	sluice_json_array(json, "paths");
+	for (size_t i = 0; i < measurement->path_count; i++) {
+		const struct sluice_path_speed *path = &measurement->paths[i];
+
+		sluice_json_object(json, NULL);
+		json->one_line = true;
+		sluice_json_string(json, "from", sluice_trial_path_end(trial, path->from));
+		sluice_json_string(json, "to", sluice_trial_path_end(trial, path->to));
+		sluice_json_double(json, "latency_us", path->latency_us);
+		sluice_json_double(json, "megabytes_per_s", path->megabytes_per_s);
+		sluice_json_end(json);
+		json->one_line = false;
+	}
+	sluice_json_end(json);
+	sluice_json_end(json);
+}
+
+void sluice_trial_write(const struct sluice_trial *trial, const char *launcher, FILE *out)
+{
+	struct sluice_json json = { .out = out };
+
+	sluice_json_object(&json, NULL);
+	sluice_json_uint(&json, "format", FORMAT_VERSION);
+	sluice_json_string(&json, "version", PACKAGE_VERSION);
+	sluice_json_string(&json, "result", outcome_name(sluice_trial_outcome(trial), false));
+	sluice_json_double(&json, "seconds",
+			   (double)(sluice_monotonic_ns() - trial->start_ns) / SLUICE_SECOND);
+	sluice_json_string(&json, "launcher", launcher);
+	write_settings(&json);
+	sluice_json_uint(&json, "ranks", trial->crew.count);
+	sluice_json_string(&json, "network", trial->network);
+	if (trial->safe_credits)
+		sluice_json_uint(&json, "advised_credits", trial->safe_credits);
+	write_verdicts(&json, trial, false);
+	write_verdicts(&json, trial, true);
+	sluice_json_array(&json, "nodes");
+	for (size_t i = 0; i < trial->site_count; i++)
+		write_site(&json, &trial->sites[i]);
+	sluice_json_end(&json);
+	sluice_json_array(&json, "speeds");
+	write_measurement(&json, trial, &trial->own);
+	write_measurement(&json, trial, &trial->other);
+	sluice_json_end(&json);
+	sluice_json_end(&json);
+}

@@ -1,0 +1,118 @@
+/* One run of sluice qualify: who takes part, the stages, and what they have found. */
+#pragma once
+
+#include "crew/crew.h"
+#include "crew/traffic.h"
+#include "link/verbs/verbs.h"
+
+enum sluice_trial_job {
+	SLUICE_JOB_SURVEY,
+	SLUICE_JOB_BURST,
+	SLUICE_JOB_RING,
+	SLUICE_JOB_REMAP,
+	SLUICE_JOB_ALL_TO_ALL,
+	SLUICE_JOB_PATHS,
+};
+
+/* Datagrams that a site sent with this many in flight. */
+struct sluice_sweep_point {
+	uint32_t window;
+	uint64_t sent, lost, reported; /* the last by the driver, as dropped */
+	uint64_t full_sent, full_lost; /* those of them that filled the MTU */
+};
+
+#define SLUICE_SWEEP_POINTS 24
+
+struct sluice_sweep {
+	struct sluice_sweep_point points[SLUICE_SWEEP_POINTS]; /* the first has a window of 1 */
+	size_t count;
+	uint32_t allowed; /* what sluice would keep in flight; 0 is unlimited */
+	uint32_t clean,
+		lossy;	     /* the widest window that lost nothing, the narrowest that did; or 0 */
+	uint64_t longest_ns; /* from a post to its completion */
+};
+
+/* The ranks of one host that use one NIC. */
+struct sluice_site {
+	char *name, *kernel;
+	unsigned int ordinal;		  /* among its host's */
+	struct sluice_device_info device; /* has no name where UDP is used */
+	struct sluice_group ranks;
+	struct sluice_strings
+		findings; /* sluice doctor's about the host, if this is its first site */
+	struct sluice_sweep sweep;
+};
+
+enum sluice_outcome {
+	SLUICE_PASSED,
+	SLUICE_UNTESTED,
+	SLUICE_SLOWER, /* jobs work, but not as well as they could */
+	SLUICE_FAILED,
+};
+
+struct sluice_verdict {
+	bool is_assumption; /* otherwise a check */
+	enum sluice_outcome outcome;
+	char *subject, *evidence, *advice;
+};
+
+struct sluice_measurement {
+	const char *provider;
+	struct sluice_path_speed *paths; /* between sites, or two ranks of the only one */
+	size_t path_count;
+	bool all_pairs;
+	double latency_us, megabytes_per_s; /* the paths' medians; 0 if not measured */
+	double all_to_all_s;
+	struct sluice_counters all_to_all_counters;
+};
+
+struct sluice_trial {
+	struct sluice_crew crew;
+	const char *libfabric, *network; /* the second is "verbs" or "udp" */
+	struct sluice_settings settings;
+	uint64_t start_ns, deadline_ns;
+	uint32_t safe_credits; /* if the default is not; later stages then run with it */
+	struct sluice_site *sites;
+	size_t site_count, host_count;
+	struct sluice_verdict *verdicts;
+	size_t verdict_count;
+	struct sluice_measurement own, other;
+};
+
+/* `advice` may be NULL. */
+void sluice_trial_check(struct sluice_trial *trial, enum sluice_outcome outcome,
+			const char *subject, const char *advice, const char *evidence_format, ...)
+	__attribute__((format(printf, 5, 6)));
+void sluice_trial_assume(struct sluice_trial *trial, enum sluice_outcome outcome,
+			 const char *subject, const char *advice, const char *evidence_format, ...)
+	__attribute__((format(printf, 5, 6)));
+
+/*
+ * Takes a step with the user's settings and then `settings`, a list with spaces between. If it
+ * fails, or time has run out, records a failed check named `title` and returns false.
+ */
+bool sluice_trial_step(struct sluice_trial *trial, const char *title, enum sluice_trial_job job,
+		       const struct sluice_group *group, const char *settings);
+
+/* Whether NAME=VALUE from the environment steers a fabric, and so goes to the ranks. */
+bool sluice_trial_forwards(const char *variable);
+
+/* Up to `most` ranks of each site, with neighbours on different sites. */
+struct sluice_group sluice_trial_sample(const struct sluice_trial *trial, size_t most);
+
+enum sluice_outcome sluice_trial_outcome(const struct sluice_trial *trial);
+void sluice_trial_free(struct sluice_trial *trial);
+
+/* The stages, in order. Without the first, no other can run. */
+bool sluice_trial_survey(struct sluice_trial *trial);
+void sluice_trial_sweep(struct sluice_trial *trial);
+void sluice_trial_verify(struct sluice_trial *trial);
+void sluice_trial_measure(struct sluice_trial *trial, struct sluice_measurement *measurement);
+
+sluice_job_fn sluice_survey_job;
+
+/* The name of an end of a path. */
+const char *sluice_trial_path_end(const struct sluice_trial *trial, uint32_t rank);
+
+void sluice_trial_print(const struct sluice_trial *trial);
+void sluice_trial_write(const struct sluice_trial *trial, const char *launcher, FILE *out);

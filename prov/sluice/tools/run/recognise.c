@@ -1,0 +1,101 @@
+/* Finds the launcher and the MPI on a job's command line. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/files.h"
+#include "common/term.h"
+#include "run/plan.h"
+
+static bool starts_with(const char *text, const char *start)
+{
+	return !strncmp(text, start, strlen(start));
+}
+
+/* Only a word with one of these names is ever asked for its --version. */
+static bool names_mpirun(const char *word)
+{
+	const char *name = basename(word);
+
+	return starts_with(name, "mpirun") || starts_with(name, "mpiexec") ||
+	       !strcmp(name, "orterun");
+}
+
+/* Intel's mpirun finds its own programs on PATH, where they may not be, or not first. */
+static void put_first_on_path(struct sluice_plan *plan, const char *launcher)
+{
+	SLUICE_AUTO_FREE char *real = sluice_path_real("%s", launcher);
+	SLUICE_AUTO_FREE char *bin = sluice_path_folder(real ?: launcher);
+	SLUICE_AUTO_FREE char *own = sluice_path_real("%s/mpiexec.hydra", bin);
+	SLUICE_AUTO_FREE char *first = sluice_path_search("mpiexec.hydra");
+	SLUICE_AUTO_FREE char *first_real = first ? sluice_path_real("%s", first) : NULL;
+	SLUICE_AUTO_FREE char *path =
+		sluice_format("%s:%s", bin, getenv("PATH") ?: "/bin:/usr/bin");
+
+	if (own && (!first_real || strcmp(own, first_real) != 0))
+		sluice_plan_set(plan, "PATH", path);
+}
+
+/* The launcher need not be the first word: "time mpirun ..." is common. */
+static void find_launcher(struct sluice_plan *plan, size_t end, struct sluice_mpi *mpi)
+{
+	for (size_t i = 0; i < end && !plan->launcher; i++) {
+		SLUICE_AUTO_FREE char *path = sluice_path_search(plan->command[i]);
+
+		if (!path)
+			continue;
+		plan->launcher_index = i;
+		if (!strcmp(basename(path), "srun"))
+			plan->launcher = SLUICE_LAUNCHER_SRUN;
+		else if (names_mpirun(path) && sluice_mpi_from_launcher(mpi, path))
+			plan->launcher = mpi->kind == SLUICE_OPEN_MPI ? SLUICE_LAUNCHER_OPEN_MPI :
+									SLUICE_LAUNCHER_HYDRA;
+		if (mpi->kind == SLUICE_INTEL_MPI)
+			put_first_on_path(plan, path);
+	}
+}
+
+/* Returns the index of the first word that names an MPI program, or the number of words. */
+static size_t find_program(struct sluice_plan *plan)
+{
+	size_t i;
+
+	for (i = 0; plan->command[i]; i++) {
+		const char *word = plan->command[i];
+		/* Launchers also look in the current folder. */
+		SLUICE_AUTO_FREE char *here = sluice_format("./%s", word);
+		SLUICE_AUTO_FREE char *path = sluice_path_search(word) ?: sluice_path_search(here);
+
+		if (path && !names_mpirun(word) && sluice_mpi_from_program(&plan->mpi, path)) {
+			plan->program_index = i;
+			break;
+		}
+	}
+	return i;
+}
+
+bool sluice_plan_recognise(struct sluice_plan *plan)
+{
+	struct sluice_mpi launchers = { 0 };
+
+	find_launcher(plan, find_program(plan), &launchers);
+	if (!plan->mpi.kind) {
+		/* Hydra starts MPICH's and Intel's programs alike, so it proves neither. */
+		if (launchers.kind == SLUICE_MPICH && !launchers.lacks_ofi)
+			launchers.kind = SLUICE_MPI_UNKNOWN;
+		plan->mpi = launchers;
+	} else {
+		if (launchers.kind &&
+		    (launchers.kind == SLUICE_OPEN_MPI) != (plan->mpi.kind == SLUICE_OPEN_MPI))
+			sluice_complain("%s is linked with %s but the launcher is %s's, so each "
+					"rank may run alone; use the launcher that belongs to %s",
+					plan->command[plan->program_index],
+					sluice_mpi_name(plan->mpi.kind),
+					sluice_mpi_name(launchers.kind), plan->mpi.library);
+		sluice_mpi_free(&launchers);
+	}
+	if (plan->mpi.lacks_ofi)
+		sluice_complain("%s was built without libfabric and cannot use sluice; use an "
+				"MPICH configured with --with-device=ch4:ofi",
+				plan->mpi.library);
+	return !plan->mpi.lacks_ofi;
+}
