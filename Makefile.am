@@ -25,5 +25,6 @@ include prov/sluice/src/proto/Makefile.include
 include prov/sluice/src/ofi/Makefile.include
 include prov/sluice/tools/Makefile.include
 include man/Makefile.include
+include contrib/packaging/Makefile.include
 include bench/Makefile.include
 include test/Makefile.include
