@@ -93,16 +93,21 @@ static void a_dead_peer_costs_the_living_nothing(void **state)
 	end_deliver(a, b);
 }
 
-static void oversized_and_empty_datagrams_are_counted(void **state)
+static void datagrams_of_a_wrong_length_are_counted(void **state)
 {
 	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
-	static const uint16_t junk[1000] = { sizeof(junk) };
+	static const uint16_t stated_and_real[][2] = { { 2000, 2000 }, { 0, 0 },     { 0, 100 },
+						       { 1, 1 },       { 101, 100 }, { 10, 100 } };
+	uint16_t junk[1000] = { 0 };
 
-	sendto(a->link->fd, junk, sizeof(junk), 0, (void *)&a->path, sizeof(a->path.in));
-	sendto(a->link->fd, junk, 0, 0, (void *)&a->path, sizeof(a->path.in));
+	for (size_t i = 0; i < ARRAY_SIZE(stated_and_real); i++) {
+		junk[0] = stated_and_real[i][0];
+		sendto(a->link->fd, junk, stated_and_real[i][1], 0, (void *)&a->path,
+		       sizeof(a->path.in));
+	}
 	assert_true(end_send(a, 8));
 	end_deliver(a, b);
-	assert_int_equal(b->env.counters.malformed, 2);
+	assert_int_equal(b->env.counters.malformed, ARRAY_SIZE(stated_and_real));
 }
 
 static void earn_shortcut(struct pair *pair)
@@ -213,7 +218,7 @@ int main(void)
 		PAIR_TEST(a_closed_port_bounces, ethernet),
 		PAIR_TEST(a_dead_peer_costs_the_living_nothing, ethernet),
 		PAIR_TEST(a_dead_peer_costs_the_living_nothing, without_offload),
-		PAIR_TEST(oversized_and_empty_datagrams_are_counted, ethernet),
+		PAIR_TEST(datagrams_of_a_wrong_length_are_counted, ethernet),
 		PAIR_TEST(a_busy_peer_gets_a_shortcut_until_it_dies, ethernet),
 		PAIR_TEST(every_datagram_carries_the_traffic_class, ethernet),
 		PAIR_TEST(a_full_port_range_names_its_cure, ethernet),

@@ -1,6 +1,7 @@
 /*
  * A link carries unreliable datagrams. Its caller holds the domain's lock, except in reap().
  * Errors are negative errno values. A datagram that cannot leave is simply lost.
+ * The caller begins every datagram with its length, as a uint16_t.
  */
 #pragma once
 
@@ -47,7 +48,9 @@ struct sluice_link_ops {
 	/* Copies and sends one datagram. Returns 0, or -EAGAIN when the link is full. */
 	int (*send)(struct sluice_link *link, struct sluice_path *path, const void *data,
 		    size_t len);
-	/* Offers room for up to `want` datagrams of path->mtu; a count of 0 means the link is full.
+	/*
+	 * Offers room for up to `want` datagrams of path->mtu, until the next send() or claim().
+	 * A count of 0 means that the link is full.
 	 */
 	struct sluice_burst (*claim)(struct sluice_link *link, struct sluice_path *path,
 				     uint32_t want);

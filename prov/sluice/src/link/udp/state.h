@@ -27,9 +27,6 @@ struct udp_link {
 
 	struct mmsghdr headers[UDP_SLOTS];
 	struct iovec slots[UDP_SLOTS];
-	struct {
-		_Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int))];
-	} controls[UDP_SLOTS];
 };
 
 static inline struct udp_link *udp_of(struct sluice_link *link)

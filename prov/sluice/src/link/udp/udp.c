@@ -116,22 +116,31 @@ static SLUICE_COLD int poll_errors(struct udp_link *udp, struct sluice_arrival *
 	return count;
 }
 
-/* Describes what a slot received, and readies its header. Returns 0 if no peer could send that. */
+static uint32_t stated_len(const char *datagram)
+{
+	uint16_t len;
+
+	memcpy(&len, datagram, sizeof(len));
+	return len;
+}
+
+/*
+ * Describes what a slot received, or returns 0 if no peer could have sent it. GRO's segment size
+ * comes from the datagrams themselves, since asking the kernel takes the slower recvmsg().
+ */
 static SLUICE_INLINE int take_slot(struct udp_link *udp, int slot, uint32_t len,
 				   struct sluice_arrival *arrival)
 {
-	struct msghdr *header = &udp->headers[slot].msg_hdr;
-	uint32_t segment = len;
+	const char *data = udp->slots[slot].iov_base;
+	uint32_t segment = stated_len(data);
 
-	/* UDP_GRO is the only control message that the socket asked for. */
-	if (header->msg_controllen)
-		memcpy(&segment, CMSG_DATA((struct cmsghdr *)header->msg_control), sizeof(segment));
-	header->msg_controllen = sizeof(udp->controls[slot]);
-	if (unlikely(!segment || segment > udp->link.mtu)) {
+	if (unlikely(segment < sizeof(uint16_t) || segment > sluice_min(len, udp->link.mtu) ||
+		     (segment < len &&
+		      stated_len(data + segment) != sluice_min(segment, len - segment)))) {
 		udp->env->counters.malformed++;
 		return 0;
 	}
-	*arrival = (struct sluice_arrival){ udp->slots[slot].iov_base, len, segment, 0 };
+	*arrival = (struct sluice_arrival){ data, len, segment, 0 };
 	return 1;
 }
 
@@ -166,7 +175,7 @@ static int udp_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 	}
 	if (udp->streak >= STREAK_FOR_BATCH)
 		return poll_batch(udp, arrivals);
-	len = udp_call(SYS_recvmsg, link->fd, &udp->headers[0].msg_hdr, 0, 0, NULL, 0);
+	len = udp_call(SYS_recvfrom, link->fd, udp->slots[0].iov_base, SLOT_BYTES, 0, NULL, 0);
 	if (len < 0) {
 		udp->streak = 0;
 		return likely(len == -EAGAIN) ? 0 : poll_errors(udp, arrivals);
@@ -211,10 +220,7 @@ static struct udp_link *udp_allocate(void)
 		udp->slots[slot] =
 			(struct iovec){ udp->outgoing + (slot + 1) * SLOT_BYTES, SLOT_BYTES };
 		udp->headers[slot].msg_hdr =
-			(struct msghdr){ .msg_iov = &udp->slots[slot],
-					 .msg_iovlen = 1,
-					 .msg_control = &udp->controls[slot],
-					 .msg_controllen = sizeof(udp->controls[slot]) };
+			(struct msghdr){ .msg_iov = &udp->slots[slot], .msg_iovlen = 1 };
 	}
 	return udp;
 }

@@ -10,10 +10,6 @@
 
 #include "base/sysfs.h"
 
-#define VENDOR_INTEL 0x8086
-#define PART_H4D 0x145c
-#define H4D_UD_SLOTS 256
-
 /* From worst to best. */
 enum gid_kind {
 	GID_EMPTY,
@@ -195,8 +191,7 @@ static bool examine_open(struct ibv_context *context, int wanted_port, int gid,
 	info->vendor_id = attr.vendor_id;
 	info->part_id = attr.vendor_part_id;
 	info->max_qps = attr.max_qp;
-	if (attr.vendor_id == VENDOR_INTEL && attr.vendor_part_id == PART_H4D)
-		info->ud_slots = H4D_UD_SLOTS;
+	info->ud_slots = sluice_device_ud_slots(attr.vendor_id, attr.vendor_part_id);
 	snprintf(why, SLUICE_WHY_TEXT, "it has no such port; use one from 1 to %u",
 		 attr.phys_port_cnt);
 	for (int port = 1; port <= attr.phys_port_cnt; port++) {

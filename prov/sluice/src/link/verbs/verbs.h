@@ -24,6 +24,12 @@ struct sluice_device_info {
 	const char *reason; /* why this GID, for a person */
 };
 
+/* The limit that Google publishes for H4D's NIC, which its driver does not report; else 0. */
+static inline uint32_t sluice_device_ud_slots(uint32_t vendor_id, uint32_t part_id)
+{
+	return vendor_id == 0x8086 && part_id == 0x145c ? 256 : 0;
+}
+
 /* A device as this process has it open, shared by all its endpoints. */
 struct sluice_device {
 	struct sluice_device_info info;
