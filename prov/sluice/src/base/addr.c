@@ -20,7 +20,7 @@ static void format_ip(const uint8_t bytes[16], char *text, size_t size)
 
 const char *sluice_addr_describe(const struct sluice_addr *addr, char text[SLUICE_ADDR_TEXT])
 {
-	char host[65] = "", where[32];
+	char host[65] = "", where[32], rank[16] = "";
 
 	if (addr->links & SLUICE_LINK_VERBS) {
 		format_ip(addr->gid, host, sizeof(host));
@@ -30,8 +30,11 @@ const char *sluice_addr_describe(const struct sluice_addr *addr, char text[SLUIC
 		sprintf(where, "udp port %u", addr->udp_port);
 	} else {
 		gethostname(host, sizeof(host) - 1);
-		sprintf(where, "shm %08x", addr->shm_name);
+		sprintf(where, "shm %05x", (unsigned int)addr->shm_name);
 	}
-	snprintf(text, SLUICE_ADDR_TEXT, "process %u on %s (%s)", addr->pid, host, where);
+	if (addr->rank)
+		sprintf(rank, "rank %u, ", (unsigned int)addr->rank - 1);
+	snprintf(text, SLUICE_ADDR_TEXT, "%sprocess %u on %s (%s)", rank, (unsigned int)addr->pid,
+		 host, where);
 	return text;
 }

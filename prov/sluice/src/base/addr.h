@@ -16,13 +16,14 @@ struct sluice_addr {
 	uint32_t qpn : 24;
 	uint32_t verbs_mtu : 8; /* enum ibv_mtu */
 	uint16_t lid;
-	uint16_t udp_mtu; /* the largest datagram that its interface takes */
-	uint32_t shm_name;
-	uint32_t pid;
+	uint16_t udp_mtu;	/* the largest datagram that its interface takes */
+	uint64_t shm_name : 20; /* with pid, names its shared-memory sockets */
+	uint64_t pid : 22;
+	uint64_t rank : 22; /* the launcher's, plus 1; 0 if unknown */
 };
 static_assert(sizeof(struct sluice_addr) == 64, "Open MPI and MPICH leave room for 64 bytes");
 
 #define SLUICE_ADDR_TEXT 160
 
-/* Describes the endpoint for a person, as "process 7 on 192.0.2.1 (udp port 4000)". */
+/* Describes the endpoint for a person, as "rank 3, process 7 on 192.0.2.1 (udp port 4000)". */
 const char *sluice_addr_describe(const struct sluice_addr *addr, char text[SLUICE_ADDR_TEXT]);

@@ -76,6 +76,8 @@ struct sluice_route_ops {
 	size_t (*room)(struct sluice_route *route);
 	/* The peer owes us something: called about once a second, to check that it lives. */
 	void (*expect)(struct sluice_route *route);
+	/* Gives the peer up: lost() follows from the next poll. */
+	void (*abandon)(struct sluice_route *route, int err);
 
 	/* These three are called only if costs has copy_ps_per_byte. An error means: use bulk. */
 	int (*expose)(struct sluice_route *route, struct sluice_layout *layout, size_t len,
@@ -134,5 +136,6 @@ struct sluice_carrier {
 	void *owner;
 	struct sluice_env *env;
 	enum sluice_link_kind kind; /* 0 for self */
+	bool idle;		    /* only a thorough poll could find anything */
 	int fds[2], fd_count;
 };

@@ -1,0 +1,45 @@
+/* A pool of equal objects. They stay in place, and can be found by number, until it is freed. */
+#pragma once
+
+#include "base/compiler.h"
+
+#define SLUICE_SLAB_CHUNK 64
+
+/* A spare object's first word is the pool's; the rest keeps its contents, at first zero. */
+struct sluice_slab {
+	void *spare;
+	char **chunks;
+	uint32_t size, count, limit;
+	void (*prepare)(void *object, uint32_t number); /* may be NULL */
+};
+
+void sluice_slab_init(struct sluice_slab *slab, size_t size, uint32_t limit,
+		      void (*prepare)(void *object, uint32_t number));
+void sluice_slab_free(struct sluice_slab *slab);
+bool sluice_slab_grow(struct sluice_slab *slab);
+
+static inline void *sluice_slab_get(struct sluice_slab *slab)
+{
+	void *object;
+
+	if (unlikely(!slab->spare) && !sluice_slab_grow(slab))
+		return NULL;
+	object = slab->spare;
+	slab->spare = *(void **)object;
+	return object;
+}
+
+static inline void sluice_slab_put(struct sluice_slab *slab, void *object)
+{
+	*(void **)object = slab->spare;
+	slab->spare = object;
+}
+
+/* The object of that number, in use or not; NULL if there is none. */
+static inline void *sluice_slab_at(const struct sluice_slab *slab, uint32_t number)
+{
+	if (number >= slab->count)
+		return NULL;
+	return slab->chunks[number / SLUICE_SLAB_CHUNK] +
+	       (size_t)(number % SLUICE_SLAB_CHUNK) * slab->size;
+}

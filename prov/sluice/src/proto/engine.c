@@ -1,0 +1,188 @@
+/* An engine's life: opening, the progress loop, and closing. */
+#include <stdlib.h>
+
+#include "proto/protocol.h"
+#include "route/self.h"
+
+/* A spinning caller has the clock read once in this many polls, and idle carriers polled this
+ * often. */
+#define POLLS_PER_READING 32
+#define THOROUGH_INTERVAL_NS (20 * SLUICE_US)
+#define TICK_NS SLUICE_SECOND
+
+int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
+		       struct sluice_commons *commons)
+{
+	struct sluice_carrier *self;
+	int err = sluice_self_open(env, &self);
+
+	if (err)
+		return err;
+	*engine = (struct sluice_engine){ .env = env, .commons = commons };
+	engine->tick_ns = sluice_clock_refresh(&env->clock) + TICK_NS;
+	sluice_list_init(&engine->active);
+	sluice_list_init(&engine->claimed);
+	sluice_matcher_init(&engine->matchers[0]);
+	sluice_matcher_init(&engine->matchers[1]);
+	sluice_engine_add_carrier(engine, self);
+	return 0;
+}
+
+void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carrier *carrier)
+{
+	assert(engine->carrier_count < SLUICE_MAX_CARRIERS);
+	carrier->up = &sluice_engine_upcalls;
+	carrier->owner = engine;
+	engine->carriers[engine->carrier_count++] = carrier;
+}
+
+static SLUICE_INLINE bool poll_carriers(struct sluice_engine *engine, bool thorough)
+{
+	bool worked = false;
+
+	for (int i = 0; i < engine->carrier_count; i++) {
+		struct sluice_carrier *carrier = engine->carriers[i];
+
+		if (!carrier->idle || thorough)
+			worked |= carrier->ops->poll(carrier, thorough);
+	}
+	return worked;
+}
+
+static SLUICE_NOINLINE bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
+{
+	uint64_t now_ns = sluice_clock_refresh(&engine->env->clock);
+	bool worked;
+
+	thorough |= now_ns >= engine->thorough_ns;
+	if (thorough)
+		engine->thorough_ns = now_ns + THOROUGH_INTERVAL_NS;
+	worked = poll_carriers(engine, thorough);
+	engine->polled_ns = now_ns;
+	if (now_ns >= engine->tick_ns) {
+		engine->tick_ns = now_ns + TICK_NS;
+		sluice_peers_check(engine);
+	}
+	return worked;
+}
+
+bool sluice_engine_progress(struct sluice_engine *engine, bool thorough)
+{
+	if (unlikely(engine->just_posted))
+		sluice_learn_returned(engine);
+	if (unlikely(!(++engine->polls % POLLS_PER_READING) || thorough || engine->timed))
+		return poll_by_the_clock(engine, thorough);
+	return poll_carriers(engine, false);
+}
+
+bool sluice_engine_serve(struct sluice_engine *engine)
+{
+	return poll_by_the_clock(engine, true);
+}
+
+void sluice_engine_glance(struct sluice_engine *engine)
+{
+	poll_carriers(engine, false);
+}
+
+uint64_t sluice_engine_arm(struct sluice_engine *engine)
+{
+	uint64_t wake_ns = engine->tick_ns;
+
+	for (int i = 0; i < engine->carrier_count; i++)
+		wake_ns = sluice_min(wake_ns, engine->carriers[i]->ops->arm(engine->carriers[i]));
+	return wake_ns;
+}
+
+/* Has the copies of completed sends fetched, and takes back the buffers that peers may write. */
+static void begin_closing(struct sluice_engine *engine)
+{
+	struct sluice_op *op;
+
+	engine->closing = true;
+	sluice_list_for_each(&engine->active, op, link) {
+		if (op->marks & SLUICE_MARK_FETCHABLE && !op->peer->asked_to_fetch) {
+			op->peer->asked_to_fetch = true;
+			sluice_peer_tell_word(op->peer, SLUICE_ENV_FETCH, 0, 0);
+		}
+	}
+	sluice_list_for_each_safe(&engine->matchers[true].posted, op, link) {
+		if (op->marks & SLUICE_MARK_INVITED && !(op->marks & SLUICE_MARK_REVOKING)) {
+			op->kind = SLUICE_OP_OWN;
+			sluice_recv_cancel(op);
+		}
+	}
+}
+
+static bool any_marked(struct sluice_list *ops, uint32_t marks)
+{
+	struct sluice_op *op;
+
+	sluice_list_for_each(ops, op, link) {
+		if (op->marks & marks || op->state == SLUICE_MOVING)
+			return true;
+	}
+	return false;
+}
+
+bool sluice_engine_drained(struct sluice_engine *engine)
+{
+	bool drained = true;
+
+	if (!engine->closing)
+		begin_closing(engine);
+	if (any_marked(&engine->active, SLUICE_MARK_FETCHABLE | SLUICE_MARK_WRITABLE) ||
+	    any_marked(&engine->matchers[true].posted, SLUICE_MARK_WRITABLE))
+		return false;
+	for (int i = 0; i < engine->carrier_count; i++)
+		drained &= engine->carriers[i]->ops->drained(engine->carriers[i]);
+	return drained;
+}
+
+static void drop_ops(struct sluice_list *ops)
+{
+	struct sluice_op *op;
+
+	sluice_list_for_each_safe(ops, op, link) {
+		struct sluice_op *buffer =
+			op->marks & SLUICE_MARK_CHILD ? sluice_multi_leave(op) : NULL;
+
+		sluice_op_discard(op);
+		if (buffer)
+			sluice_op_discard(buffer);
+	}
+}
+
+static void drop_messages(struct sluice_list *messages)
+{
+	struct sluice_unexpected *message;
+
+	sluice_list_for_each_safe(messages, message, link)
+		sluice_unexpected_free(message);
+}
+
+void sluice_engine_close(struct sluice_engine *engine)
+{
+	struct sluice_peer *peer;
+	struct sluice_op *op;
+
+	/* Exposures go back while their routes exist, and routes let go before operations do. */
+	sluice_list_for_each(&engine->active, op, link)
+		sluice_transfer_conceal(op);
+	sluice_list_for_each(&engine->matchers[true].posted, op, link)
+		sluice_transfer_conceal(op);
+	for (int i = engine->carrier_count; i--;)
+		engine->carriers[i]->ops->close(engine->carriers[i]);
+	drop_ops(&engine->active);
+	drop_messages(&engine->claimed);
+	for (int tagged = 0; tagged < 2; tagged++) {
+		drop_ops(&engine->matchers[tagged].posted);
+		drop_messages(&engine->matchers[tagged].unexpected);
+		sluice_matcher_free(&engine->matchers[tagged]);
+	}
+	sluice_table_for_each(&engine->peers, peer) {
+		free(peer->invites);
+		free(peer);
+	}
+	sluice_table_free(&engine->peers);
+}

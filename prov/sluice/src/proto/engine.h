@@ -1,0 +1,125 @@
+/*
+ * The engine is one endpoint's protocols: all that ofi/ and the simulator call. It runs under the
+ * domain's lock and makes no system calls. Flags are libfabric's; errors are negative FI_E* codes.
+ */
+#pragma once
+
+#include <rdma/fi_rma.h>
+
+#include "mem/reduce.h"
+#include "proto/match.h"
+
+#define SLUICE_INJECT_LIMIT 4096
+#define SLUICE_MAX_CARRIERS 4
+
+/* The smaller of the last two samples: it follows a change quickly and ignores one outlier. */
+struct sluice_estimate {
+	uint32_t ns, last_ns;
+};
+
+struct sluice_peer {
+	struct sluice_route *route; /* we send by this one, and listen on all */
+	struct sluice_engine *engine;
+	uint64_t incarnation;
+	uint32_t messages_sent, messages_seen;
+	uint32_t message_limit; /* a payload up to this goes in its envelope, without the chooser */
+	uint32_t budget;	/* bytes that we may send before it has a receive for them */
+	uint32_t share, owed;	/* its budget with us, and how much of that we have yet to refund */
+	int err;		/* once it is gone */
+	bool paced, pacing, reviewed, asked_to_fetch;
+	uint8_t wasted_invites;
+	uint32_t outgoing; /* our sends and RMA under way */
+	uint32_t away_ns;  /* how long it says that it computes after posting a receive */
+	struct sluice_estimate late;
+	struct sluice_invites *invites; /* from it, once it has made one */
+	struct sluice_list named;	/* operations that land a bulk under its name */
+};
+
+struct sluice_sink {
+	struct sluice_outbox *outbox;
+	struct sluice_tally *tally;
+};
+
+struct sluice_engine {
+	struct sluice_env *env;
+	struct sluice_commons *commons;
+	struct sluice_carrier *carriers[SLUICE_MAX_CARRIERS];
+	int carrier_count;
+
+	/* The owner's to set; each may stay NULL or 0. */
+	struct sluice_sink sinks[SLUICE_OP_KINDS];
+	uint64_t (*name_source)(struct sluice_engine *engine, uint64_t incarnation);
+	size_t min_multi_recv;
+	uint64_t remote_access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+
+	uint32_t polls;
+	uint32_t timed;	      /* operations that wait to learn how late their receiver is */
+	uint32_t just_posted; /* kinds of long operation posted since the last progress, as bits */
+	uint64_t posted_ns, polled_ns, thorough_ns, tick_ns, paced_ns;
+	struct sluice_estimate
+		away[2]; /* from a long send's or receive's post to the next progress */
+	size_t held_bytes, copied_bytes, raised_bytes, held_count;
+	bool pacing, closing;
+	struct sluice_list active, claimed;
+	struct sluice_table peers;
+	struct sluice_matcher matchers[2]; /* untagged, tagged */
+};
+
+/*
+ * Flags: FI_MSG or FI_TAGGED, FI_COMPLETION, and for a send FI_INJECT, FI_REMOTE_CQ_DATA, FI_FENCE
+ * and a completion level; for a receive FI_MULTI_RECV, FI_PEEK, FI_CLAIM and FI_DISCARD.
+ */
+struct sluice_request {
+	struct sluice_layout layout;
+	uint64_t flags;
+	uint64_t tag; /* 0 if untagged */
+	union {
+		uint64_t data;
+		uint64_t ignore; /* of a receive */
+	};
+	void *context;
+};
+
+struct sluice_rma_request {
+	struct sluice_request local;	/* of an atomic operation, the operands */
+	const struct fi_rma_iov *spans; /* in bytes, which add up to the transfer's */
+	size_t span_count;
+	/* The rest is for atomic operations. */
+	enum sluice_reduce_form form;
+	unsigned int datatype, op;
+	struct sluice_layout compare, result;
+};
+
+/* Starts with a route to itself, for which env->addr must have its incarnation. */
+int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
+		       struct sluice_commons *commons);
+/* Takes ownership. A peer gets the first carrier added that reaches it. */
+void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carrier *carrier);
+
+/* Returns whether anything happened. Now and then, and if `thorough`, it polls idle carriers too.
+ */
+bool sluice_engine_progress(struct sluice_engine *engine, bool thorough);
+/* As a thorough progress, for a caller that is not the application coming back to wait. */
+bool sluice_engine_serve(struct sluice_engine *engine);
+/* Prepares the carriers' descriptors for sleeping on, and returns when to wake. Serve once more. */
+uint64_t sluice_engine_arm(struct sluice_engine *engine);
+
+/* Begins closing. Serve until it returns true, or a completed send may be lost. */
+bool sluice_engine_drained(struct sluice_engine *engine);
+/* Drops every unfinished operation without a completion. */
+void sluice_engine_close(struct sluice_engine *engine);
+
+/* Finds the peer, or settles its route. -FI_EAGAIN asks for progress and a retry. */
+int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr,
+		    struct sluice_peer **peer);
+
+/* For all of these, -FI_EAGAIN asks for progress and a retry; any error means nothing began. */
+int sluice_send(struct sluice_peer *peer, struct sluice_request *request);
+/* `source` is an incarnation, or 0 for any. */
+int sluice_recv(struct sluice_engine *engine, uint64_t source, struct sluice_request *request);
+int sluice_rma_write(struct sluice_peer *peer, struct sluice_rma_request *request);
+int sluice_rma_read(struct sluice_peer *peer, struct sluice_rma_request *request);
+int sluice_rma_atomic(struct sluice_peer *peer, struct sluice_rma_request *request);
+
+/* Returns whether a posted receive had that context. It ends cancelled, or matched after all. */
+bool sluice_cancel(struct sluice_engine *engine, void *context);

@@ -1,0 +1,48 @@
+/* hybrid: the sender copies the payload and completes; the receiver fetches the copy. */
+#include "proto/protocol.h"
+
+/* A copy that cannot be read needs the sender's CPU, and at times only its backstop is there. */
+#define BACKSTOP_RISK_NS (1 * SLUICE_MS)
+
+static uint64_t hybrid_cost(const struct sluice_case *known)
+{
+	uint64_t copy_ns = sluice_memcpy_ns(known),
+		 trip_ns = 2 * (uint64_t)known->costs->latency_ns;
+	struct sluice_effort sender = { copy_ns, copy_ns }, receiver;
+
+	if (!known->may_copy)
+		return SLUICE_IMPOSSIBLE;
+	if (known->costs->copy_ps_per_byte) {
+		receiver.elapsed_ns = sluice_one_sided_ns(known) + trip_ns;
+		receiver.work_ns = known->costs->offloaded ? 0 : sluice_one_sided_ns(known);
+	} else {
+		receiver.work_ns = sluice_bulk_ns(known);
+		receiver.elapsed_ns = receiver.work_ns + trip_ns + BACKSTOP_RISK_NS;
+		sender.work_ns += receiver.work_ns;
+	}
+	receiver.elapsed_ns += copy_ns - sluice_min(copy_ns, known->late_ns);
+	return sluice_cost(known, sender, receiver);
+}
+
+static int hybrid_send(struct sluice_departure *departure)
+{
+	struct sluice_op *op = departure->op;
+	int err;
+
+	if (!(op->marks & SLUICE_MARK_STORAGE) && !sluice_op_add_storage(op, op->layout.len)) {
+		departure->known.may_copy = false;
+		return -FI_EAGAIN;
+	}
+	sluice_op_use_storage(op, 0);
+	if (op->layout.len > SLUICE_ALWAYS_BUFFERED)
+		sluice_transfer_expose(op, op->layout.len, SLUICE_PEER_READS);
+	err = sluice_send_announce(departure, SLUICE_HYBRID, false);
+	if (err)
+		return err;
+	op->marks |= SLUICE_MARK_FETCHABLE;
+	if (!(op->marks & SLUICE_MARK_CONFIRM))
+		sluice_op_complete_early(op);
+	return 0;
+}
+
+const struct sluice_protocol_ops sluice_hybrid = { hybrid_cost, hybrid_send, sluice_read_accept };

@@ -1,0 +1,41 @@
+/* A hash index of queues: the nodes with one key stay in the order that they were added. */
+#pragma once
+
+#include "base/list.h"
+#include "base/table.h"
+
+struct sluice_index_node {
+	struct sluice_index_node *next; /* in the bucket, if it is the oldest of its key */
+	struct sluice_list same;
+	uint64_t tag, source;
+};
+
+/* Must not move once initialised. Without memory it gets slower, never wrong. */
+struct sluice_index {
+	struct sluice_index_node **buckets;
+	uint32_t mask, keys;
+	struct sluice_index_node *first_bucket;
+};
+
+static inline struct sluice_index_node **sluice_index_slot(const struct sluice_index *index,
+							   uint64_t tag, uint64_t source)
+{
+	struct sluice_index_node **slot = &index->buckets[sluice_hash(tag ^ source) & index->mask];
+
+	while (*slot && ((*slot)->tag != tag || (*slot)->source != source))
+		slot = &(*slot)->next;
+	return slot;
+}
+
+static inline struct sluice_index_node *sluice_index_oldest(const struct sluice_index *index,
+							    uint64_t tag, uint64_t source)
+{
+	return *sluice_index_slot(index, tag, source);
+}
+
+void sluice_index_init(struct sluice_index *index);
+/* Forgets every node, and leaves the index ready for use. */
+void sluice_index_clear(struct sluice_index *index);
+void sluice_index_add(struct sluice_index *index, struct sluice_index_node *node, uint64_t tag,
+		      uint64_t source);
+void sluice_index_remove(struct sluice_index *index, struct sluice_index_node *node);

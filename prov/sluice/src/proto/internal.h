@@ -1,0 +1,204 @@
+/* What the files of proto/ call in one another. */
+#pragma once
+
+#include <rdma/fi_errno.h>
+
+#include "proto/engine.h"
+
+#define SLUICE_CONFIRM_FLAGS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+
+/* Checked for its type and least length. False without memory, and then nothing was done. */
+typedef bool sluice_handler(struct sluice_peer *peer, const void *envelope, size_t len);
+
+sluice_handler sluice_on_message, sluice_on_announce, sluice_on_grant, sluice_on_done,
+	sluice_on_invite, sluice_on_revoke, sluice_on_revoked, sluice_on_budget, sluice_on_fetch,
+	sluice_on_rma;
+
+static inline struct sluice_counters *sluice_counters_of(struct sluice_engine *engine)
+{
+	return &engine->env->counters;
+}
+
+/* op.c */
+
+void sluice_op_undo(struct sluice_op *op);
+void sluice_op_finish_slowly(struct sluice_op *op);
+/* `err` is negative. The first one is kept. */
+void sluice_op_fail(struct sluice_op *op, int err);
+/* Frees it without a completion. */
+void sluice_op_discard(struct sluice_op *op);
+bool sluice_op_keep_iov(struct sluice_op *op);
+bool sluice_op_add_storage(struct sluice_op *op, size_t len);
+void sluice_op_drop_storage(struct sluice_op *op);
+/* Copies the payload from `offset` on into the storage, which then stands in for the buffer. */
+void sluice_op_use_storage(struct sluice_op *op, size_t offset);
+/* Completes a send whose buffer is free, and carries on unseen. Without memory it does neither. */
+void sluice_op_complete_early(struct sluice_op *op);
+/* The operation that a peer named, if it is that peer's and not finished. */
+struct sluice_op *sluice_op_find(struct sluice_peer *peer, uint32_t id);
+
+static inline struct sluice_op *sluice_op_new(struct sluice_engine *engine,
+					      enum sluice_op_kind kind, void *context,
+					      uint64_t flags, uint32_t marks)
+{
+	struct sluice_op *op = sluice_slab_get(&engine->commons->ops);
+
+	if (unlikely(!op))
+		return NULL;
+	op->entry = (struct fi_cq_tagged_entry){ .op_context = context, .flags = flags };
+	op->engine = engine;
+	op->kind = kind;
+	op->marks = marks;
+	op->source = 0;
+	return op;
+}
+
+/* Takes over a request's buffer. False without memory. */
+static inline bool sluice_op_set_layout(struct sluice_op *op, const struct sluice_layout *layout)
+{
+	if (likely(layout->kind == SLUICE_CONTIGUOUS)) {
+		sluice_layout_contiguous(&op->layout, layout->base, layout->len);
+		return true;
+	}
+	op->layout = *layout;
+	return layout->kind != SLUICE_IOVEC || sluice_op_keep_iov(op);
+}
+
+static inline uint32_t sluice_marks_for(uint64_t flags)
+{
+	return flags & FI_COMPLETION ? SLUICE_MARK_REPORT : 0;
+}
+
+static inline void sluice_op_report(struct sluice_op *op, struct sluice_outbox *outbox)
+{
+	sluice_list_append(&outbox->ops, &op->link);
+	sluice_bell_ring(&outbox->bell);
+}
+
+static inline void sluice_op_finish(struct sluice_op *op)
+{
+	struct sluice_engine *engine = op->engine;
+	struct sluice_sink *sink = &engine->sinks[op->kind];
+
+	if (likely(op->marks == SLUICE_MARK_REPORT && sink->outbox && !sink->tally &&
+		   !engine->name_source))
+		sluice_op_report(op, sink->outbox);
+	else
+		sluice_op_finish_slowly(op);
+}
+
+/* peer.c */
+
+extern const struct sluice_upcalls sluice_engine_upcalls;
+
+/* Sends an envelope that must not fail: without memory, the peer is given up. */
+void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len);
+void sluice_peer_tell_word(struct sluice_peer *peer, uint8_t type, uint8_t flags, uint32_t value);
+/* Counts and drops an envelope that makes no sense. Returns true, as a handler would. */
+bool sluice_peer_malformed(struct sluice_peer *peer);
+/* 0 if a new operation with these flags may start now; -FI_EAGAIN if not. */
+int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags);
+/* Has the routes check on the peers that operations are waiting for. */
+void sluice_peers_check(struct sluice_engine *engine);
+
+/* transfer.c: the steps that long messages and RMA are built from. Each may finish `op`. */
+
+void sluice_transfer_begin(struct sluice_op *op, struct sluice_peer *peer);
+void sluice_transfer_begin_outgoing(struct sluice_op *op, struct sluice_peer *peer);
+bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access access);
+void sluice_transfer_conceal(struct sluice_op *op);
+/* Sends wire_len bytes as a bulk. */
+void sluice_transfer_push(struct sluice_op *op, uint32_t name, bool urgent);
+/* Gets wire_len bytes to the peer's remote_id: by writing if there is a key, else as a bulk. */
+void sluice_transfer_give(struct sluice_op *op, const struct sluice_key *key);
+/* Gets wire_len bytes from the peer's remote_id: by reading if there is a key, else by a grant. */
+void sluice_transfer_take(struct sluice_op *op, const struct sluice_key *key);
+void sluice_transfer_grant(struct sluice_op *op);
+/* Waits for wire_len bytes, under our own name or (`named`) the peer's remote_id. */
+void sluice_transfer_await(struct sluice_op *op, bool named);
+void sluice_transfer_tell_done(struct sluice_peer *peer, uint32_t id,
+			       enum sluice_wire_status status);
+bool sluice_transfer_land(struct sluice_peer *peer, uint32_t name, uint64_t offset,
+			  const void *data, size_t len);
+
+/* recv.c */
+
+/* Fills in the completion of a receive that matched a message. */
+void sluice_recv_describe(struct sluice_op *op, struct sluice_peer *peer,
+			  const struct sluice_wire_message *message, uint64_t len);
+void sluice_recv_accept(struct sluice_op *op, struct sluice_peer *peer,
+			const struct sluice_wire_announce *announce);
+/* Ends a posted receive with an error. */
+void sluice_recv_abort(struct sluice_op *op, int err);
+/* Cancels a posted receive as soon as no peer can be writing to it. */
+void sluice_recv_cancel(struct sluice_op *op);
+
+/* multi.c */
+
+/*
+ * Carves a receive for `len` bytes out of a multi-receive buffer, and retires the buffer once it
+ * is used up. NULL if it was retired instead, for lack of room or of memory.
+ */
+struct sluice_op *sluice_multi_carve(struct sluice_op *buffer, uint64_t len);
+void sluice_multi_retire(struct sluice_op *buffer);
+/* Before a carved receive is reported: returns its buffer, if that must finish after it. */
+struct sluice_op *sluice_multi_leave(struct sluice_op *op);
+
+/* unexpected.c */
+
+/* With `payload`, the whole message is here. False without memory. */
+bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_announce *announce,
+			    const void *payload);
+/* Gives a message that is on no list to a receive, and frees it. */
+void sluice_unexpected_deliver(struct sluice_unexpected *message, struct sluice_op *op);
+void sluice_unexpected_free(struct sluice_unexpected *message);
+/* A receive with FI_PEEK or FI_CLAIM. */
+int sluice_unexpected_probe(struct sluice_engine *engine, uint64_t source,
+			    struct sluice_request *request);
+
+/* budget.c */
+
+#define SLUICE_FIRST_BUDGET (8 * SLUICE_KIB)
+
+/* Sends the peer what it is owed, and sizes its share; it has just lacked `wanted` bytes. */
+void sluice_budget_review(struct sluice_peer *peer, uint64_t wanted);
+/* Called as the number of unexpected messages goes up, and down. */
+void sluice_budget_pace(struct sluice_peer *peer);
+void sluice_budget_relax(struct sluice_engine *engine);
+/* Whether a sender that is being paced may send one more message now. */
+bool sluice_budget_paced_turn(struct sluice_engine *engine);
+bool sluice_budget_may_copy(struct sluice_engine *engine, size_t len);
+
+static inline uint64_t sluice_budget_price(uint64_t len)
+{
+	return len > SLUICE_TINY ? len : 0;
+}
+
+/* An eager payload of this length has reached its receive. */
+static inline void sluice_budget_refund(struct sluice_peer *peer, uint64_t len)
+{
+	if (likely(len <= SLUICE_TINY))
+		return;
+	peer->owed = sluice_min(peer->owed + sluice_min(len, peer->share), peer->share);
+	if (peer->owed >= peer->share / 4)
+		sluice_budget_review(peer, 0);
+}
+
+/* invite.c */
+
+struct sluice_wire_invite;
+
+/* Offers a receive that was just posted to its source, if that is safe and worthwhile. */
+void sluice_invite_offer(struct sluice_op *op);
+/* An invited receive has matched; `announce` is NULL for a message in one envelope. */
+void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_announce *announce);
+/* The live invite that a message would use. */
+struct sluice_wire_invite *sluice_invite_find(struct sluice_peer *peer,
+					      const struct sluice_wire_message *message);
+/* Every message to a peer that has ever invited passes here, before it is counted as sent. */
+void sluice_invite_note_send(struct sluice_peer *peer, const struct sluice_wire_message *message);
+
+/* engine.c */
+
+/* A poll from inside a post, to see what the peer has already said. */
+void sluice_engine_glance(struct sluice_engine *engine);

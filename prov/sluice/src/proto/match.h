@@ -1,0 +1,94 @@
+/*
+ * Tag matching. Short queues are scanned and long ones hashed. Open MPI masks a bit in every
+ * receive, so there is one index for each pattern (ignore mask, directed or not) in use.
+ */
+#pragma once
+
+#include "proto/op.h"
+
+#define SLUICE_POSTED_PATTERNS 8
+#define SLUICE_UNEXPECTED_VIEWS 3
+
+/* A message that no receive has matched. */
+struct sluice_unexpected {
+	struct sluice_list link;
+	struct sluice_peer *peer;
+	uint64_t source;
+	void *payload;		  /* its own `tiny`, a buffer, or NULL while the sender has it */
+	struct sluice_op *holder; /* lands the payload, while some is still to come */
+	void *claim;		  /* the context that claimed it */
+	int err;
+	uint32_t number; /* among the messages from its peer */
+	struct sluice_wire_announce announce;
+	char tiny[SLUICE_TINY];
+	struct sluice_index_node nodes[SLUICE_UNEXPECTED_VIEWS];
+};
+
+struct sluice_pattern {
+	uint64_t ignore;
+	bool directed;
+	uint64_t uses; /* posted: receives in it. unexpected: when it was last used; 0 for never */
+	struct sluice_index index;
+};
+
+struct sluice_matcher {
+	struct sluice_list posted, unexpected;
+	size_t posted_count, unexpected_count;
+	bool posted_hashed, unexpected_hashed;
+	size_t patternless; /* posted receives beyond the last pattern */
+	uint64_t serial;
+	struct sluice_pattern patterns[SLUICE_POSTED_PATTERNS], views[SLUICE_UNEXPECTED_VIEWS];
+};
+
+void sluice_matcher_init(struct sluice_matcher *matcher);
+void sluice_matcher_free(struct sluice_matcher *matcher);
+
+void sluice_match_hash_posted(struct sluice_matcher *matcher, struct sluice_op *op);
+void sluice_match_unhash_posted(struct sluice_matcher *matcher, struct sluice_op *op);
+struct sluice_op *sluice_match_search_posted(struct sluice_matcher *matcher, uint64_t source,
+					     uint64_t tag);
+
+/* Whether a receive posted before `op` could take a message that `op` could. True if unsure. */
+bool sluice_match_overlapped(struct sluice_matcher *matcher, const struct sluice_op *op);
+
+void sluice_match_hold(struct sluice_matcher *matcher, struct sluice_unexpected *message);
+void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpected *message);
+/* The oldest that a receive would match. A source of 0 is any. */
+struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher, uint64_t source,
+						  uint64_t tag, uint64_t ignore);
+
+static inline bool sluice_match_accepts(const struct sluice_op *op, uint64_t source, uint64_t tag)
+{
+	return !((op->entry.tag ^ tag) & ~op->ignore) && (op->source == source || !op->source);
+}
+
+static inline void sluice_match_post(struct sluice_matcher *matcher, struct sluice_op *op)
+{
+	op->state = SLUICE_POSTED;
+	sluice_list_append(&matcher->posted, &op->link);
+	matcher->posted_count++;
+	if (unlikely(matcher->posted_hashed))
+		sluice_match_hash_posted(matcher, op);
+}
+
+static inline void sluice_match_unpost(struct sluice_matcher *matcher, struct sluice_op *op)
+{
+	op->state = SLUICE_IDLE;
+	sluice_list_remove(&op->link);
+	matcher->posted_count--;
+	if (unlikely(matcher->posted_hashed))
+		sluice_match_unhash_posted(matcher, op);
+}
+
+/* The oldest posted receive that accepts the message. */
+static inline struct sluice_op *sluice_match_posted(struct sluice_matcher *matcher, uint64_t source,
+						    uint64_t tag)
+{
+	struct sluice_op *op = sluice_list_first(&matcher->posted, struct sluice_op, link);
+
+	if (!matcher->posted_count)
+		return NULL;
+	if (likely(sluice_match_accepts(op, source, tag)))
+		return op;
+	return sluice_match_search_posted(matcher, source, tag);
+}

@@ -1,0 +1,190 @@
+#include "proto/internal.h"
+
+#define NUMBER_MASK ((1U << SLUICE_OP_NUMBER_BITS) - 1)
+
+static void number_op(void *object, uint32_t number)
+{
+	((struct sluice_op *)object)->id = number;
+}
+
+void sluice_commons_init(struct sluice_commons *commons)
+{
+	*commons = (struct sluice_commons){ 0 };
+	sluice_slab_init(&commons->ops, sizeof(struct sluice_op), NUMBER_MASK, number_op);
+	sluice_slab_init(&commons->unexpected, sizeof(struct sluice_unexpected), UINT32_MAX, NULL);
+}
+
+void sluice_commons_free(struct sluice_commons *commons)
+{
+	sluice_slab_free(&commons->ops);
+	sluice_slab_free(&commons->unexpected);
+	sluice_buffers_free(&commons->buffers);
+	sluice_table_free(&commons->regions);
+}
+
+struct sluice_op *sluice_op_find(struct sluice_peer *peer, uint32_t id)
+{
+	struct sluice_op *op = sluice_slab_at(&peer->engine->commons->ops, id & NUMBER_MASK);
+
+	if (!op || op->id != id || !(op->marks & (SLUICE_MARK_ACTIVE | SLUICE_MARK_INVITED)))
+		return NULL;
+	return op->peer == peer ? op : NULL;
+}
+
+void sluice_op_fail(struct sluice_op *op, int err)
+{
+	/* Truncation says that the rest arrived, so a real failure replaces it. */
+	if (op->marks & SLUICE_MARK_FAILED && op->err != -FI_ETRUNC)
+		return;
+	op->marks |= SLUICE_MARK_FAILED;
+	op->err = err;
+	op->olen = 0;
+}
+
+static size_t iov_bytes(const struct sluice_op *op)
+{
+	return op->layout.iov_count * sizeof(struct iovec);
+}
+
+bool sluice_op_keep_iov(struct sluice_op *op)
+{
+	struct iovec *iov = sluice_buffer_get(&op->engine->commons->buffers, iov_bytes(op));
+
+	if (!iov)
+		return false;
+	op->layout.iov = memcpy(iov, op->layout.iov, iov_bytes(op));
+	op->marks |= SLUICE_MARK_IOV;
+	return true;
+}
+
+static void drop_layout(struct sluice_op *op)
+{
+	if (op->marks & SLUICE_MARK_IOV)
+		sluice_buffer_put(&op->engine->commons->buffers, (void *)op->layout.iov,
+				  iov_bytes(op));
+	op->marks &= ~SLUICE_MARK_IOV;
+}
+
+bool sluice_op_add_storage(struct sluice_op *op, size_t len)
+{
+	op->storage = sluice_buffer_get(&op->engine->commons->buffers, len);
+	if (!op->storage)
+		return false;
+	op->storage_len = len;
+	op->engine->copied_bytes += len;
+	op->marks |= SLUICE_MARK_STORAGE;
+	return true;
+}
+
+void sluice_op_drop_storage(struct sluice_op *op)
+{
+	sluice_buffer_put(&op->engine->commons->buffers, op->storage, op->storage_len);
+	op->engine->copied_bytes -= op->storage_len;
+	op->marks &= ~SLUICE_MARK_STORAGE;
+}
+
+void sluice_op_use_storage(struct sluice_op *op, size_t offset)
+{
+	size_t len = op->layout.len;
+
+	sluice_layout_gather(&op->layout, offset, (char *)op->storage + offset, len - offset);
+	drop_layout(op);
+	sluice_layout_contiguous(&op->layout, op->storage, len);
+}
+
+void sluice_op_complete_early(struct sluice_op *op)
+{
+	struct sluice_op *stand_in = sluice_op_new(op->engine, op->kind, op->entry.op_context,
+						   op->entry.flags, op->marks & SLUICE_MARK_REPORT);
+
+	if (!stand_in)
+		return;
+	op->kind = SLUICE_OP_OWN;
+	sluice_op_finish(stand_in);
+}
+
+static void leave_regions(struct sluice_op *op)
+{
+	for (int i = 0; i < SLUICE_RMA_IOV_LIMIT && op->regions[i]; i++) {
+		struct sluice_tally *writes = op->regions[i]->writes;
+
+		op->regions[i]->users--;
+		if (writes && op->kind == SLUICE_OP_REMOTE_WRITE &&
+		    !(op->marks & SLUICE_MARK_FAILED)) {
+			writes->succeeded++;
+			sluice_bell_ring(&writes->bell);
+		}
+	}
+}
+
+void sluice_op_undo(struct sluice_op *op)
+{
+	uint32_t marks = op->marks;
+
+	sluice_transfer_conceal(op);
+	if (marks & SLUICE_MARK_ACTIVE)
+		sluice_list_remove(&op->link);
+	if (marks & SLUICE_MARK_OUTGOING)
+		op->peer->outgoing--;
+	if (marks & SLUICE_MARK_NAMED)
+		sluice_list_remove(&op->named);
+	if (marks & SLUICE_MARK_TIMED)
+		op->engine->timed--;
+	if (marks & SLUICE_MARK_STORAGE)
+		sluice_op_drop_storage(op);
+	if (marks & SLUICE_MARK_REGIONS)
+		leave_regions(op);
+	if (marks & SLUICE_MARK_HOLDER) {
+		op->held->holder = NULL;
+		op->held->err = marks & SLUICE_MARK_FAILED ? op->err : 0;
+	}
+	drop_layout(op);
+	op->marks &= SLUICE_MARK_REPORT | SLUICE_MARK_INJECT | SLUICE_MARK_FAILED;
+	op->state = SLUICE_IDLE;
+	op->id = (op->id + NUMBER_MASK + 1) & ~SLUICE_NAME_YOURS;
+}
+
+void sluice_op_discard(struct sluice_op *op)
+{
+	sluice_op_undo(op);
+	sluice_slab_put(&op->engine->commons->ops, op);
+}
+
+static void count(struct sluice_tally *tally, const struct sluice_op *op)
+{
+	/* A probe that misses is an answer, not a failure. */
+	if (!(op->marks & SLUICE_MARK_FAILED))
+		tally->succeeded++;
+	else if (op->err != -FI_ENOMSG)
+		tally->failed++;
+	sluice_bell_ring(&tally->bell);
+}
+
+static void finish_one(struct sluice_op *op)
+{
+	struct sluice_engine *engine = op->engine;
+	struct sluice_sink *sink = &engine->sinks[op->kind];
+	bool reported =
+		op->marks & SLUICE_MARK_REPORT ||
+		(op->marks & (SLUICE_MARK_FAILED | SLUICE_MARK_INJECT)) == SLUICE_MARK_FAILED;
+
+	if (sink->tally && !(op->marks & SLUICE_MARK_MULTI))
+		count(sink->tally, op);
+	if (!reported || !sink->outbox) {
+		sluice_op_discard(op);
+		return;
+	}
+	sluice_op_undo(op);
+	if (engine->name_source)
+		op->source = engine->name_source(engine, op->source);
+	sluice_op_report(op, sink->outbox);
+}
+
+void sluice_op_finish_slowly(struct sluice_op *op)
+{
+	struct sluice_op *buffer = op->marks & SLUICE_MARK_CHILD ? sluice_multi_leave(op) : NULL;
+
+	finish_one(op);
+	if (buffer)
+		finish_one(buffer);
+}

@@ -1,0 +1,159 @@
+/* An operation, from its post until its completion is read. */
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include "mem/buffers.h"
+#include "mem/slab.h"
+#include "proto/index.h"
+#include "proto/wire.h"
+
+/* Decides which outbox and tally hear of its end. */
+enum sluice_op_kind {
+	SLUICE_OP_SEND,
+	SLUICE_OP_RECV,
+	SLUICE_OP_WRITE,
+	SLUICE_OP_READ,
+	SLUICE_OP_REMOTE_WRITE,
+	SLUICE_OP_REMOTE_READ,
+	SLUICE_OP_OWN, /* nobody: the application has had its completion, or never asked */
+	SLUICE_OP_KINDS
+};
+
+/*
+ * From       To         When
+ * IDLE       POSTED     a receive finds no message
+ * IDLE       ANNOUNCED  a send or an RMA request leaves the next step to the peer
+ * any        MOVING     the route is given its bulk or its one-sided copy
+ * any        LANDING    its payload is to come from the peer
+ * MOVING     ANNOUNCED  an RMA write has left, and the target has not yet answered
+ * any        IDLE       it finishes
+ */
+enum sluice_op_state {
+	SLUICE_IDLE,
+	SLUICE_POSTED,
+	SLUICE_ANNOUNCED,
+	SLUICE_MOVING,
+	SLUICE_LANDING
+};
+
+/* Most guard a field, which is otherwise not initialised. */
+enum sluice_op_marks {
+	SLUICE_MARK_REPORT = 1 << 0,  /* success makes a completion, as failure does */
+	SLUICE_MARK_INJECT = 1 << 1,  /* nor does failure */
+	SLUICE_MARK_CONFIRM = 1 << 2, /* complete only when the peer has the payload */
+	SLUICE_MARK_MULTI = 1 << 3,   /* a multi-receive buffer */
+	SLUICE_MARK_INVITED = 1 << 4, /* peer */
+	SLUICE_MARK_REVOKING = 1 << 5,
+	SLUICE_MARK_AWAITS_DONE = 1 << 6,
+	SLUICE_MARK_WRITABLE = 1 << 7,	/* the exposure lets the peer write */
+	SLUICE_MARK_FETCHABLE = 1 << 8, /* a hybrid send's copy, which close must not lose */
+	SLUICE_MARK_FAILED = 1 << 9,	/* err, olen */
+	SLUICE_MARK_ACTIVE = 1 << 10,	/* peer, link */
+	SLUICE_MARK_OUTGOING = 1 << 11, /* counted in peer->outgoing */
+	SLUICE_MARK_NAMED = 1 << 12,	/* named */
+	SLUICE_MARK_TIMED = 1 << 13,	/* due_ns */
+	SLUICE_MARK_STORAGE = 1 << 14,	/* storage, storage_len */
+	SLUICE_MARK_IOV = 1 << 15,	/* it owns layout.iov */
+	SLUICE_MARK_EXPOSED = 1 << 16,	/* exposure */
+	SLUICE_MARK_CHILD = 1 << 17,	/* parent */
+	SLUICE_MARK_REGIONS = 1 << 18,	/* regions */
+	SLUICE_MARK_HOLDER = 1 << 19,	/* held */
+};
+
+#define SLUICE_OP_NUMBER_BITS 24
+
+struct sluice_op {
+	struct sluice_list link; /* posted, active, or in an outbox */
+	struct fi_cq_tagged_entry entry;
+	struct sluice_engine *engine;
+	uint64_t source; /* an incarnation, 0 for any; once complete, what name_source() gave */
+	uint64_t ignore;
+	uint32_t marks;
+	uint8_t kind, state;
+	uint8_t pattern; /* its place in the matcher's indexes */
+	struct sluice_layout layout;
+
+	uint32_t id; /* its number, under a generation that changes as it leaves the wire */
+	uint32_t remote_id;
+	struct sluice_peer *peer;
+	int err;
+	size_t olen;
+	uint64_t wire_len;	/* bytes that this transfer moves */
+	uint64_t missing, high; /* of those, still to land, and the end of the furthest */
+	uint64_t due_ns;	/* when a punctual receiver would have answered */
+	void *storage;
+	size_t storage_len;
+	struct sluice_exposure exposure;
+	struct sluice_list named; /* in peer->named */
+	union {
+		struct sluice_op *parent;
+		struct sluice_unexpected *held;
+		struct sluice_region *regions[SLUICE_RMA_IOV_LIMIT];
+	};
+	union {
+		struct sluice_bulk bulk;
+		struct sluice_copy copy;
+		struct {
+			struct sluice_index_node node;
+			uint64_t order;
+			uint32_t children;
+		};
+	};
+};
+
+/* Lets a sleeping thread hear of a completion. */
+struct sluice_bell {
+	bool armed;
+	void (*ring)(struct sluice_bell *bell);
+};
+
+/* Finished operations, oldest first. Being the operations themselves, they cannot overflow it. */
+struct sluice_outbox {
+	struct sluice_list ops;
+	struct sluice_bell bell;
+};
+
+struct sluice_tally {
+	uint64_t succeeded, failed;
+	struct sluice_bell bell;
+};
+
+/* Memory open to RMA. Peers call its first byte `start`. */
+struct sluice_region {
+	char *base;
+	uint64_t start, len, key;
+	uint64_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+	uint32_t users;	 /* transfers under way */
+	struct sluice_tally *writes;
+};
+
+/* What the engines of one domain share. It outlives them, as do unread completions. */
+struct sluice_commons {
+	struct sluice_slab ops, unexpected;
+	struct sluice_buffers buffers;
+	struct sluice_table regions; /* by key */
+};
+
+void sluice_commons_init(struct sluice_commons *commons);
+void sluice_commons_free(struct sluice_commons *commons);
+
+static inline void sluice_bell_ring(struct sluice_bell *bell)
+{
+	if (unlikely(bell->armed))
+		bell->ring(bell);
+}
+
+static inline struct sluice_op *sluice_outbox_first(struct sluice_outbox *outbox)
+{
+	if (sluice_list_empty(&outbox->ops))
+		return NULL;
+	return sluice_list_first(&outbox->ops, struct sluice_op, link);
+}
+
+/* Takes an operation whose completion has been read out of its outbox, and frees it. */
+static inline void sluice_outbox_drop(struct sluice_commons *commons, struct sluice_op *op)
+{
+	sluice_list_remove(&op->link);
+	sluice_slab_put(&commons->ops, op);
+}

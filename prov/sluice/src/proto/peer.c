@@ -1,0 +1,222 @@
+/* Peers: settling their routes, what arrives from them, and their end. */
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "proto/internal.h"
+
+/* Bounds the once-a-second walk; the rest are reached as the oldest finish. */
+#define CHECK_LIMIT 4096
+
+static const struct {
+	sluice_handler *handle;
+	size_t least_len;
+} handlers[SLUICE_ENV_TYPES] = {
+	[SLUICE_ENV_MESSAGE] = { sluice_on_message, sizeof(struct sluice_wire_message) },
+	[SLUICE_ENV_ANNOUNCE] = { sluice_on_announce, sizeof(struct sluice_wire_announce) },
+	[SLUICE_ENV_GRANT] = { sluice_on_grant, sizeof(struct sluice_wire_grant) },
+	[SLUICE_ENV_DONE] = { sluice_on_done, sizeof(struct sluice_wire_done) },
+	[SLUICE_ENV_INVITE] = { sluice_on_invite, sizeof(struct sluice_wire_invite) },
+	[SLUICE_ENV_REVOKE] = { sluice_on_revoke, sizeof(struct sluice_wire_word) },
+	[SLUICE_ENV_REVOKED] = { sluice_on_revoked, sizeof(struct sluice_wire_word) },
+	[SLUICE_ENV_BUDGET] = { sluice_on_budget, sizeof(struct sluice_wire_word) },
+	[SLUICE_ENV_FETCH] = { sluice_on_fetch, sizeof(struct sluice_wire_word) },
+	[SLUICE_ENV_WRITE] = { sluice_on_rma, sizeof(struct sluice_wire_rma) },
+	[SLUICE_ENV_READ] = { sluice_on_rma, sizeof(struct sluice_wire_rma) },
+	[SLUICE_ENV_ATOMIC] = { sluice_on_rma, sizeof(struct sluice_wire_rma) },
+};
+
+static bool on_envelope(struct sluice_peer *peer, const void *envelope, size_t len)
+{
+	uint8_t type = len ? *(const uint8_t *)envelope : 0;
+
+	if (likely(type == SLUICE_ENV_MESSAGE && len >= sizeof(struct sluice_wire_message)))
+		return sluice_on_message(peer, envelope, len);
+	if (!type || type >= SLUICE_ENV_TYPES || len < handlers[type].least_len)
+		return sluice_peer_malformed(peer);
+	return handlers[type].handle(peer, envelope, len);
+}
+
+bool sluice_peer_malformed(struct sluice_peer *peer)
+{
+	sluice_counters_of(peer->engine)->malformed++;
+	return true;
+}
+
+void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len)
+{
+	struct sluice_route *route = peer->route;
+	void *room;
+
+	if (peer->err)
+		return;
+	room = route->ops->reserve(route, len);
+	if (!room) {
+		route->ops->abandon(route, -FI_ENOMEM);
+		return;
+	}
+	memcpy(room, envelope, len);
+	route->ops->commit(route, len, false);
+}
+
+void sluice_peer_tell_word(struct sluice_peer *peer, uint8_t type, uint8_t flags, uint32_t value)
+{
+	struct sluice_wire_word word = { type, flags, value };
+
+	sluice_peer_tell(peer, &word, sizeof(word));
+}
+
+int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags)
+{
+	if (peer->err)
+		return 0;
+	if (peer->route->congested || (flags & FI_FENCE && peer->outgoing))
+		return -FI_EAGAIN;
+	return 0;
+}
+
+static int find_route(struct sluice_engine *engine, const struct sluice_addr *addr,
+		      struct sluice_route **route)
+{
+	char text[SLUICE_ADDR_TEXT];
+
+	for (int i = 0; i < engine->carrier_count; i++) {
+		int err = engine->carriers[i]->ops->connect(engine->carriers[i], addr, route);
+
+		if (err != -FI_EHOSTUNREACH)
+			return err;
+	}
+	sluice_log_once(
+		"no link reaches %s; give every host a common link, and the same FI_SLUICE_LINKS",
+		sluice_addr_describe(addr, text));
+	return -FI_EHOSTUNREACH;
+}
+
+static void count_peer(struct sluice_env *env, const struct sluice_route *route)
+{
+	env->counters.shm_peers += route->carrier->kind == SLUICE_LINK_SHM;
+	env->counters.verbs_peers += route->carrier->kind == SLUICE_LINK_VERBS;
+	env->counters.udp_peers += route->carrier->kind == SLUICE_LINK_UDP;
+	env->host_peers +=
+		route->addr.machine == env->addr.machine && route->addr.pid != env->addr.pid;
+}
+
+int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr,
+		    struct sluice_peer **found)
+{
+	int forced = engine->env->settings->protocol, err;
+	struct sluice_route *route;
+	struct sluice_peer *peer;
+
+	*found = sluice_table_find(&engine->peers, addr->incarnation);
+	if (*found)
+		return 0;
+	err = find_route(engine, addr, &route);
+	if (err)
+		return err;
+	peer = calloc(1, sizeof(*peer));
+	if (!peer || sluice_table_insert(&engine->peers, addr->incarnation, peer)) {
+		free(peer);
+		return -FI_ENOMEM;
+	}
+	peer->route = route;
+	peer->engine = engine;
+	peer->incarnation = addr->incarnation;
+	peer->message_limit = forced == SLUICE_UNSET || forced == SLUICE_EAGER ?
+				      route->max_envelope - sizeof(struct sluice_wire_message) :
+				      SLUICE_TINY;
+	peer->budget = SLUICE_FIRST_BUDGET;
+	peer->share = SLUICE_FIRST_BUDGET;
+	sluice_list_init(&peer->named);
+	route->peer = peer;
+	count_peer(engine->env, route);
+	*found = peer;
+	return 0;
+}
+
+static bool on_meet(void *owner, struct sluice_route *route)
+{
+	return !sluice_peer_get(owner, &route->addr, &route->peer);
+}
+
+/* A peer that closed in good order may leave receives waiting for it, as programs often do. */
+static void end_posted(struct sluice_op *op, struct sluice_peer *peer)
+{
+	if (op->marks & SLUICE_MARK_REVOKING)
+		sluice_recv_abort(op, -FI_ECANCELED);
+	else if (peer->err != -FI_ESHUTDOWN)
+		sluice_recv_abort(op, peer->err);
+	else if (op->marks & SLUICE_MARK_INVITED)
+		sluice_invite_settle(op, NULL);
+}
+
+static void end_active(struct sluice_op *op, struct sluice_peer *peer)
+{
+	sluice_op_fail(op, peer->err);
+	op->marks &= ~SLUICE_MARK_AWAITS_DONE;
+	if (op->state != SLUICE_MOVING)
+		sluice_op_finish(op);
+}
+
+static void on_lost(struct sluice_peer *peer, struct sluice_route *route, int err)
+{
+	struct sluice_engine *engine = peer->engine;
+	char text[SLUICE_ADDR_TEXT];
+	struct sluice_op *op;
+
+	if (route != peer->route) {
+		peer->route->ops->abandon(peer->route, err);
+		return;
+	}
+	peer->err = err;
+	if (err != -FI_ESHUTDOWN)
+		sluice_counters_of(engine)->dead_peers++;
+	if (err == -FI_ENOMEM)
+		sluice_log_once("out of memory while answering %s, so operations with it fail; "
+				"raise the memory limit",
+				sluice_addr_describe(&route->addr, text));
+	sluice_list_for_each_safe(&engine->active, op, link) {
+		if (op->peer == peer)
+			end_active(op, peer);
+	}
+	for (int tagged = 0; tagged < 2; tagged++) {
+		sluice_list_for_each_safe(&engine->matchers[tagged].posted, op, link) {
+			if (op->source == peer->incarnation)
+				end_posted(op, peer);
+		}
+	}
+}
+
+void sluice_peers_check(struct sluice_engine *engine)
+{
+	int left = CHECK_LIMIT;
+	struct sluice_op *op;
+
+	sluice_list_for_each_safe(&engine->active, op, link) {
+		if (!left--)
+			break;
+		if (op->peer->err)
+			end_active(op, op->peer);
+		else
+			op->peer->route->ops->expect(op->peer->route);
+	}
+	for (int tagged = 0; tagged < 2; tagged++) {
+		left = CHECK_LIMIT;
+		sluice_list_for_each_safe(&engine->matchers[tagged].posted, op, link) {
+			struct sluice_peer *peer = sluice_table_find(&engine->peers, op->source);
+
+			if (!left--)
+				break;
+			if (peer && peer->err)
+				end_posted(op, peer);
+			else if (peer)
+				peer->route->ops->expect(peer->route);
+		}
+	}
+}
+
+const struct sluice_upcalls sluice_engine_upcalls = {
+	.meet = on_meet,
+	.envelope = on_envelope,
+	.land = sluice_transfer_land,
+	.lost = on_lost,
+};

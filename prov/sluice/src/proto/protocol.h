@@ -1,0 +1,101 @@
+/* The six protocols for a message, and the choice among them. */
+#pragma once
+
+#include "proto/internal.h"
+
+#define SLUICE_IMPOSSIBLE UINT64_MAX
+
+/* Programs that send before they receive count on this much being buffered, as every MPI does. */
+#define SLUICE_ALWAYS_BUFFERED (16 * SLUICE_KIB)
+
+/* All that the choice depends on. */
+struct sluice_case {
+	const struct sluice_costs *costs;
+	uint64_t len;
+	uint64_t room;	  /* bytes that can leave without the receiver's help */
+	uint64_t late_ns; /* from the send's post to the receive's */
+	uint64_t sender_away_ns, receiver_away_ns; /* from each side's post until it waits */
+	bool budgeted;				   /* the receiver would hold the payload */
+	bool may_copy;	/* a copy may stand in for the buffer, and the send complete */
+	bool exposable; /* the sender's buffer can be read by the peer, as far as is known */
+	bool invited, invited_to_write;
+};
+
+/* A long send on its way out. */
+struct sluice_departure {
+	struct sluice_op *op;
+	struct sluice_case known;
+	struct sluice_wire_announce announce;
+	struct sluice_wire_invite invite; /* if known.invited */
+};
+
+struct sluice_protocol_ops {
+	/* Nanoseconds that the two sides would spend on the message, as sluice_cost() adds them. */
+	uint64_t (*cost)(const struct sluice_case *known);
+	/*
+	 * Announces the message with sluice_send_announce() and begins its transfer. -FI_EAGAIN
+	 * after correcting `known` asks for another choice; no error has sent anything.
+	 */
+	int (*send)(struct sluice_departure *departure);
+	/* A receive has matched: remote_id is set, and wire_len is what fits its buffer. */
+	void (*accept)(struct sluice_op *op, const struct sluice_wire_announce *announce);
+};
+
+extern const struct sluice_protocol_ops sluice_eager, sluice_hybrid, sluice_stream, sluice_read,
+	sluice_write, sluice_invite;
+extern const struct sluice_protocol_ops *const sluice_protocols[SLUICE_PROTOCOLS];
+
+/* `forced` is an enum sluice_protocol, used where it can apply, or SLUICE_UNSET. */
+enum sluice_protocol sluice_choose(const struct sluice_case *known, int forced);
+
+/* With `more`, a bulk follows at once. Returns 0 or -FI_ENOMEM. */
+int sluice_send_announce(struct sluice_departure *departure, enum sluice_protocol protocol,
+			 bool more);
+/* The steps of the eager protocol, which an invite without a key shares. */
+int sluice_eager_send_as(struct sluice_departure *departure, enum sluice_protocol protocol);
+uint64_t sluice_eager_push_cost(const struct sluice_case *known);
+/* Reads if the announcement has a key, and grants if not. */
+void sluice_read_accept(struct sluice_op *op, const struct sluice_wire_announce *announce);
+
+/* The parts that costs are made of. */
+
+#define SLUICE_MEMCPY_PS_PER_BYTE 70
+
+static inline uint64_t sluice_memcpy_ns(const struct sluice_case *known)
+{
+	return known->len * SLUICE_MEMCPY_PS_PER_BYTE / 1000;
+}
+
+static inline uint64_t sluice_bulk_ns(const struct sluice_case *known)
+{
+	return known->len * known->costs->bulk_ps_per_byte / 1000;
+}
+
+static inline uint64_t sluice_one_sided_ns(const struct sluice_case *known)
+{
+	return known->costs->copy_setup_ns + known->len * known->costs->copy_ps_per_byte / 1000;
+}
+
+/* What one side gives to a message: time on its CPU, and time until its part is over. */
+struct sluice_effort {
+	uint64_t work_ns, elapsed_ns;
+};
+
+uint64_t sluice_cost(const struct sluice_case *known, struct sluice_effort sender,
+		     struct sluice_effort receiver);
+
+/* How long an announcement waits for its answer: a receiver that came first may be computing. */
+static inline uint64_t sluice_answer_delay_ns(const struct sluice_case *known)
+{
+	return known->late_ns ? known->late_ns : known->receiver_away_ns;
+}
+
+/* Learning. */
+
+void sluice_estimate_add(struct sluice_estimate *estimate, uint64_t ns);
+/* A long operation of this kind was just posted: time how long the application stays away. */
+void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind);
+void sluice_learn_returned(struct sluice_engine *engine);
+/* Times a send, which a punctual receiver would answer within `expected_ns`. */
+void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns);
+void sluice_learn_answered(struct sluice_op *op);

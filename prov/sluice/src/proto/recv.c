@@ -1,0 +1,226 @@
+/* Brings receives and arriving messages together. */
+#include "proto/protocol.h"
+
+static SLUICE_INLINE struct sluice_matcher *matcher_of(struct sluice_op *op)
+{
+	return &op->engine->matchers[!!(op->entry.flags & FI_TAGGED)];
+}
+
+static SLUICE_INLINE void describe(struct sluice_op *op, struct sluice_peer *peer,
+				   const struct sluice_wire_message *message, uint64_t len)
+{
+	struct sluice_counters *counters = sluice_counters_of(peer->engine);
+
+	op->source = peer->incarnation;
+	op->entry.tag = message->tag;
+	op->entry.len = len;
+	if (message->flags & SLUICE_WIRE_DATA) {
+		op->entry.flags |= FI_REMOTE_CQ_DATA;
+		op->entry.data = message->data;
+	}
+	if (unlikely(len > op->layout.len)) {
+		sluice_op_fail(op, -FI_ETRUNC);
+		op->entry.len = op->layout.len;
+		op->olen = len - op->layout.len;
+	}
+	counters->recvs++;
+	counters->recv_bytes += len;
+}
+
+void sluice_recv_describe(struct sluice_op *op, struct sluice_peer *peer,
+			  const struct sluice_wire_message *message, uint64_t len)
+{
+	describe(op, peer, message, len);
+}
+
+void sluice_recv_accept(struct sluice_op *op, struct sluice_peer *peer,
+			const struct sluice_wire_announce *announce)
+{
+	sluice_transfer_begin(op, peer);
+	op->remote_id = announce->id;
+	op->wire_len = sluice_min(announce->len, op->layout.len);
+	sluice_protocols[announce->protocol]->accept(op, announce);
+}
+
+/* Takes the receive for an arriving message off its queue, if there is one. */
+static SLUICE_INLINE struct sluice_op *
+take_posted(struct sluice_peer *peer, const struct sluice_wire_message *message, uint64_t len)
+{
+	struct sluice_matcher *matcher =
+		&peer->engine->matchers[message->flags & SLUICE_WIRE_TAGGED];
+
+	for (;;) {
+		struct sluice_op *op =
+			sluice_match_posted(matcher, peer->incarnation, message->tag);
+
+		if (!op)
+			return NULL;
+		if (likely(!(op->marks & SLUICE_MARK_MULTI))) {
+			sluice_match_unpost(matcher, op);
+			return op;
+		}
+		op = sluice_multi_carve(op, len);
+		if (op)
+			return op;
+	}
+}
+
+static SLUICE_NOINLINE bool hold_message(struct sluice_peer *peer,
+					 const struct sluice_wire_message *message, size_t len)
+{
+	struct sluice_wire_announce announce = { .message = *message,
+						 .protocol = SLUICE_EAGER,
+						 .len = len };
+
+	return sluice_unexpected_hold(peer, &announce, message + 1);
+}
+
+bool sluice_on_message(struct sluice_peer *peer, const void *envelope, size_t len)
+{
+	const struct sluice_wire_message *message = envelope;
+	struct sluice_op *op;
+
+	len -= sizeof(*message);
+	op = take_posted(peer, message, len);
+	if (!op)
+		return hold_message(peer, message, len);
+	if (unlikely(op->marks & SLUICE_MARK_INVITED))
+		sluice_invite_settle(op, NULL);
+	describe(op, peer, message, len);
+	peer->messages_seen++;
+	sluice_layout_scatter(&op->layout, 0, message + 1, op->entry.len);
+	sluice_op_finish(op);
+	sluice_budget_refund(peer, len);
+	return true;
+}
+
+bool sluice_on_announce(struct sluice_peer *peer, const void *envelope, size_t len)
+{
+	const struct sluice_wire_announce announce = *(const struct sluice_wire_announce *)envelope;
+	struct sluice_op *op;
+
+	if (announce.protocol >= SLUICE_PROTOCOLS || announce.id & SLUICE_NAME_YOURS)
+		return sluice_peer_malformed(peer);
+	op = take_posted(peer, &announce.message, announce.len);
+	if (op) {
+		if (op->marks & SLUICE_MARK_INVITED)
+			sluice_invite_settle(op, &announce);
+		describe(op, peer, &announce.message, announce.len);
+		peer->messages_seen++;
+		sluice_recv_accept(op, peer, &announce);
+	} else if (!sluice_unexpected_hold(peer, &announce, NULL)) {
+		return false;
+	}
+	if (announce.message.flags & SLUICE_WIRE_STARVED)
+		sluice_budget_review(peer, announce.len);
+	return true;
+}
+
+static SLUICE_NOINLINE void post_multi(struct sluice_matcher *matcher, struct sluice_op *buffer)
+{
+	uint32_t id = buffer->id;
+
+	buffer->marks |= SLUICE_MARK_MULTI;
+	buffer->children = 0;
+	sluice_match_post(matcher, buffer);
+	while (buffer->id == id && buffer->state == SLUICE_POSTED) {
+		struct sluice_unexpected *message = sluice_match_unexpected(
+			matcher, buffer->source, buffer->entry.tag, buffer->ignore);
+		struct sluice_op *op =
+			message ? sluice_multi_carve(buffer, message->announce.len) : NULL;
+
+		if (!op)
+			return;
+		sluice_match_release(matcher, message);
+		sluice_unexpected_deliver(message, op);
+	}
+}
+
+static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluice_op *op)
+{
+	if (op->source && op->entry.flags & FI_TAGGED)
+		sluice_invite_offer(op);
+	sluice_learn_posted(engine, SLUICE_OP_RECV);
+}
+
+int sluice_recv(struct sluice_engine *engine, uint64_t source, struct sluice_request *request)
+{
+	struct sluice_matcher *matcher = &engine->matchers[!!(request->flags & FI_TAGGED)];
+	bool is_long = request->layout.len > SLUICE_ALWAYS_BUFFERED;
+	struct sluice_unexpected *message;
+	struct sluice_op *op;
+
+	if (unlikely(request->flags & (FI_PEEK | FI_CLAIM)))
+		return sluice_unexpected_probe(engine, source, request);
+	op = sluice_op_new(engine, SLUICE_OP_RECV, request->context,
+			   FI_RECV | (request->flags & (FI_MSG | FI_TAGGED)),
+			   sluice_marks_for(request->flags));
+	if (unlikely(!op))
+		return -FI_ENOMEM;
+	if (unlikely(!sluice_op_set_layout(op, &request->layout))) {
+		sluice_op_discard(op);
+		return -FI_ENOMEM;
+	}
+	op->source = source;
+	op->entry.tag = request->tag;
+	op->ignore = request->ignore;
+	if (unlikely(request->flags & FI_MULTI_RECV)) {
+		post_multi(matcher, op);
+		return 0;
+	}
+	message = matcher->unexpected_count ?
+			  sluice_match_unexpected(matcher, source, request->tag, request->ignore) :
+			  NULL;
+	if (message) {
+		sluice_match_release(matcher, message);
+		sluice_unexpected_deliver(message, op);
+		if (unlikely(is_long))
+			sluice_learn_posted(engine, SLUICE_OP_RECV);
+		return 0;
+	}
+	sluice_match_post(matcher, op);
+	if (unlikely(is_long || (engine->env->settings->protocol == SLUICE_INVITE &&
+				 op->layout.len > SLUICE_TINY)))
+		post_long(engine, op);
+	return 0;
+}
+
+void sluice_recv_abort(struct sluice_op *op, int err)
+{
+	sluice_op_fail(op, err);
+	if (op->marks & SLUICE_MARK_MULTI) {
+		sluice_multi_retire(op);
+		return;
+	}
+	sluice_match_unpost(matcher_of(op), op);
+	sluice_op_finish(op);
+}
+
+void sluice_recv_cancel(struct sluice_op *op)
+{
+	bool writable = op->marks & SLUICE_MARK_WRITABLE;
+
+	if (op->marks & SLUICE_MARK_INVITED)
+		sluice_peer_tell_word(op->peer, SLUICE_ENV_REVOKE, writable ? SLUICE_WIRE_KEY : 0,
+				      op->id);
+	if (writable)
+		op->marks |= SLUICE_MARK_REVOKING;
+	else
+		sluice_recv_abort(op, -FI_ECANCELED);
+}
+
+bool sluice_cancel(struct sluice_engine *engine, void *context)
+{
+	struct sluice_op *op;
+
+	for (int tagged = 1; tagged >= 0; tagged--) {
+		sluice_list_for_each(&engine->matchers[tagged].posted, op, link) {
+			if (op->entry.op_context == context &&
+			    !(op->marks & SLUICE_MARK_REVOKING)) {
+				sluice_recv_cancel(op);
+				return true;
+			}
+		}
+	}
+	return false;
+}

@@ -1,0 +1,256 @@
+/* Starts a send: in one envelope if it fits, otherwise by the protocol that the chooser picks. */
+#include "proto/protocol.h"
+
+static SLUICE_INLINE void describe(struct sluice_wire_message *message, uint8_t type,
+				   const struct sluice_request *request)
+{
+	message->type = type;
+	message->flags = (request->flags & FI_TAGGED ? SLUICE_WIRE_TAGGED : 0) |
+			 (request->flags & FI_REMOTE_CQ_DATA ? SLUICE_WIRE_DATA : 0);
+	message->tag = request->tag;
+	message->data = request->data;
+}
+
+static SLUICE_INLINE void count_sent(struct sluice_peer *peer,
+				     const struct sluice_wire_message *message, size_t len)
+{
+	struct sluice_counters *counters = sluice_counters_of(peer->engine);
+
+	if (unlikely(peer->invites))
+		sluice_invite_note_send(peer, message);
+	peer->messages_sent++;
+	counters->sends++;
+	counters->send_bytes += len;
+}
+
+static SLUICE_INLINE struct sluice_op *send_op_new(struct sluice_engine *engine,
+						   const struct sluice_request *request)
+{
+	return sluice_op_new(engine, SLUICE_OP_SEND, request->context,
+			     FI_SEND | (request->flags & (FI_MSG | FI_TAGGED)),
+			     sluice_marks_for(request->flags));
+}
+
+static SLUICE_INLINE bool put_message(struct sluice_peer *peer, struct sluice_request *request,
+				      bool more)
+{
+	struct sluice_route *route = peer->route;
+	size_t len = request->layout.len;
+	struct sluice_wire_message *message = route->ops->reserve(route, sizeof(*message) + len);
+
+	if (unlikely(!message))
+		return false;
+	describe(message, SLUICE_ENV_MESSAGE, request);
+	sluice_layout_gather(&request->layout, 0, message + 1, len);
+	count_sent(peer, message, len);
+	peer->budget -= sluice_budget_price(len);
+	sluice_counters_of(peer->engine)->eager++;
+	route->ops->commit(route, sizeof(*message) + len, more);
+	return true;
+}
+
+static bool fits_envelope(const struct sluice_peer *peer, size_t len)
+{
+	return len <= peer->message_limit && sluice_budget_price(len) <= peer->budget;
+}
+
+/* An empty bulk behind the envelope tells when it has arrived. */
+static int send_confirmed(struct sluice_op *op, struct sluice_request *request)
+{
+	if (!put_message(op->peer, request, true))
+		return -FI_ENOMEM;
+	op->wire_len = 0;
+	sluice_transfer_push(op, op->id, true);
+	return 0;
+}
+
+int sluice_send_announce(struct sluice_departure *departure, enum sluice_protocol protocol,
+			 bool more)
+{
+	struct sluice_op *op = departure->op;
+	struct sluice_route *route = op->peer->route;
+	struct sluice_wire_announce *announce = route->ops->reserve(route, sizeof(*announce));
+
+	if (!announce)
+		return -FI_ENOMEM;
+	*announce = departure->announce;
+	announce->protocol = protocol;
+	if (op->marks & SLUICE_MARK_EXPOSED) {
+		announce->message.flags |= SLUICE_WIRE_KEY;
+		announce->key = op->exposure.key;
+	}
+	op->state = SLUICE_ANNOUNCED;
+	count_sent(op->peer, &departure->announce.message, op->layout.len);
+	route->ops->commit(route, sizeof(*announce), more);
+	return 0;
+}
+
+static void look_for_invite(struct sluice_departure *departure)
+{
+	struct sluice_peer *peer = departure->op->peer;
+	const struct sluice_wire_invite *invite =
+		sluice_invite_find(peer, &departure->announce.message);
+
+	if (!invite)
+		return;
+	departure->invite = *invite;
+	departure->known.invited = true;
+	departure->known.invited_to_write =
+		invite->flags & SLUICE_WIRE_KEY && peer->route->costs->copy_ps_per_byte;
+	departure->known.late_ns = 0;
+}
+
+static void survey(struct sluice_departure *departure, struct sluice_op *op,
+		   const struct sluice_request *request)
+{
+	struct sluice_peer *peer = op->peer;
+	size_t len = request->layout.len;
+
+	departure->op = op;
+	departure->announce = (struct sluice_wire_announce){ .id = op->id, .len = len };
+	describe(&departure->announce.message, SLUICE_ENV_ANNOUNCE, request);
+	departure->known = (struct sluice_case){
+		.costs = peer->route->costs,
+		.len = len,
+		.room = peer->route->ops->room(peer->route),
+		.late_ns = peer->late.ns,
+		.sender_away_ns = op->engine->away[SLUICE_OP_SEND].ns,
+		.receiver_away_ns = peer->away_ns,
+		.budgeted = sluice_budget_price(len) <= peer->budget,
+		.may_copy = !(op->marks & SLUICE_MARK_CONFIRM) &&
+			    sluice_budget_may_copy(op->engine, len),
+		.exposable = len > 0,
+	};
+	if (!departure->known.budgeted)
+		departure->announce.message.flags |= SLUICE_WIRE_STARVED;
+	if (request->flags & FI_MATCH_COMPLETE)
+		departure->known.budgeted = false;
+	else if (peer->invites)
+		look_for_invite(departure);
+}
+
+/* The caller's buffer must be free on return, which only these two protocols allow. */
+static enum sluice_protocol choose_for_inject(const struct sluice_case *known, int forced)
+{
+	return known->budgeted && forced != SLUICE_HYBRID ? SLUICE_EAGER : SLUICE_HYBRID;
+}
+
+static void count_protocol(struct sluice_counters *counters, enum sluice_protocol protocol)
+{
+	static_assert(offsetof(struct sluice_counters, invite) -
+				      offsetof(struct sluice_counters, eager) ==
+			      SLUICE_INVITE * sizeof(uint64_t),
+		      "the counters are in the order of enum sluice_protocol");
+	(*(uint64_t *)((char *)counters + offsetof(struct sluice_counters, eager) +
+		       protocol * sizeof(uint64_t)))++;
+}
+
+/* Learns how long the application stays away, and how late the receiver is. */
+static void watch(struct sluice_departure *departure, struct sluice_engine *engine,
+		  enum sluice_protocol protocol)
+{
+	const struct sluice_case *known = &departure->known;
+	struct sluice_op *op = departure->op;
+	uint64_t expected_ns = 4 * (uint64_t)known->costs->latency_ns;
+
+	sluice_learn_posted(engine, SLUICE_OP_SEND);
+	if (op->id != departure->announce.id || protocol == SLUICE_INVITE)
+		return;
+	if (op->marks & SLUICE_MARK_EXPOSED)
+		expected_ns += 2 * sluice_one_sided_ns(known);
+	else if (protocol == SLUICE_EAGER)
+		expected_ns += 2 * sluice_bulk_ns(known);
+	sluice_learn_start(op, expected_ns);
+}
+
+static int send_long(struct sluice_op *op, struct sluice_request *request)
+{
+	struct sluice_engine *engine = op->engine;
+	int forced = engine->env->settings->protocol, err;
+	bool inject = request->flags & FI_INJECT;
+	struct sluice_departure departure;
+	enum sluice_protocol protocol;
+
+	if (!sluice_op_set_layout(op, &request->layout))
+		return -FI_ENOMEM;
+	survey(&departure, op, request);
+	if (inject && !departure.known.budgeted &&
+	    !sluice_budget_may_copy(engine, op->layout.len) && !sluice_budget_paced_turn(engine))
+		return -FI_EAGAIN;
+	if (inject && !sluice_op_add_storage(op, op->layout.len))
+		return -FI_ENOMEM;
+	do {
+		protocol = inject ? choose_for_inject(&departure.known, forced) :
+				    sluice_choose(&departure.known, forced);
+		err = sluice_protocols[protocol]->send(&departure);
+	} while (err == -FI_EAGAIN);
+	if (err)
+		return err;
+	count_protocol(sluice_counters_of(engine), protocol);
+	if (departure.known.len > SLUICE_ALWAYS_BUFFERED)
+		watch(&departure, engine, protocol);
+	return 0;
+}
+
+static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_request *request)
+{
+	bool inject = request->flags & FI_INJECT && !(request->flags & FI_COMPLETION);
+	size_t len = request->layout.len;
+	struct sluice_op *op;
+	int err;
+
+	if (peer->invites && len > peer->message_limit && !peer->outgoing)
+		sluice_engine_glance(peer->engine);
+	err = sluice_peer_admit(peer, request->flags);
+	if (err)
+		return err;
+	if (peer->err && inject)
+		return peer->err;
+	if (peer->paced && !sluice_budget_paced_turn(peer->engine))
+		return -FI_EAGAIN;
+	op = send_op_new(peer->engine, request);
+	if (!op)
+		return -FI_ENOMEM;
+	op->marks |= (inject ? SLUICE_MARK_INJECT : 0) |
+		     (request->flags & SLUICE_CONFIRM_FLAGS ? SLUICE_MARK_CONFIRM : 0);
+	sluice_transfer_begin_outgoing(op, peer);
+	if (peer->err) {
+		sluice_op_fail(op, peer->err);
+		sluice_op_finish(op);
+	} else if (!fits_envelope(peer, len) || request->flags & FI_MATCH_COMPLETE) {
+		err = send_long(op, request);
+	} else if (op->marks & SLUICE_MARK_CONFIRM) {
+		err = send_confirmed(op, request);
+	} else if (put_message(peer, request, false)) {
+		sluice_op_finish(op);
+	} else {
+		err = -FI_ENOMEM;
+	}
+	if (err)
+		sluice_op_discard(op);
+	return err;
+}
+
+int sluice_send(struct sluice_peer *peer, struct sluice_request *request)
+{
+	struct sluice_engine *engine = peer->engine;
+	struct sluice_op *op = NULL;
+
+	if (unlikely(!fits_envelope(peer, request->layout.len) ||
+		     request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE) || peer->err ||
+		     peer->paced || peer->route->congested))
+		return send_slowly(peer, request);
+	if (request->flags & FI_COMPLETION || engine->sinks[SLUICE_OP_SEND].tally) {
+		op = send_op_new(engine, request);
+		if (unlikely(!op))
+			return -FI_ENOMEM;
+	}
+	if (unlikely(!put_message(peer, request, false))) {
+		if (op)
+			sluice_op_discard(op);
+		return -FI_ENOMEM;
+	}
+	if (op)
+		sluice_op_finish(op);
+	return 0;
+}

@@ -1,0 +1,264 @@
+/* Moves a payload between two operations that know each other, by bulk or by one-sided copy. */
+#include "proto/protocol.h"
+
+void sluice_transfer_begin(struct sluice_op *op, struct sluice_peer *peer)
+{
+	op->peer = peer;
+	op->marks |= SLUICE_MARK_ACTIVE;
+	sluice_list_append(&op->engine->active, &op->link);
+}
+
+void sluice_transfer_begin_outgoing(struct sluice_op *op, struct sluice_peer *peer)
+{
+	sluice_transfer_begin(op, peer);
+	op->marks |= SLUICE_MARK_OUTGOING;
+	peer->outgoing++;
+}
+
+bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access access)
+{
+	struct sluice_route *route = op->peer->route;
+
+	if (!route->costs->copy_ps_per_byte ||
+	    route->ops->expose(route, &op->layout, len, access, &op->exposure))
+		return false;
+	op->marks |=
+		SLUICE_MARK_EXPOSED | (access == SLUICE_PEER_WRITES ? SLUICE_MARK_WRITABLE : 0);
+	return true;
+}
+
+void sluice_transfer_conceal(struct sluice_op *op)
+{
+	if (op->marks & SLUICE_MARK_EXPOSED)
+		op->peer->route->ops->conceal(op->peer->route, &op->exposure);
+	op->marks &= ~(SLUICE_MARK_EXPOSED | SLUICE_MARK_WRITABLE);
+}
+
+void sluice_transfer_tell_done(struct sluice_peer *peer, uint32_t id,
+			       enum sluice_wire_status status)
+{
+	struct sluice_wire_done done = { .type = SLUICE_ENV_DONE,
+					 .status = status,
+					 .your_id = id,
+					 .away_ns = peer->engine->away[SLUICE_OP_RECV].ns };
+
+	sluice_peer_tell(peer, &done, sizeof(done));
+}
+
+static void finish_and_tell(struct sluice_op *op)
+{
+	sluice_transfer_tell_done(op->peer, op->remote_id, SLUICE_WIRE_OK);
+	sluice_op_finish(op);
+}
+
+/* The side that has the payload. */
+
+static void bulk_done(struct sluice_bulk *bulk, int err)
+{
+	struct sluice_op *op = container_of(bulk, struct sluice_op, bulk);
+
+	sluice_learn_answered(op);
+	if (err)
+		sluice_op_fail(op, err);
+	if (!err && op->marks & SLUICE_MARK_AWAITS_DONE)
+		op->state = SLUICE_ANNOUNCED;
+	else
+		sluice_op_finish(op);
+}
+
+void sluice_transfer_push(struct sluice_op *op, uint32_t name, bool urgent)
+{
+	op->state = SLUICE_MOVING;
+	op->bulk = (struct sluice_bulk){ .layout = &op->layout,
+					 .len = op->wire_len,
+					 .name = name,
+					 .confirm = op->marks & SLUICE_MARK_CONFIRM,
+					 .urgent = urgent,
+					 .done = bulk_done };
+	op->peer->route->ops->send_bulk(op->peer->route, &op->bulk);
+}
+
+static bool start_copy(struct sluice_op *op, const struct sluice_key *key, bool write,
+		       void (*done)(struct sluice_copy *copy, int err))
+{
+	struct sluice_route *route = op->peer->route;
+
+	if (!key || !route->costs->copy_ps_per_byte)
+		return false;
+	op->state = SLUICE_MOVING;
+	op->copy = (struct sluice_copy){ .layout = &op->layout,
+					 .len = op->wire_len,
+					 .key = *key,
+					 .write = write,
+					 .done = done };
+	return !route->ops->copy(route, &op->copy);
+}
+
+static void write_done(struct sluice_copy *copy, int err)
+{
+	struct sluice_op *op = container_of(copy, struct sluice_op, copy);
+
+	if (err)
+		sluice_transfer_give(op, NULL);
+	else
+		finish_and_tell(op);
+}
+
+void sluice_transfer_give(struct sluice_op *op, const struct sluice_key *key)
+{
+	if (!start_copy(op, key, true, write_done))
+		sluice_transfer_push(op, op->remote_id | SLUICE_NAME_YOURS, true);
+}
+
+bool sluice_on_grant(struct sluice_peer *peer, const void *envelope, size_t len)
+{
+	const struct sluice_wire_grant grant = *(const struct sluice_wire_grant *)envelope;
+	struct sluice_op *op = sluice_op_find(peer, grant.your_id);
+
+	if (!op || op->state != SLUICE_ANNOUNCED || !grant.len || grant.len > op->layout.len)
+		return sluice_peer_malformed(peer);
+	peer->away_ns = grant.away_ns;
+	sluice_learn_answered(op);
+	sluice_transfer_conceal(op);
+	op->remote_id = grant.id;
+	op->wire_len = grant.len;
+	sluice_transfer_give(op, grant.flags & SLUICE_WIRE_KEY ? &grant.key : NULL);
+	return true;
+}
+
+/* The side that wants it. */
+
+static void landed(struct sluice_op *op)
+{
+	if (op->kind == SLUICE_OP_REMOTE_WRITE)
+		finish_and_tell(op);
+	else
+		sluice_op_finish(op);
+}
+
+void sluice_transfer_await(struct sluice_op *op, bool named)
+{
+	op->state = SLUICE_LANDING;
+	op->missing = op->wire_len;
+	op->high = 0;
+	if (!op->missing) {
+		landed(op);
+	} else if (named) {
+		op->marks |= SLUICE_MARK_NAMED;
+		sluice_list_append(&op->peer->named, &op->named);
+	}
+}
+
+void sluice_transfer_grant(struct sluice_op *op)
+{
+	struct sluice_wire_grant grant = { .type = SLUICE_ENV_GRANT,
+					   .your_id = op->remote_id,
+					   .id = op->id,
+					   .away_ns = op->engine->away[SLUICE_OP_RECV].ns,
+					   .len = op->wire_len };
+
+	if (op->marks & SLUICE_MARK_WRITABLE) {
+		grant.flags = SLUICE_WIRE_KEY;
+		grant.key = op->exposure.key;
+	}
+	sluice_transfer_await(op, false);
+	sluice_peer_tell(op->peer, &grant, sizeof(grant));
+}
+
+static void read_done(struct sluice_copy *copy, int err)
+{
+	struct sluice_op *op = container_of(copy, struct sluice_op, copy);
+
+	if (err)
+		sluice_transfer_grant(op);
+	else
+		finish_and_tell(op);
+}
+
+void sluice_transfer_take(struct sluice_op *op, const struct sluice_key *key)
+{
+	if (!op->wire_len)
+		finish_and_tell(op);
+	else if (!start_copy(op, key, false, read_done))
+		sluice_transfer_grant(op);
+}
+
+static struct sluice_op *find_landing(struct sluice_peer *peer, uint32_t name)
+{
+	struct sluice_op *op;
+
+	if (name & SLUICE_NAME_YOURS) {
+		op = sluice_op_find(peer, name & ~SLUICE_NAME_YOURS);
+		return op && op->state == SLUICE_LANDING ? op : NULL;
+	}
+	/* Bulks leave in the order of their announcements, so it is nearly always the first. */
+	sluice_list_for_each(&peer->named, op, named) {
+		if (op->remote_id == name)
+			return op;
+	}
+	return NULL;
+}
+
+bool sluice_transfer_land(struct sluice_peer *peer, uint32_t name, uint64_t offset,
+			  const void *data, size_t len)
+{
+	struct sluice_op *op = find_landing(peer, name);
+
+	if (!op)
+		return false;
+	if (unlikely(len > op->missing || offset > op->wire_len - len))
+		return sluice_peer_malformed(peer);
+	if (likely(offset < op->layout.len))
+		sluice_layout_scatter(&op->layout, offset, data,
+				      sluice_min(len, op->layout.len - offset));
+	op->high = sluice_max(op->high, offset + len);
+	op->missing -= len;
+	if (!op->missing)
+		landed(op);
+	return true;
+}
+
+/* Either side. */
+
+static int status_to_error(uint8_t status)
+{
+	switch (status) {
+	case SLUICE_WIRE_BAD_KEY:
+		return -FI_ENOKEY;
+	case SLUICE_WIRE_BAD_RANGE:
+	case SLUICE_WIRE_DENIED:
+		return -FI_EACCES;
+	default:
+		return -FI_EIO;
+	}
+}
+
+static bool expects_done(const struct sluice_op *op, uint8_t status, size_t len)
+{
+	if (op->state == SLUICE_LANDING && (status || len))
+		return op->kind == SLUICE_OP_READ && (status || len == op->wire_len);
+	if (op->state == SLUICE_LANDING)
+		return op->marks & SLUICE_MARK_WRITABLE;
+	return !len && (op->state == SLUICE_ANNOUNCED || op->marks & SLUICE_MARK_AWAITS_DONE);
+}
+
+bool sluice_on_done(struct sluice_peer *peer, const void *envelope, size_t len)
+{
+	const struct sluice_wire_done *done = envelope;
+	struct sluice_op *op = sluice_op_find(peer, done->your_id);
+
+	len -= sizeof(*done);
+	if (!op || !expects_done(op, done->status, len))
+		return sluice_peer_malformed(peer);
+	peer->away_ns = done->away_ns;
+	sluice_learn_answered(op);
+	if (done->status)
+		sluice_op_fail(op, status_to_error(done->status));
+	else if (len)
+		sluice_layout_scatter(&op->layout, 0, done + 1, len);
+	op->marks &= ~SLUICE_MARK_AWAITS_DONE;
+	/* A bulk that is still with the route finishes the operation when it comes back. */
+	if (op->state != SLUICE_MOVING)
+		sluice_op_finish(op);
+	return true;
+}

@@ -1,0 +1,244 @@
+/* Messages that arrive before their receive: holding, probing and handing them over. */
+#include "proto/protocol.h"
+
+static bool comes_unasked(const struct sluice_wire_announce *announce)
+{
+	return announce->protocol == SLUICE_EAGER || (announce->protocol == SLUICE_INVITE &&
+						      !(announce->message.flags & SLUICE_WIRE_KEY));
+}
+
+static bool add_payload(struct sluice_unexpected *message)
+{
+	struct sluice_engine *engine = message->peer->engine;
+	struct sluice_counters *counters = sluice_counters_of(engine);
+	uint64_t len = message->announce.len;
+
+	if (len <= SLUICE_TINY) {
+		message->payload = message->tiny;
+		return true;
+	}
+	message->payload =
+		len <= PTRDIFF_MAX ? sluice_buffer_get(&engine->commons->buffers, len) : NULL;
+	if (!message->payload)
+		return false;
+	engine->held_bytes += len;
+	counters->unexpected_peak = sluice_max(counters->unexpected_peak, engine->held_bytes);
+	return true;
+}
+
+/* Sets up an operation of our own to land the payload. The caller starts it. */
+static bool add_holder(struct sluice_unexpected *message)
+{
+	struct sluice_op *op = sluice_op_new(message->peer->engine, SLUICE_OP_OWN, NULL, 0, 0);
+
+	if (!op)
+		return false;
+	if (!add_payload(message)) {
+		sluice_op_discard(op);
+		return false;
+	}
+	sluice_layout_contiguous(&op->layout, message->payload, message->announce.len);
+	op->marks |= SLUICE_MARK_HOLDER;
+	op->held = message;
+	op->remote_id = message->announce.id;
+	op->wire_len = message->announce.len;
+	message->holder = op;
+	sluice_transfer_begin(op, message->peer);
+	return true;
+}
+
+bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_announce *announce,
+			    const void *payload)
+{
+	struct sluice_engine *engine = peer->engine;
+	struct sluice_unexpected *message = sluice_slab_get(&engine->commons->unexpected);
+
+	if (!message)
+		return false;
+	message->peer = peer;
+	message->source = peer->incarnation;
+	message->payload = NULL;
+	message->holder = NULL;
+	message->err = 0;
+	message->announce = *announce;
+	if (payload ? !add_payload(message) : comes_unasked(announce) && !add_holder(message)) {
+		sluice_slab_put(&engine->commons->unexpected, message);
+		return false;
+	}
+	message->number = peer->messages_seen++;
+	if (payload)
+		sluice_copy_bytes(message->payload, payload, announce->len);
+	else if (message->holder)
+		sluice_transfer_await(message->holder, true);
+	sluice_match_hold(&engine->matchers[announce->message.flags & SLUICE_WIRE_TAGGED], message);
+	sluice_counters_of(engine)->unexpected++;
+	engine->held_count++;
+	sluice_budget_pace(peer);
+	if (!peer->reviewed && announce->len > SLUICE_TINY)
+		sluice_budget_review(peer, 0);
+	return true;
+}
+
+void sluice_unexpected_free(struct sluice_unexpected *message)
+{
+	struct sluice_engine *engine = message->peer->engine;
+
+	if (message->payload && message->payload != message->tiny) {
+		sluice_buffer_put(&engine->commons->buffers, message->payload,
+				  message->announce.len);
+		engine->held_bytes -= message->announce.len;
+	}
+	sluice_slab_put(&engine->commons->unexpected, message);
+	engine->held_count--;
+}
+
+/* The peer knows the transfer by the holder's name, so the holder becomes the receive. */
+static void take_over(struct sluice_op *holder, struct sluice_op *op)
+{
+	sluice_layout_scatter(&op->layout, 0, holder->layout.base,
+			      sluice_min(holder->high, op->layout.len));
+	holder->entry = op->entry;
+	holder->source = op->source;
+	holder->kind = op->kind;
+	holder->layout = op->layout;
+	holder->err = op->err;
+	holder->olen = op->olen;
+	holder->parent = op->parent;
+	holder->marks = (holder->marks & ~SLUICE_MARK_HOLDER) | op->marks;
+	op->marks = 0;
+	sluice_op_discard(op);
+}
+
+void sluice_unexpected_deliver(struct sluice_unexpected *message, struct sluice_op *op)
+{
+	const struct sluice_wire_announce *announce = &message->announce;
+	struct sluice_peer *peer = message->peer;
+
+	if (op->kind == SLUICE_OP_RECV)
+		sluice_recv_describe(op, peer, &announce->message, announce->len);
+	if (message->holder) {
+		take_over(message->holder, op);
+	} else if (unlikely(message->err || (!message->payload && peer->err))) {
+		sluice_op_fail(op, message->err ? message->err : peer->err);
+		sluice_op_finish(op);
+	} else if (message->payload) {
+		sluice_layout_scatter(&op->layout, 0, message->payload, op->entry.len);
+		sluice_op_finish(op);
+	} else {
+		sluice_recv_accept(op, peer, announce);
+	}
+	if (announce->protocol == SLUICE_EAGER)
+		sluice_budget_refund(peer, announce->len);
+	sluice_unexpected_free(message);
+	if (unlikely(peer->engine->pacing))
+		sluice_budget_relax(peer->engine);
+}
+
+static bool fetch_all(struct sluice_list *messages, struct sluice_peer *peer)
+{
+	struct sluice_unexpected *message;
+
+	sluice_list_for_each(messages, message, link) {
+		if (message->peer != peer || message->payload ||
+		    message->announce.protocol != SLUICE_HYBRID)
+			continue;
+		if (!add_holder(message))
+			return false;
+		sluice_transfer_take(message->holder, NULL);
+	}
+	return true;
+}
+
+/* The peer is closing, and holds copies for sends that have completed. */
+bool sluice_on_fetch(struct sluice_peer *peer, const void *envelope, size_t len)
+{
+	struct sluice_engine *engine = peer->engine;
+
+	return fetch_all(&engine->matchers[0].unexpected, peer) &&
+	       fetch_all(&engine->matchers[1].unexpected, peer) &&
+	       fetch_all(&engine->claimed, peer);
+}
+
+static struct sluice_unexpected *find_claimed(struct sluice_engine *engine, void *context)
+{
+	struct sluice_unexpected *message;
+
+	sluice_list_for_each(&engine->claimed, message, link) {
+		if (message->claim == context)
+			return message;
+	}
+	return NULL;
+}
+
+static void report_peek(struct sluice_op *op, const struct sluice_unexpected *message)
+{
+	const struct sluice_wire_message *header = &message->announce.message;
+
+	op->source = message->source;
+	op->entry.len = message->announce.len;
+	op->entry.tag = header->tag;
+	if (header->flags & SLUICE_WIRE_DATA) {
+		op->entry.flags |= FI_REMOTE_CQ_DATA;
+		op->entry.data = header->data;
+	}
+	op->marks |= SLUICE_MARK_REPORT;
+	sluice_op_finish(op);
+}
+
+/* Discarding is a receive of our own into no buffer, so that the sender still completes. */
+static struct sluice_op *new_drain(struct sluice_engine *engine)
+{
+	struct sluice_op *drain = sluice_op_new(engine, SLUICE_OP_OWN, NULL, 0, 0);
+
+	if (drain)
+		sluice_layout_contiguous(&drain->layout, NULL, 0);
+	return drain;
+}
+
+int sluice_unexpected_probe(struct sluice_engine *engine, uint64_t source,
+			    struct sluice_request *request)
+{
+	struct sluice_matcher *matcher = &engine->matchers[!!(request->flags & FI_TAGGED)];
+	bool peek = request->flags & FI_PEEK, discard = request->flags & FI_DISCARD;
+	struct sluice_op *op, *drain = NULL;
+	struct sluice_unexpected *message;
+
+	if (peek) {
+		/* A program that only probes reads a completion each time, and never waits. */
+		sluice_engine_progress(engine, false);
+		message = sluice_match_unexpected(matcher, source, request->tag, request->ignore);
+	} else {
+		message = find_claimed(engine, request->context);
+		if (!message)
+			return -FI_EINVAL;
+	}
+	op = sluice_op_new(engine, SLUICE_OP_RECV, request->context,
+			   FI_RECV | (request->flags & (FI_MSG | FI_TAGGED)),
+			   sluice_marks_for(request->flags));
+	if (!op)
+		return -FI_ENOMEM;
+	if (!message) {
+		op->entry.tag = request->tag;
+		sluice_op_fail(op, -FI_ENOMSG);
+		sluice_op_finish(op);
+		return 0;
+	}
+	if (discard ? !(drain = new_drain(engine)) :
+		      !peek && !sluice_op_set_layout(op, &request->layout)) {
+		sluice_op_discard(op);
+		return -FI_ENOMEM;
+	}
+	if (!peek)
+		sluice_list_remove(&message->link);
+	else if (request->flags & (FI_CLAIM | FI_DISCARD))
+		sluice_match_release(matcher, message);
+	if (peek || discard)
+		report_peek(op, message);
+	if (discard || !peek) {
+		sluice_unexpected_deliver(message, discard ? drain : op);
+	} else if (request->flags & FI_CLAIM) {
+		message->claim = request->context;
+		sluice_list_append(&engine->claimed, &message->link);
+	}
+	return 0;
+}

@@ -1,0 +1,115 @@
+/* The envelopes that protocols exchange; little-endian, unaligned. See docs/protocol.md. */
+#pragma once
+
+#include "route/route.h"
+
+enum sluice_envelope_type {
+	SLUICE_ENV_MESSAGE = 1,
+	SLUICE_ENV_ANNOUNCE,
+	SLUICE_ENV_GRANT,
+	SLUICE_ENV_DONE,
+	SLUICE_ENV_INVITE,
+	SLUICE_ENV_REVOKE,
+	SLUICE_ENV_REVOKED,
+	SLUICE_ENV_BUDGET,
+	SLUICE_ENV_FETCH,
+	SLUICE_ENV_WRITE,
+	SLUICE_ENV_READ,
+	SLUICE_ENV_ATOMIC,
+	SLUICE_ENV_TYPES
+};
+
+enum sluice_envelope_flags {
+	SLUICE_WIRE_TAGGED = 1 << 0,
+	SLUICE_WIRE_DATA = 1 << 1,    /* `data` is for the receiver's completion */
+	SLUICE_WIRE_KEY = 1 << 2,     /* a one-sided copy is offered or under way */
+	SLUICE_WIRE_STARVED = 1 << 3, /* the sender lacked the budget to send eagerly */
+	SLUICE_WIRE_PACE = 1 << 4,
+	SLUICE_WIRE_INLINE = 1 << 5, /* the payload is in the envelope */
+};
+
+/* A bulk's name is its sender's operation, or with this bit its receiver's. */
+#define SLUICE_NAME_YOURS (1U << 31)
+
+/* A payload up to this size counts as part of its envelope, and needs no budget. */
+#define SLUICE_TINY 64
+
+/* The whole payload follows. */
+struct SLUICE_PACKED sluice_wire_message {
+	uint8_t type, flags;
+	uint64_t tag, data;
+};
+static_assert(sizeof(struct sluice_wire_message) == 18, "wire size");
+
+struct SLUICE_PACKED sluice_wire_announce {
+	struct sluice_wire_message message;
+	uint8_t protocol;
+	uint32_t id;
+	uint32_t invite_id; /* the receive being written to, for an invite with a key */
+	uint64_t len;
+	struct sluice_key key;
+};
+static_assert(sizeof(struct sluice_wire_announce) == 51, "wire size");
+
+struct SLUICE_PACKED sluice_wire_grant {
+	uint8_t type, flags;
+	uint32_t your_id, id;
+	uint32_t away_ns; /* how long this receiver computes after it posts */
+	uint64_t len;
+	struct sluice_key key;
+};
+static_assert(sizeof(struct sluice_wire_grant) == 38, "wire size");
+
+enum sluice_wire_status {
+	SLUICE_WIRE_OK,
+	SLUICE_WIRE_BAD_KEY,
+	SLUICE_WIRE_BAD_RANGE,
+	SLUICE_WIRE_DENIED
+};
+
+/* This side has finished with that operation. What it fetched or read may follow. */
+struct SLUICE_PACKED sluice_wire_done {
+	uint8_t type, status;
+	uint32_t your_id;
+	uint32_t away_ns;
+};
+static_assert(sizeof(struct sluice_wire_done) == 10, "wire size");
+
+struct SLUICE_PACKED sluice_wire_invite {
+	uint8_t type, flags;
+	uint32_t id;
+	uint32_t next_message; /* the first that had not arrived when the receive was posted */
+	uint32_t away_ns;
+	uint64_t tag, ignore, len;
+	struct sluice_key key;
+};
+static_assert(sizeof(struct sluice_wire_invite) == 54, "wire size");
+
+/* REVOKE and REVOKED name an invite; BUDGET gives bytes; FETCH carries 0. */
+struct SLUICE_PACKED sluice_wire_word {
+	uint8_t type, flags;
+	uint32_t value;
+};
+static_assert(sizeof(struct sluice_wire_word) == 6, "wire size");
+
+#define SLUICE_RMA_IOV_LIMIT 4
+/* Bytes that one atomic operation may cover; a comparing one has half. */
+#define SLUICE_ATOMIC_LIMIT 768
+
+struct SLUICE_PACKED sluice_wire_span {
+	uint64_t addr, len, key;
+};
+
+/* Followed by `spans` spans, then a key, a payload, or the operands and compare values. */
+struct SLUICE_PACKED sluice_wire_rma {
+	uint8_t type, flags, spans;
+	uint8_t form, datatype, op; /* of an atomic operation */
+	uint32_t id;
+	uint64_t data;
+};
+static_assert(sizeof(struct sluice_wire_rma) == 18, "wire size");
+static_assert(sizeof(struct sluice_wire_rma) +
+			      SLUICE_RMA_IOV_LIMIT * sizeof(struct sluice_wire_span) +
+			      SLUICE_ATOMIC_LIMIT <=
+		      SLUICE_MIN_ENVELOPE,
+	      "an atomic operation is one envelope, which keeps it in order");

@@ -1,0 +1,206 @@
+/*
+ * What a sender makes of acknowledgements: freeing, loss detection and the congestion window.
+ * Delay is not loss: only a gap, or the answer to a probe, has anything resent.
+ */
+#include <errno.h>
+
+#include "base/log.h"
+#include "route/flow/internal.h"
+
+#define FIRST_CWND 16
+#define LEAST_CWND 4
+/* Later transmissions that must have arrived before one counts as lost, and the most that it grows
+ * to. */
+#define FIRST_REORDERING 3
+#define MOST_REORDERING 128
+/* With the probe timer backing off, this is several seconds. */
+#define FUTILE_LIMIT 40
+#define SAFE_DATAGRAM 1232
+
+void sluice_flow_start_window(struct flow_route *route)
+{
+	struct flow *flow = flow_of(route);
+	/* Any peer of the job may be making first contact with this one now. */
+	size_t first_allowance = flow->first_depth / 2 / sluice_max(flow->carrier.env->job_size, 1);
+
+	route->next_seq = flow->first_seq;
+	route->acked = flow->first_seq;
+	route->asked_seq = flow->first_seq;
+	route->recover_seq = flow->first_seq;
+	route->limit = flow->first_seq + sluice_clamp(first_allowance, 1, FIRST_CWND);
+	route->cwnd = FIRST_CWND;
+	route->ssthresh = SLUICE_MAX_WINDOW;
+	route->reordering = FIRST_REORDERING;
+	route->rtt_ns = 4 * flow->link->latency_ns;
+}
+
+void sluice_flow_start_timing(struct flow_route *route, uint32_t seq)
+{
+	if (route->timing)
+		return;
+	route->timing = true;
+	route->timed_seq = seq;
+	route->timed_at = (uint32_t)sluice_clock_refresh(&flow_of(route)->carrier.env->clock);
+}
+
+/* A long sample is mostly one side computing, so the estimate rises slowly and falls fast. */
+static void finish_timing(struct flow *flow, struct flow_route *route)
+{
+	uint32_t sample_ns =
+		(uint32_t)sluice_clock_refresh(&flow->carrier.env->clock) - route->timed_at;
+
+	route->timing = false;
+	if (sample_ns < route->rtt_ns)
+		route->rtt_ns -= (route->rtt_ns - sample_ns) / 2;
+	else
+		route->rtt_ns +=
+			sluice_min(sample_ns - route->rtt_ns, 2 * (uint64_t)route->rtt_ns) / 8 + 1;
+}
+
+static void grow_window(struct flow_route *route, uint32_t arrived)
+{
+	if (route->cwnd < route->ssthresh) {
+		route->cwnd = sluice_min(route->cwnd + arrived, route->ssthresh);
+		return;
+	}
+	route->cwnd_credit += arrived;
+	if (route->cwnd_credit >= route->cwnd) {
+		route->cwnd_credit = 0;
+		route->cwnd += route->cwnd < SLUICE_MAX_WINDOW;
+	}
+}
+
+static SLUICE_INLINE void packet_arrived(struct flow *flow, struct flow_route *route,
+					 struct flow_packet *packet)
+{
+	if (unlikely(packet->lost))
+		route->lost_count--;
+	else
+		route->in_flight--;
+	flow_packet_free(flow, packet);
+}
+
+static SLUICE_NOINLINE void finish_bulks(struct flow_route *route)
+{
+	while (!sluice_list_empty(&route->bulks)) {
+		struct sluice_bulk *bulk =
+			sluice_list_first(&route->bulks, struct sluice_bulk, link);
+
+		if (bulk == route->current || sluice_before(route->acked, (uint32_t)bulk->mark))
+			return;
+		sluice_list_remove(&bulk->link);
+		bulk->done(bulk, 0);
+	}
+}
+
+void sluice_flow_acked(struct flow_route *route, uint32_t ack)
+{
+	struct flow *flow = flow_of(route);
+	/* A window that is not being used says nothing about a larger one. */
+	bool limited = 2 * (route->next_seq - route->acked) >= route->cwnd;
+	uint32_t arrived = 0;
+
+	for (; route->first && sluice_before(route->first->seq, ack); arrived++) {
+		struct flow_packet *packet = route->first;
+
+		route->first = packet->next;
+		packet_arrived(flow, route, packet);
+	}
+	route->acked = ack;
+	route->futile = 0;
+	if (unlikely(route->timing) && !sluice_before(ack, route->timed_seq))
+		finish_timing(flow, route);
+	if (unlikely(route->recovering))
+		route->recovering = sluice_before(ack, route->recover_seq);
+	else if (limited)
+		grow_window(route, arrived);
+	if (flow_is_owed(route))
+		flow_restart_probe(flow, route);
+	else
+		route->probe_due_ns = 0;
+	if (!sluice_list_empty(&route->bulks))
+		finish_bulks(route);
+}
+
+/* Frees what the bitmap shows, and moves `horizon` past transmissions that they clearly overtook.
+ */
+static bool free_sacked(struct flow *flow, struct flow_route *route, uint32_t ack,
+			const uint8_t *bitmap, size_t len, uint32_t *horizon)
+{
+	struct flow_packet **at = &route->first, *kept = NULL;
+	bool any = false;
+
+	while (*at && (*at)->seq - ack < 8 * len) {
+		struct flow_packet *packet = *at;
+		uint32_t bit = packet->seq - ack, overtaken = packet->order + 1 - route->reordering;
+
+		if (!(bitmap[bit / 8] >> bit % 8 & 1)) {
+			kept = packet;
+			at = &packet->next;
+			continue;
+		}
+		if (sluice_before(*horizon, overtaken))
+			*horizon = overtaken;
+		any = true;
+		*at = packet->next;
+		packet_arrived(flow, route, packet);
+	}
+	if (!*at)
+		route->last = kept;
+	return any;
+}
+
+static void mark_lost(struct flow *flow, struct flow_route *route, uint32_t horizon)
+{
+	for (struct flow_packet *packet = route->first; packet; packet = packet->next) {
+		if (packet->lost || !sluice_before(packet->order, horizon))
+			continue;
+		packet->lost = true;
+		route->in_flight--;
+		route->lost_count++;
+		route->futile += packet->seq == route->acked;
+		sluice_flow_saw_loss(flow);
+		if (route->recovering)
+			continue;
+		route->recovering = true;
+		route->recover_seq = route->next_seq;
+		route->cwnd = sluice_max(route->cwnd * 3 / 4, LEAST_CWND);
+		route->ssthresh = route->cwnd;
+	}
+}
+
+static void check_black_hole(struct flow_route *route)
+{
+	const struct flow_packet *packet = route->first;
+	char text[SLUICE_ADDR_TEXT];
+
+	if (route->futile < FUTILE_LIMIT || route->backoff < FLOW_MAX_BACKOFF || !packet ||
+	    packet->records_len + packet->bulk_len + sizeof(struct sluice_wire_packet) <=
+		    SAFE_DATAGRAM)
+		return;
+	sluice_log_once("%s answers small packets, but those of %u bytes never reach it; make the "
+			"MTU equal along the path, or set FI_SLUICE_MTU=1280",
+			sluice_addr_describe(&route->route.addr, text), route->path.mtu);
+	sluice_flow_abandon(&route->route, -EMSGSIZE);
+}
+
+void sluice_flow_sacked(struct flow_route *route, const struct sluice_wire_packet *header,
+			const uint8_t *bitmap, size_t len)
+{
+	struct flow *flow = flow_of(route);
+	uint32_t horizon = route->next_order - INT32_MAX / 2;
+
+	if (header->flags & SLUICE_PACKET_DUPLICATE)
+		route->reordering = sluice_min(route->reordering + 2, MOST_REORDERING);
+	if (!len && !(header->flags & SLUICE_PACKET_ANSWER))
+		return;
+	/* A probe travels behind everything sent before it. */
+	if (header->flags & SLUICE_PACKET_ANSWER && !sluice_before(route->next_order, header->seq))
+		horizon = header->seq;
+	if (free_sacked(flow, route, header->ack, bitmap, len, &horizon)) {
+		sluice_flow_saw_loss(flow);
+		flow_restart_probe(flow, route);
+	}
+	mark_lost(flow, route, horizon);
+	check_black_hole(route);
+}

@@ -1,0 +1,76 @@
+/*
+ * Receive credits. Half of the link's queue is split evenly as an allowance that peers may use
+ * unasked; the other half is granted, in turns, to those that say they have more to send.
+ */
+#include "route/flow/internal.h"
+
+#define QUEUE_PER_PEER 12
+/* Early peers keep their allowance while idle, so leave room for those still to come. */
+#define EXPECTED_PEERS 32
+#define LEAST_GRANT 8
+
+void sluice_flow_share_queue(struct flow *flow)
+{
+	struct sluice_link *link = flow->link;
+	size_t others = sluice_max(flow->carrier.env->job_size, 2) - 1;
+	size_t peers = sluice_max(flow->routes.count, sluice_min(others, EXPECTED_PEERS));
+
+	if (link->ops->deepen &&
+	    link->depth <
+		    sluice_min(QUEUE_PER_PEER * (uint64_t)flow->routes.count, link->max_depth))
+		link->ops->deepen(link, QUEUE_PER_PEER * flow->routes.count);
+	flow->depth = link->depth;
+	flow->crowded = peers > flow->depth / 2;
+	flow->base_allowance = sluice_clamp(flow->depth / 2 / peers, 1, SLUICE_MAX_WINDOW / 2);
+}
+
+static uint32_t fair_grant(const struct flow *flow, const struct flow_route *route)
+{
+	uint32_t share = sluice_max(flow->depth / 2 / sluice_max(flow->backlogged, 1), LEAST_GRANT);
+	uint32_t base = flow->crowded ? 0 : flow->base_allowance;
+
+	share = sluice_min(share, sluice_min(flow->depth / 2, SLUICE_MAX_WINDOW / 2));
+	return sluice_min(share, route->peer_backlog - sluice_min(route->peer_backlog, base));
+}
+
+void sluice_flow_note_backlog(struct flow_route *route, uint16_t backlog)
+{
+	struct flow *flow = flow_of(route);
+
+	flow->backlogged += !!backlog - !!route->peer_backlog;
+	route->peer_backlog = backlog;
+	if (!backlog) {
+		flow->granted -= route->grant;
+		route->grant = 0;
+		sluice_list_detach(&route->hungry);
+	} else if (sluice_list_empty(&route->hungry)) {
+		sluice_list_append(&flow->hungry, &route->hungry);
+	}
+}
+
+void sluice_flow_grant(struct flow *flow)
+{
+	struct sluice_link *link = flow->link;
+
+	while (!sluice_list_empty(&flow->hungry)) {
+		struct flow_route *route =
+			sluice_list_first(&flow->hungry, struct flow_route, hungry);
+		uint32_t fair = fair_grant(flow, route);
+
+		if (2 * route->grant < fair) {
+			if (link->ops->deepen && link->depth < link->max_depth &&
+			    route->peer_backlog > flow->depth / 2)
+				link->ops->deepen(link, 2 * link->depth);
+			if (flow->granted + fair - route->grant > flow->depth / 2)
+				return;
+			flow->granted += fair - route->grant;
+			route->grant = fair;
+			/* Otherwise the sender's own request for an acknowledgement brings it the
+			 * news. */
+			if (flow->crowded)
+				sluice_flow_want(route, WANTS_ACK);
+			flow_wake_by(route, flow_now(flow) + FLOW_GRANT_LIFE_NS);
+		}
+		sluice_list_detach(&route->hungry);
+	}
+}

@@ -1,0 +1,252 @@
+/* A flow's state, and what its files call in one another. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/table.h"
+#include "mem/buffers.h"
+#include "mem/slab.h"
+#include "route/backlog.h"
+#include "route/flow/flow.h"
+#include "route/flow/wire.h"
+
+/* A data packet that has not been acknowledged: enough to build it again. */
+struct flow_packet {
+	struct flow_packet *next;
+	uint32_t seq;
+	uint32_t order; /* of its latest transmission, among the route's */
+	uint16_t records_len, bulk_len;
+	bool lost; /* waits to be sent again */
+	bool sent;
+	struct sluice_bulk *bulk;
+	uint64_t offset;
+	char *records; /* the envelopes: `small`, or a buffer */
+	char small[80];
+};
+
+/* What has arrived beyond a missing packet. */
+struct flow_gaps {
+	uint32_t count, end;
+	struct sluice_list held; /* by sequence number */
+	uint64_t seen[SLUICE_MAX_WINDOW / 64];
+};
+
+enum flow_wants {
+	WANTS_ACK = 1 << 0,
+	WANTS_PROBE = 1 << 1,
+	WANTS_BYE = 1 << 2
+};
+
+struct flow_route {
+	struct sluice_route route;
+	struct sluice_path path;
+	uint8_t wants;	   /* control packets to send as soon as credit allows */
+	uint8_t ack_flags; /* for the next acknowledgement */
+	bool heard;	   /* so it knows our address */
+	bool expected;	   /* it owes the protocols something, and has been quiet */
+	bool deferred;	   /* the probe timer has been restarted after our own absence */
+	bool timing, recovering, ended;
+	uint8_t leaving; /* goodbyes sent, plus 1 */
+	int err;	 /* once it is given up; `ended` follows */
+
+	/* Sending. */
+	uint32_t next_seq, acked, limit;
+	uint32_t asked_seq; /* acknowledgement has been asked for up to here */
+	uint32_t next_order;
+	uint32_t recover_seq; /* losses before this belong to the last reduction */
+	uint16_t in_flight, lost_count;
+	uint16_t cwnd, ssthresh, cwnd_credit;
+	uint8_t reordering, backoff;
+	uint32_t timed_seq, timed_at, rtt_ns;
+	struct flow_packet *first, *last;
+	struct sluice_backlog backlog;
+	struct sluice_list bulks; /* those wholly sent, then from `current` those not */
+	struct sluice_bulk *current;
+	struct sluice_list turn; /* in flow->control or flow->ready */
+
+	/* Receiving. */
+	uint32_t next_expected;
+	uint32_t probe_seq;
+	uint16_t grant, peer_backlog;
+	uint16_t delivered_len; /* of the next packet's records, before memory ran out */
+	uint16_t futile;	/* resends that the peer answered and did not get */
+	struct flow_gaps *gaps;
+	struct sluice_list hungry;
+
+	/* Timers; 0 is unset. */
+	uint32_t heap_index; /* from 1 */
+	uint32_t silent_ms;
+	uint64_t wake_ns, ack_due_ns, probe_due_ns, heard_ns;
+	uint64_t end_ns; /* of a route that is given up; of one that is leaving, the next goodbye */
+	void *lane_state;
+};
+
+struct flow {
+	struct sluice_carrier carrier;
+	struct sluice_link *link;
+	struct sluice_lane *lane;
+	struct sluice_credits *credits;
+	struct sluice_spender spender;
+	struct sluice_costs costs;
+	struct sluice_table routes;
+	struct flow_route *recent; /* the last one heard from */
+	struct sluice_list control, ready;
+	bool polling; /* sends wait for the end of the poll, and share packets */
+	bool active;  /* since idleness was last judged */
+	bool stalled; /* routes are in line for transmit credit */
+	uint32_t first_seq, first_depth;
+	uint32_t posted;
+	atomic_uint reaped, dropped; /* a sibling endpoint's thread may reap */
+
+	uint32_t base_allowance, depth, granted, backlogged;
+	bool crowded;
+	struct sluice_list hungry;
+
+	struct flow_route **heap;
+	uint32_t heap_count, heap_size;
+	uint64_t polled_ns, resumed_ns, lossy_until_ns, idle_check_ns;
+
+	struct sluice_slab packets;
+	struct sluice_buffers buffers;
+	char *scratch; /* one datagram */
+};
+
+static inline struct flow_route *flow_route_of(struct sluice_route *route)
+{
+	return container_of(route, struct flow_route, route);
+}
+
+static inline struct flow *flow_of(const struct flow_route *route)
+{
+	return container_of(route->route.carrier, struct flow, carrier);
+}
+
+static inline uint64_t flow_now(const struct flow *flow)
+{
+	return flow->carrier.env->clock.now_ns;
+}
+
+static inline struct sluice_counters *flow_counters(const struct flow *flow)
+{
+	return &flow->carrier.env->counters;
+}
+
+static inline bool flow_has_queue(const struct flow_route *route)
+{
+	return route->backlog.bytes || route->current;
+}
+
+static inline bool flow_is_owed(const struct flow_route *route)
+{
+	return route->acked != route->next_seq || flow_has_queue(route);
+}
+
+/* New packets that the receiver and the network allow now. */
+static inline uint32_t flow_window(const struct flow_route *route)
+{
+	int32_t allowed = (int32_t)(route->limit - route->next_seq),
+		open = route->cwnd - route->in_flight;
+
+	return allowed <= 0 || open <= 0 ? 0 : sluice_min(allowed, open);
+}
+
+/* flow.c */
+
+int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
+			  struct flow_route **route);
+/* Ends everything under way on a route that has been given up, and tells the owner. */
+void sluice_flow_route_end(struct flow_route *route);
+
+/* send.c */
+
+void *sluice_flow_reserve(struct sluice_route *route, size_t len);
+void sluice_flow_commit(struct sluice_route *route, size_t len, bool more);
+void sluice_flow_offer_bulk(struct sluice_route *route, struct sluice_bulk *bulk);
+size_t sluice_flow_room(struct sluice_route *route);
+/* Puts the route in line to send data, or a control packet. */
+void sluice_flow_wake(struct flow_route *route);
+void sluice_flow_want(struct flow_route *route, enum flow_wants wants);
+/* Sends what is in line, control packets first, for as long as credit lasts. */
+void sluice_flow_transmit(struct flow *flow);
+void sluice_flow_reap(struct sluice_spender *spender, uint64_t now_ns);
+
+static inline void flow_packet_free(struct flow *flow, struct flow_packet *packet)
+{
+	if (unlikely(packet->records_len > sizeof(packet->small)))
+		sluice_buffer_put(&flow->buffers, packet->records, packet->records_len);
+	sluice_slab_put(&flow->packets, packet);
+}
+
+/* ack.c: what the sender makes of acknowledgements. */
+
+void sluice_flow_start_window(struct flow_route *route);
+void sluice_flow_acked(struct flow_route *route, uint32_t ack);
+void sluice_flow_sacked(struct flow_route *route, const struct sluice_wire_packet *header,
+			const uint8_t *bitmap, size_t len);
+void sluice_flow_start_timing(struct flow_route *route, uint32_t seq);
+
+/* receive.c */
+
+void sluice_flow_receive(struct flow *flow, const struct sluice_arrival *arrival);
+/* Writes the selective acknowledgement, and returns its length. */
+size_t sluice_flow_write_gaps(const struct flow_route *route, uint8_t *bitmap);
+void sluice_flow_drop_gaps(struct flow_route *route);
+
+/* allowance.c: receive credits. */
+
+/* Called when the number of routes or the link's depth has changed. */
+void sluice_flow_share_queue(struct flow *flow);
+void sluice_flow_note_backlog(struct flow_route *route, uint16_t backlog);
+void sluice_flow_grant(struct flow *flow);
+
+static inline uint16_t flow_allowance(const struct flow *flow, const struct flow_route *route)
+{
+	uint32_t allow = flow->base_allowance;
+
+	if (likely(!route->peer_backlog && !route->gaps))
+		return allow;
+	if (route->peer_backlog && flow->crowded)
+		allow = 0;
+	return sluice_min(allow + route->grant + (route->gaps ? route->gaps->count : 0),
+			  SLUICE_MAX_WINDOW);
+}
+
+/* timer.c */
+
+/* Makes room for one more route, so that setting a timer cannot fail. */
+bool sluice_flow_timers_grow(struct flow *flow);
+void sluice_flow_wake_earlier(struct flow_route *route, uint64_t wake_ns);
+void sluice_flow_run_timers(struct flow *flow);
+void sluice_flow_saw_loss(struct flow *flow);
+void sluice_flow_expect(struct sluice_route *route);
+void sluice_flow_abandon(struct sluice_route *route, int err);
+
+/* Longer than a computing peer's backstop takes to answer, so a sound fabric sees no probes. */
+#define FLOW_PATIENT_PROBE_NS (30 * SLUICE_MS)
+#define FLOW_QUICK_PROBE_NS (150 * SLUICE_US)
+#define FLOW_MAX_BACKOFF 24
+/* A grant is taken back from a sender that has been silent for this long. */
+#define FLOW_GRANT_LIFE_NS (100 * SLUICE_MS)
+
+/* The heap is touched only to bring a wake-up forward; a needless one costs a look. */
+static inline void flow_wake_by(struct flow_route *route, uint64_t wake_ns)
+{
+	if (unlikely(wake_ns < route->wake_ns))
+		sluice_flow_wake_earlier(route, wake_ns);
+}
+
+static inline uint64_t flow_probe_delay(const struct flow *flow, const struct flow_route *route)
+{
+	if (likely(flow_now(flow) >= flow->lossy_until_ns))
+		return FLOW_PATIENT_PROBE_NS;
+	return sluice_clamp(2 * (uint64_t)route->rtt_ns, FLOW_QUICK_PROBE_NS,
+			    FLOW_PATIENT_PROBE_NS);
+}
+
+static inline void flow_restart_probe(const struct flow *flow, struct flow_route *route)
+{
+	route->backoff = 0;
+	route->deferred = false;
+	route->probe_due_ns = flow_now(flow) + flow_probe_delay(flow, route);
+	flow_wake_by(route, route->probe_due_ns);
+}

@@ -1,0 +1,352 @@
+/* Checks arriving datagrams and delivers their records: envelopes in order, bulk as it comes. */
+#include <errno.h>
+
+#include "base/log.h"
+#include "route/flow/internal.h"
+
+#define ACK_LATE_NS SLUICE_MS
+#define ACK_SOON_NS (20 * SLUICE_US)
+
+/* A packet's records, kept until those before it have come. */
+struct held {
+	struct sluice_list link;
+	uint32_t seq, len;
+	char records[];
+};
+
+static void malformed(struct flow *flow)
+{
+	flow_counters(flow)->malformed++;
+}
+
+static SLUICE_INLINE bool land(struct flow *flow, struct flow_route *route, const char *record,
+			       size_t len)
+{
+	const struct sluice_wire_bulk *bulk = (const void *)record;
+
+	if (unlikely(len <= sizeof(*bulk))) {
+		malformed(flow);
+		return true;
+	}
+	return flow->carrier.up->land(route->route.peer, bulk->name, bulk->offset, bulk + 1,
+				      len - sizeof(*bulk));
+}
+
+static SLUICE_INLINE uint16_t record_prefix(const char *record)
+{
+	uint16_t prefix;
+
+	memcpy(&prefix, record, sizeof(prefix));
+	return prefix;
+}
+
+/* Delivers the next packet in order. False without memory; a retry resumes where this stopped. */
+static SLUICE_INLINE bool deliver(struct flow *flow, struct flow_route *route, const char *records,
+				  size_t len)
+{
+	for (size_t at = route->delivered_len; at + sizeof(uint16_t) <= len;) {
+		uint16_t prefix = record_prefix(records + at);
+		const char *data = records + at + sizeof(prefix);
+		size_t data_len = prefix & ~SLUICE_RECORD_NOTE;
+		bool taken;
+
+		if (prefix == SLUICE_RECORD_BULK) {
+			land(flow, route, records + at, len - at);
+			break;
+		}
+		if (unlikely(data_len > len - at - sizeof(prefix))) {
+			malformed(flow);
+			break;
+		}
+		if (likely(!(prefix & SLUICE_RECORD_NOTE)))
+			taken = flow->carrier.up->envelope(route->route.peer, data, data_len);
+		else
+			taken = !flow->lane ||
+				flow->lane->ops->note(flow->lane, &route->route, data, data_len);
+		if (unlikely(!taken)) {
+			route->delivered_len = at;
+			return false;
+		}
+		at += sizeof(prefix) + data_len;
+	}
+	route->delivered_len = 0;
+	return true;
+}
+
+static bool gaps_seen(const struct flow_gaps *gaps, uint32_t seq)
+{
+	return gaps->seen[seq % SLUICE_MAX_WINDOW / 64] >> seq % 64 & 1;
+}
+
+static void gaps_flip(struct flow_gaps *gaps, uint32_t seq)
+{
+	gaps->seen[seq % SLUICE_MAX_WINDOW / 64] ^= (uint64_t)1 << seq % 64;
+}
+
+size_t sluice_flow_write_gaps(const struct flow_route *route, uint8_t *bitmap)
+{
+	uint32_t bits = route->gaps->end - route->next_expected;
+
+	memset(bitmap, 0, (bits + 7) / 8);
+	for (uint32_t bit = 0; bit < bits; bit++)
+		bitmap[bit / 8] |= gaps_seen(route->gaps, route->next_expected + bit) << bit % 8;
+	return (bits + 7) / 8;
+}
+
+void sluice_flow_drop_gaps(struct flow_route *route)
+{
+	struct held *held;
+
+	if (!route->gaps)
+		return;
+	sluice_list_for_each_safe(&route->gaps->held, held, link)
+		free(held);
+	free(route->gaps);
+	route->gaps = NULL;
+}
+
+static bool hold(struct flow_gaps *gaps, uint32_t seq, const char *records, size_t len)
+{
+	struct held *held = malloc(sizeof(*held) + len);
+	struct sluice_list *after = gaps->held.prev;
+
+	if (!held)
+		return false;
+	held->seq = seq;
+	held->len = len;
+	memcpy(held->records, records, len);
+	while (after != &gaps->held &&
+	       sluice_before(seq, container_of(after, struct held, link)->seq))
+		after = after->prev;
+	sluice_list_prepend(after, &held->link);
+	return true;
+}
+
+/* Delivers what a filled gap has let through. */
+static SLUICE_NOINLINE void close_gaps(struct flow *flow, struct flow_route *route)
+{
+	struct flow_gaps *gaps = route->gaps;
+
+	sluice_flow_want(route, WANTS_ACK);
+	for (; gaps_seen(gaps, route->next_expected); route->next_expected++) {
+		struct held *held = sluice_list_first(&gaps->held, struct held, link);
+
+		if (!sluice_list_empty(&gaps->held) && held->seq == route->next_expected) {
+			if (!deliver(flow, route, held->records, held->len))
+				return;
+			sluice_list_remove(&held->link);
+			free(held);
+		}
+		gaps_flip(gaps, route->next_expected);
+		gaps->count--;
+	}
+	if (!gaps->count)
+		sluice_flow_drop_gaps(route);
+}
+
+/* Returns whether the packet was new, and taken. */
+static SLUICE_NOINLINE bool on_unordered(struct flow *flow, struct flow_route *route, uint32_t seq,
+					 const char *records, size_t len)
+{
+	struct flow_gaps *gaps = route->gaps;
+
+	sluice_flow_want(route, WANTS_ACK);
+	if (seq - route->next_expected >= SLUICE_MAX_WINDOW || (gaps && gaps_seen(gaps, seq))) {
+		flow_counters(flow)->duplicates++;
+		route->ack_flags |= SLUICE_PACKET_DUPLICATE;
+		return false;
+	}
+	if (!gaps) {
+		gaps = calloc(1, sizeof(*gaps));
+		if (!gaps)
+			return false;
+		gaps->end = route->next_expected;
+		sluice_list_init(&gaps->held);
+		route->gaps = gaps;
+		sluice_flow_saw_loss(flow);
+	}
+	if (seq == route->next_expected) {
+		if (!deliver(flow, route, records, len))
+			return false;
+	} else if (len < sizeof(uint16_t) || record_prefix(records) != SLUICE_RECORD_BULK ||
+		   !land(flow, route, records, len)) {
+		if (!hold(gaps, seq, records, len))
+			return false;
+	}
+	gaps_flip(gaps, seq);
+	gaps->count++;
+	if (!sluice_before(seq, gaps->end))
+		gaps->end = seq + 1;
+	close_gaps(flow, route);
+	return true;
+}
+
+static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
+				  const struct sluice_wire_packet *header, const char *records,
+				  size_t len)
+{
+	uint64_t due_ns;
+
+	if (likely(header->seq == route->next_expected && !route->gaps)) {
+		if (unlikely(!deliver(flow, route, records, len)))
+			return;
+		route->next_expected++;
+	} else if (!on_unordered(flow, route, header->seq, records, len)) {
+		return;
+	}
+	if (route->grant) {
+		route->grant--;
+		flow->granted--;
+	}
+	if (header->backlog | route->peer_backlog)
+		sluice_flow_note_backlog(route, header->backlog);
+	if (header->flags & SLUICE_PACKET_ACK_NOW) {
+		sluice_flow_want(route, WANTS_ACK);
+	} else if (!route->ack_due_ns || header->flags & SLUICE_PACKET_ACK_SOON) {
+		due_ns = flow_now(flow) +
+			 (header->flags & SLUICE_PACKET_ACK_SOON ? ACK_SOON_NS : ACK_LATE_NS);
+		route->ack_due_ns = due_ns;
+		flow_wake_by(route, due_ns);
+	}
+}
+
+static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *route,
+				       const struct sluice_wire_packet *header, const char *body,
+				       size_t len)
+{
+	switch ((enum sluice_packet_kind)header->kind) {
+	case SLUICE_PACKET_ACK:
+		if (header->ack == route->acked)
+			sluice_flow_sacked(route, header, (const uint8_t *)body, len);
+		break;
+	case SLUICE_PACKET_PROBE:
+		route->probe_seq = header->seq;
+		route->ack_flags |= SLUICE_PACKET_ANSWER;
+		sluice_flow_note_backlog(route, header->backlog);
+		sluice_flow_want(route, WANTS_ACK);
+		if (route->gaps)
+			close_gaps(flow, route);
+		break;
+	case SLUICE_PACKET_BYE:
+		/* It outranks a refused packet, which a peer that has closed also causes. */
+		route->err = -ESHUTDOWN;
+		sluice_flow_route_end(route);
+		if (!(header->flags & SLUICE_PACKET_ANSWER))
+			sluice_flow_want(route, WANTS_BYE);
+		break;
+	case SLUICE_PACKET_DATA:
+		break;
+	}
+}
+
+/* Finds the route of a packet that is not from the last sender, or that introduces its own. */
+static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
+						   const struct sluice_wire_packet *header)
+{
+	struct flow_route *route = sluice_table_find(&flow->routes, header->from);
+	struct sluice_addr addr;
+
+	if (!route && header->flags & SLUICE_PACKET_HELLO) {
+		memcpy(&addr, header + 1, sizeof(addr));
+		if (addr.version != SLUICE_WIRE_VERSION || addr.incarnation != header->from ||
+		    !header->from || header->from == header->to) {
+			malformed(flow);
+			return NULL;
+		}
+		if (sluice_flow_route_new(flow, &addr, &route))
+			route = NULL;
+	}
+	if (!route || route->ended) {
+		if (route && route->err == -ESHUTDOWN && header->kind == SLUICE_PACKET_BYE) {
+			if (!(header->flags & SLUICE_PACKET_ANSWER))
+				sluice_flow_want(route, WANTS_BYE);
+		} else {
+			flow_counters(flow)->strays++;
+		}
+		return NULL;
+	}
+	if (!route->route.peer && !flow->carrier.up->meet(flow->carrier.owner, &route->route))
+		return NULL;
+	route->heard = true;
+	flow->recent = route;
+	return route;
+}
+
+static SLUICE_INLINE void on_datagram(struct flow *flow, const char *datagram, size_t len)
+{
+	const struct sluice_wire_packet *header = (const void *)datagram;
+	struct flow_route *route = flow->recent;
+	size_t header_len = sizeof(*header);
+
+	if (unlikely(len < header_len)) {
+		malformed(flow);
+		return;
+	}
+	if (unlikely(header->to != flow->carrier.env->addr.incarnation)) {
+		flow_counters(flow)->strays++;
+		return;
+	}
+	if (unlikely(header->flags & SLUICE_PACKET_HELLO))
+		header_len += sizeof(struct sluice_addr);
+	if (unlikely(header->len != len || len < header_len ||
+		     header->kind - 1U >= SLUICE_PACKET_BYE || header->allow > SLUICE_MAX_WINDOW)) {
+		malformed(flow);
+		return;
+	}
+	if (unlikely(!route || route->route.addr.incarnation != header->from)) {
+		route = identify(flow, header);
+		if (!route)
+			return;
+	}
+	if (unlikely(sluice_before(route->next_seq, header->ack))) {
+		malformed(flow);
+		return;
+	}
+	flow_counters(flow)->packets_received++;
+	route->heard_ns = flow_now(flow);
+	route->silent_ms = 0;
+	route->expected = false;
+	if (likely(!sluice_before(header->ack, route->acked))) {
+		route->limit = header->ack + header->allow;
+		if (header->ack != route->acked)
+			sluice_flow_acked(route, header->ack);
+	}
+	if (likely(header->kind == SLUICE_PACKET_DATA))
+		on_data(flow, route, header, datagram + header_len, len - header_len);
+	else
+		on_control(flow, route, header, datagram + header_len, len - header_len);
+	if (unlikely(flow_has_queue(route) || route->lost_count))
+		sluice_flow_wake(route);
+}
+
+/* The peer's host says that nothing listens at its port any more. */
+static SLUICE_COLD void on_bounce(struct flow *flow, const struct sluice_arrival *arrival)
+{
+	const struct sluice_wire_packet *header = (const void *)arrival->data;
+	struct flow_route *route;
+
+	if (arrival->len < sizeof(*header) || header->from != flow->carrier.env->addr.incarnation)
+		return;
+	route = sluice_table_find(&flow->routes, header->to);
+	if (route && header->kind != SLUICE_PACKET_ACK)
+		sluice_flow_abandon(&route->route, header->kind == SLUICE_PACKET_BYE ?
+							   -ESHUTDOWN :
+							   -arrival->bounced);
+}
+
+void sluice_flow_receive(struct flow *flow, const struct sluice_arrival *arrival)
+{
+	size_t at = 0;
+
+	if (unlikely(arrival->bounced)) {
+		on_bounce(flow, arrival);
+		return;
+	}
+	do {
+		size_t len = sluice_min(arrival->len - at,
+					arrival->segment ? arrival->segment : arrival->len);
+
+		on_datagram(flow, arrival->data + at, len);
+		at += len;
+	} while (at < arrival->len);
+}

@@ -1,0 +1,197 @@
+/* A route's timers: late acknowledgements, probes, goodbyes, and giving up on a silent peer. */
+#include <errno.h>
+
+#include "base/log.h"
+#include "route/flow/internal.h"
+
+#define LONGEST_PROBE_NS (250 * SLUICE_MS)
+/* Probes stay quick for this long after a loss anywhere on the link. */
+#define LOSSY_NS (10 * SLUICE_SECOND)
+#define KEEPALIVE_NS (2 * SLUICE_SECOND)
+#define WARN_AFTER_MS 30000
+#define GOODBYE_TRIES 12
+#define GOODBYE_INTERVAL_NS (40 * SLUICE_MS)
+/* Lets a goodbye that is still in the receive queue overtake the news of a closed port. */
+#define ABANDON_DELAY_NS SLUICE_MS
+
+bool sluice_flow_timers_grow(struct flow *flow)
+{
+	uint32_t size = sluice_max(2 * (uint64_t)flow->heap_size, 16);
+	struct flow_route **heap;
+
+	if (flow->routes.count + 1 < flow->heap_size)
+		return true;
+	heap = realloc(flow->heap, size * sizeof(struct flow_route *));
+	if (!heap)
+		return false;
+	flow->heap = heap;
+	flow->heap_size = size;
+	return true;
+}
+
+static void heap_place(struct flow *flow, struct flow_route *route, uint32_t index)
+{
+	flow->heap[index] = route;
+	route->heap_index = index;
+}
+
+void sluice_flow_wake_earlier(struct flow_route *route, uint64_t wake_ns)
+{
+	struct flow *flow = flow_of(route);
+	uint32_t index = route->heap_index ? route->heap_index : ++flow->heap_count;
+
+	route->wake_ns = wake_ns;
+	for (; index > 1 && flow->heap[index / 2]->wake_ns > wake_ns; index /= 2)
+		heap_place(flow, flow->heap[index / 2], index);
+	heap_place(flow, route, index);
+}
+
+static struct flow_route *heap_pop(struct flow *flow)
+{
+	struct flow_route *first = flow->heap[1], *last = flow->heap[flow->heap_count--];
+	uint32_t index = 1;
+
+	for (uint32_t child = 2; child <= flow->heap_count; index = child, child *= 2) {
+		child += child < flow->heap_count &&
+			 flow->heap[child + 1]->wake_ns < flow->heap[child]->wake_ns;
+		if (last->wake_ns <= flow->heap[child]->wake_ns)
+			break;
+		heap_place(flow, flow->heap[child], index);
+	}
+	heap_place(flow, last, index);
+	first->heap_index = 0;
+	first->wake_ns = SLUICE_NEVER;
+	return first;
+}
+
+void sluice_flow_saw_loss(struct flow *flow)
+{
+	flow->lossy_until_ns = flow_now(flow) + LOSSY_NS;
+}
+
+void sluice_flow_expect(struct sluice_route *base)
+{
+	struct flow_route *route = flow_route_of(base);
+	struct flow *flow = flow_of(route);
+
+	if (route->err || route->expected || flow_now(flow) - route->heard_ns < KEEPALIVE_NS)
+		return;
+	route->expected = true;
+	if (!flow_is_owed(route))
+		flow_restart_probe(flow, route);
+}
+
+void sluice_flow_abandon(struct sluice_route *base, int err)
+{
+	struct flow_route *route = flow_route_of(base);
+
+	if (route->err)
+		return;
+	route->err = err;
+	route->probe_due_ns = 0;
+	route->end_ns = flow_now(flow_of(route)) + ABANDON_DELAY_NS;
+	flow_wake_by(route, route->end_ns);
+}
+
+/* Silence is counted in timer periods, so time that this process spent suspended is not. */
+static void count_silence(struct flow *flow, struct flow_route *route, uint64_t period_ns)
+{
+	uint32_t timeout_s = flow->carrier.env->settings->timeout_s, before_ms = route->silent_ms;
+	char text[SLUICE_ADDR_TEXT];
+
+	route->silent_ms += period_ns / SLUICE_MS;
+	if (route->silent_ms / 1000 >= timeout_s)
+		sluice_flow_abandon(&route->route, -ETIMEDOUT);
+	else if (before_ms < WARN_AFTER_MS && route->silent_ms >= WARN_AFTER_MS)
+		sluice_log_once("%s has been silent for %d s, and will be given up after %u s; "
+				"check that it runs and that no firewall blocks it",
+				sluice_addr_describe(&route->route.addr, text),
+				WARN_AFTER_MS / 1000, timeout_s);
+}
+
+static void probe_due(struct flow *flow, struct flow_route *route)
+{
+	uint64_t delay_ns = flow_probe_delay(flow, route), now_ns = flow_now(flow);
+
+	if (!flow_is_owed(route) && !route->expected) {
+		route->probe_due_ns = 0;
+		return;
+	}
+	/* The timer was set by a clock that stood still while the application computed. */
+	if (!route->backoff && !route->deferred && now_ns < flow->resumed_ns + delay_ns) {
+		route->deferred = true;
+		route->probe_due_ns = flow->resumed_ns + delay_ns;
+		return;
+	}
+	count_silence(flow, route, sluice_min(delay_ns << route->backoff, LONGEST_PROBE_NS));
+	if (route->err)
+		return;
+	route->backoff += route->backoff < FLOW_MAX_BACKOFF;
+	route->probe_due_ns = now_ns + sluice_min(delay_ns << route->backoff, LONGEST_PROBE_NS);
+	/* What only waits here for transmit credit is not the peer's to answer for. */
+	if (route->in_flight || sluice_list_empty(&route->turn))
+		sluice_flow_want(route, WANTS_PROBE);
+}
+
+static void goodbye_due(struct flow *flow, struct flow_route *route)
+{
+	if (route->leaving++ > GOODBYE_TRIES) {
+		sluice_flow_abandon(&route->route, -ESHUTDOWN);
+		return;
+	}
+	route->end_ns = flow_now(flow) + GOODBYE_INTERVAL_NS;
+	sluice_flow_want(route, WANTS_BYE);
+}
+
+static void say_why(struct flow *flow, struct flow_route *route)
+{
+	char text[SLUICE_ADDR_TEXT];
+
+	sluice_addr_describe(&route->route.addr, text);
+	if (route->err == -ETIMEDOUT)
+		sluice_log_once("%s is given up after %d s of silence, and operations with it "
+				"fail; check that host and the network, or raise FI_SLUICE_TIMEOUT",
+				text, flow->carrier.env->settings->timeout_s);
+	else if (route->err == -ECONNREFUSED)
+		sluice_log_once("%s refuses packets, and operations with it fail; it has died, or "
+				"a firewall rejects them (see FI_SLUICE_PORTS and FI_SLUICE_IFACE)",
+				text);
+}
+
+static void route_due(struct flow *flow, struct flow_route *route)
+{
+	uint64_t now_ns = flow_now(flow);
+
+	if (route->ended)
+		return;
+	if (route->err && now_ns >= route->end_ns) {
+		say_why(flow, route);
+		sluice_flow_route_end(route);
+		return;
+	}
+	if (route->ack_due_ns && now_ns >= route->ack_due_ns) {
+		route->ack_due_ns = 0;
+		sluice_flow_want(route, WANTS_ACK);
+	}
+	if (route->grant && now_ns >= route->heard_ns + FLOW_GRANT_LIFE_NS)
+		sluice_flow_note_backlog(route, 0);
+	if (route->probe_due_ns && now_ns >= route->probe_due_ns)
+		probe_due(flow, route);
+	if (route->leaving && !route->err && now_ns >= route->end_ns)
+		goodbye_due(flow, route);
+
+	if (route->ack_due_ns)
+		flow_wake_by(route, route->ack_due_ns);
+	if (route->probe_due_ns)
+		flow_wake_by(route, route->probe_due_ns);
+	if (route->grant)
+		flow_wake_by(route, route->heard_ns + FLOW_GRANT_LIFE_NS);
+	if (route->leaving || route->err)
+		flow_wake_by(route, route->end_ns);
+}
+
+void sluice_flow_run_timers(struct flow *flow)
+{
+	while (flow->heap_count && flow->heap[1]->wake_ns <= flow_now(flow))
+		route_due(flow, heap_pop(flow));
+}

@@ -1,0 +1,45 @@
+/* The datagrams of a flow; little-endian, unaligned. See docs/protocol.md. */
+#pragma once
+
+#include "base/addr.h"
+
+enum sluice_packet_kind {
+	SLUICE_PACKET_DATA = 1, /* records follow */
+	SLUICE_PACKET_ACK,	/* a bitmap may follow: bit i says that ack + i has arrived */
+	SLUICE_PACKET_PROBE,
+	SLUICE_PACKET_BYE,
+};
+
+enum sluice_packet_flags {
+	SLUICE_PACKET_HELLO = 1 << 0, /* the sender's address comes before the body */
+	SLUICE_PACKET_ACK_NOW = 1 << 1,
+	SLUICE_PACKET_ACK_SOON = 1 << 2,  /* the window is used up, though nothing waits yet */
+	SLUICE_PACKET_ANSWER = 1 << 3,	  /* to the probe that `seq` names, or to a goodbye */
+	SLUICE_PACKET_DUPLICATE = 1 << 4, /* something was resent in vain */
+};
+
+struct SLUICE_PACKED sluice_wire_packet {
+	uint16_t len; /* of the whole datagram */
+	uint8_t kind, flags;
+	uint32_t seq;	   /* of data; of a probe, its place among the transmissions */
+	uint64_t to, from; /* incarnations */
+	uint32_t ack;	   /* everything earlier has been delivered */
+	uint16_t allow;	   /* packets that may be sent from `ack` on */
+	uint16_t backlog;  /* packets that the sender has waiting behind this one */
+};
+static_assert(sizeof(struct sluice_wire_packet) == 32, "wire size");
+
+/* A record begins with 16 bits: an envelope's length, or one of these. */
+#define SLUICE_RECORD_NOTE 0x4000 /* with the length */
+#define SLUICE_RECORD_BULK 0x8000
+
+/* The last record of its packet: the payload runs to the end. */
+struct SLUICE_PACKED sluice_wire_bulk {
+	uint16_t record;
+	uint32_t name;
+	uint64_t offset;
+};
+static_assert(sizeof(struct sluice_wire_bulk) == 14, "wire size");
+
+/* No packet is further than this ahead of the receiver's `ack`. */
+#define SLUICE_MAX_WINDOW 2048
