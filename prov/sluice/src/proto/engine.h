@@ -48,7 +48,6 @@ struct sluice_engine {
 
 	/* The owner's to set; each may stay NULL or 0. */
 	struct sluice_sink sinks[SLUICE_OP_KINDS];
-	uint64_t (*name_source)(struct sluice_engine *engine, uint64_t incarnation);
 	size_t min_multi_recv;
 	uint64_t remote_access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 

@@ -80,8 +80,7 @@ static inline void sluice_op_finish(struct sluice_op *op)
 	struct sluice_engine *engine = op->engine;
 	struct sluice_sink *sink = &engine->sinks[op->kind];
 
-	if (likely(op->marks == SLUICE_MARK_REPORT && sink->outbox && !sink->tally &&
-		   !engine->name_source))
+	if (likely(op->marks == SLUICE_MARK_REPORT && sink->outbox && !sink->tally))
 		sluice_op_report(op, sink->outbox);
 	else
 		sluice_op_finish_slowly(op);

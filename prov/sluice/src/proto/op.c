@@ -175,8 +175,6 @@ static void finish_one(struct sluice_op *op)
 		return;
 	}
 	sluice_op_undo(op);
-	if (engine->name_source)
-		op->source = engine->name_source(engine, op->source);
 	sluice_op_report(op, sink->outbox);
 }
 

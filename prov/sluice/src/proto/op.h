@@ -67,7 +67,7 @@ struct sluice_op {
 	struct sluice_list link; /* posted, active, or in an outbox */
 	struct fi_cq_tagged_entry entry;
 	struct sluice_engine *engine;
-	uint64_t source; /* an incarnation, 0 for any; once complete, what name_source() gave */
+	uint64_t source; /* an incarnation, 0 for any; once matched, the sender's */
 	uint64_t ignore;
 	uint32_t marks;
 	uint8_t kind, state;
