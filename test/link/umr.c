@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "../lib/unit.h"
-#include "../mem/pattern.h"
+#include "../mem/specimen.h"
 #include "base/log.h"
 #include "link/verbs/mlx5.h"
 #include "link/verbs/umr_plan.h"
@@ -12,8 +12,8 @@
 
 #define ALL_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 
-static const struct pattern_maker maker = { sluice_shape_strided, sluice_shape_indexed,
-					    sluice_shape_put };
+static const struct specimen_maker maker = { sluice_shape_strided, sluice_shape_indexed,
+					     sluice_shape_put };
 static struct ibv_pd pd;
 static struct sluice_device device = { .info = { .name = "mlx5_model", .port = 1 }, .pd = &pd };
 static char said[512];
@@ -54,7 +54,7 @@ static void unpin(struct sluice_umr *umr, struct ibv_mr *region)
 }
 
 /* NULL if the layout has too many irregular blocks. */
-static struct sluice_window *show(struct sluice_umr *umr, struct pattern *pattern, uint64_t *seed,
+static struct sluice_window *show(struct sluice_umr *umr, struct specimen *specimen, uint64_t *seed,
 				  struct ibv_mr **region)
 {
 	struct iovec iov[SLUICE_IOV_LIMIT];
@@ -62,16 +62,16 @@ static struct sluice_window *show(struct sluice_umr *umr, struct pattern *patter
 	struct sluice_layout layout;
 	size_t count;
 
-	pattern_allocate(pattern, seed);
-	*region = pin(pattern->base + pattern->low, pattern->high - pattern->low);
+	specimen_allocate(specimen, seed);
+	*region = pin(specimen->base + specimen->low, specimen->high - specimen->low);
 	for (size_t i = 0; i < SLUICE_IOV_LIMIT; i++)
 		lkeys[i] = (*region)->lkey;
-	count = pattern_iovecs(pattern, iov, SLUICE_IOV_LIMIT - 1);
-	if (count < SLUICE_IOV_LIMIT && pattern_random(seed, 2)) {
+	count = specimen_iovecs(specimen, iov, SLUICE_IOV_LIMIT - 1);
+	if (count < SLUICE_IOV_LIMIT && specimen_random(seed, 2)) {
 		iov[count] = (struct iovec){ 0 };
 		sluice_layout_iovec(&layout, iov, count + 1);
 	} else {
-		sluice_layout_shaped(&layout, pattern->base, pattern->shape);
+		sluice_layout_shaped(&layout, specimen->base, specimen->shape);
 	}
 	return sluice_umr_get(umr, &layout, lkeys, ALL_ACCESS);
 }
@@ -81,14 +81,14 @@ static void random_layouts_arrive_exactly(void **state)
 	unsigned int moved = 0;
 
 	for (uint64_t seed = 1, n = 0; n < 400; n++) {
-		size_t len = (1 + pattern_random(&seed, 400)) * (1 + pattern_random(&seed, 200));
+		size_t len = (1 + specimen_random(&seed, 400)) * (1 + specimen_random(&seed, 200));
 		struct sluice_window *windows[2];
 		struct ibv_mr *regions[2];
-		struct pattern ends[2];
+		struct specimen ends[2];
 		char *wire = malloc(len);
 
 		for (int i = 0; i < 2; i++) {
-			pattern_make(&ends[i], &maker, &seed, len, true);
+			specimen_make(&ends[i], &maker, &seed, len, true);
 			windows[i] = show(*state, &ends[i], &seed, &regions[i]);
 			assert_true(windows[i] || ends[i].shape->blocks > SLUICE_UMR_ENTRIES);
 		}
@@ -96,15 +96,15 @@ static void random_layouts_arrive_exactly(void **state)
 			assert_true(mlx5_model_access(windows[0]->rkey, 0, wire, len, false));
 			assert_true(mlx5_model_access(windows[1]->rkey, 0, wire, len, true));
 			assert_false(mlx5_model_access(windows[1]->rkey, len, wire, 1, true));
-			pattern_expect(&ends[1], &ends[0], len);
+			specimen_expect(&ends[1], &ends[0], len);
 			moved++;
 		}
 		for (int i = 0; i < 2; i++) {
-			assert_true(pattern_intact(&ends[i]));
+			assert_true(specimen_intact(&ends[i]));
 			if (windows[i])
 				sluice_umr_put(*state, windows[i]);
 			unpin(*state, regions[i]);
-			pattern_free(&ends[i]);
+			specimen_free(&ends[i]);
 		}
 		free(wire);
 	}

@@ -4,42 +4,42 @@
 
 #include "../lib/unit.h"
 #include "mem/layout.h"
-#include "pattern.h"
+#include "specimen.h"
 
 #define CASES 1500
 #define MAX_LEN 6000
 
-static const struct pattern_maker maker = { sluice_shape_strided, sluice_shape_indexed,
-					    sluice_shape_put };
+static const struct specimen_maker maker = { sluice_shape_strided, sluice_shape_indexed,
+					     sluice_shape_put };
 
 /* Lengths with many divisors give many equal blocks, of every specialised size. */
 static size_t random_len(uint64_t *seed)
 {
-	return (1 + pattern_random(seed, 150)) * pattern_random(seed, MAX_LEN / 150);
+	return (1 + specimen_random(seed, 150)) * specimen_random(seed, MAX_LEN / 150);
 }
 
-/* Describes the pattern by its shape or, if it has few blocks, sometimes by iovecs. */
-static void random_layout(struct pattern *pattern, struct sluice_layout *layout,
+/* Describes the specimen by its shape or, if it has few blocks, sometimes by iovecs. */
+static void random_layout(struct specimen *specimen, struct sluice_layout *layout,
 			  struct iovec iov[SLUICE_IOV_LIMIT], uint64_t *seed, size_t len,
 			  bool disjoint)
 {
 	size_t count;
 
-	pattern_make(pattern, &maker, seed, len, disjoint);
-	pattern_allocate(pattern, seed);
-	count = pattern_iovecs(pattern, iov, SLUICE_IOV_LIMIT);
-	if (count <= SLUICE_IOV_LIMIT && !pattern_random(seed, 3))
+	specimen_make(specimen, &maker, seed, len, disjoint);
+	specimen_allocate(specimen, seed);
+	count = specimen_iovecs(specimen, iov, SLUICE_IOV_LIMIT);
+	if (count <= SLUICE_IOV_LIMIT && !specimen_random(seed, 3))
 		assert_true(sluice_layout_iovec(layout, iov, count));
 	else
-		sluice_layout_shaped(layout, pattern->base, pattern->shape);
+		sluice_layout_shaped(layout, specimen->base, specimen->shape);
 	assert_int_equal(layout->len, len);
 	assert_true(sluice_layout_block_count(layout) >= count);
 }
 
-static void check_range(struct pattern *pattern, struct sluice_layout *layout, uint64_t *seed)
+static void check_range(struct specimen *specimen, struct sluice_layout *layout, uint64_t *seed)
 {
-	size_t offset = pattern_random(seed, pattern->len + 1);
-	size_t len = pattern_random(seed, pattern->len - offset + 1), done = 0;
+	size_t offset = specimen_random(seed, specimen->len + 1);
+	size_t len = specimen_random(seed, specimen->len - offset + 1), done = 0;
 	unsigned char packed[MAX_LEN + 1];
 
 	packed[len] = 0x5a;
@@ -48,14 +48,14 @@ static void check_range(struct pattern *pattern, struct sluice_layout *layout, u
 	while (done < len) {
 		struct iovec iov[5];
 		size_t count = sluice_layout_blocks(layout, offset + done, len - done, iov,
-						    1 + pattern_random(seed, ARRAY_SIZE(iov)));
+						    1 + specimen_random(seed, ARRAY_SIZE(iov)));
 
 		assert_in_range(count, 1, ARRAY_SIZE(iov));
 		for (struct iovec *block = iov; block < iov + count; block++) {
 			assert_in_range(block->iov_len, 1, len - done);
 			for (size_t i = 0; i < block->iov_len; i++, done++) {
 				unsigned char *byte =
-					pattern->base + pattern->places[offset + done];
+					specimen->base + specimen->places[offset + done];
 
 				if (byte != (unsigned char *)block->iov_base + i ||
 				    *byte != packed[done])
@@ -70,15 +70,15 @@ static void any_range_is_gathered_and_listed(void **state)
 	for (uint64_t seed = 1, n = 0; n < CASES; n++) {
 		struct iovec iov[SLUICE_IOV_LIMIT];
 		struct sluice_layout layout;
-		struct pattern pattern;
+		struct specimen specimen;
 
-		random_layout(&pattern, &layout, iov, &seed, random_len(&seed), false);
-		assert_int_equal(pattern.shape->low, pattern.low);
-		assert_int_equal(pattern.shape->high, pattern.high);
+		random_layout(&specimen, &layout, iov, &seed, random_len(&seed), false);
+		assert_int_equal(specimen.shape->low, specimen.low);
+		assert_int_equal(specimen.shape->high, specimen.high);
 		for (int i = 0; i < 6; i++)
-			check_range(&pattern, &layout, &seed);
-		assert_true(pattern_intact(&pattern));
-		pattern_free(&pattern);
+			check_range(&specimen, &layout, &seed);
+		assert_true(specimen_intact(&specimen));
+		specimen_free(&specimen);
 	}
 }
 
@@ -88,34 +88,34 @@ static void copies_leave_the_gaps_alone(void **state)
 		size_t len = random_len(&seed), moved = n % 3 ? len : len / 2;
 		struct iovec from_iov[SLUICE_IOV_LIMIT], to_iov[SLUICE_IOV_LIMIT];
 		struct sluice_layout source, sink;
-		struct pattern from, to;
+		struct specimen from, to;
 
 		random_layout(&from, &source, from_iov, &seed, len, false);
 		random_layout(&to, &sink, to_iov, &seed, len, true);
-		pattern_expect(&to, &from, moved);
+		specimen_expect(&to, &from, moved);
 		if (n % 2)
 			sluice_layout_copy(&sink, &source, moved);
 		while (n % 2 == 0 && moved) { /* last piece first, as a network may deliver them */
-			size_t piece = 1 + pattern_random(&seed, moved);
+			size_t piece = 1 + specimen_random(&seed, moved);
 			char packed[MAX_LEN];
 
 			moved -= piece;
 			sluice_layout_gather(&source, moved, packed, piece);
 			sluice_layout_scatter(&sink, moved, packed, piece);
 		}
-		assert_true(pattern_intact(&to));
-		pattern_free(&from);
-		pattern_free(&to);
+		assert_true(specimen_intact(&to));
+		specimen_free(&from);
+		specimen_free(&to);
 	}
 }
 
-static bool names_a_byte_twice(const struct pattern *pattern)
+static bool names_a_byte_twice(const struct specimen *specimen)
 {
-	bool *seen = calloc(pattern->high - pattern->low + 1, 1), twice = false;
+	bool *seen = calloc(specimen->high - specimen->low + 1, 1), twice = false;
 
-	for (size_t i = 0; i < pattern->len; i++) {
-		twice |= seen[pattern->places[i] - pattern->low];
-		seen[pattern->places[i] - pattern->low] = true;
+	for (size_t i = 0; i < specimen->len; i++) {
+		twice |= seen[specimen->places[i] - specimen->low];
+		seen[specimen->places[i] - specimen->low] = true;
 	}
 	free(seen);
 	return twice;
@@ -126,14 +126,14 @@ static void overlap_is_found_exactly(void **state)
 	unsigned int overlapping = 0;
 
 	for (uint64_t seed = 3, n = 0; n < 10 * CASES; n++) {
-		struct pattern pattern;
+		struct specimen specimen;
 		bool twice;
 
-		pattern_make(&pattern, &maker, &seed, pattern_random(&seed, 65), false);
-		twice = names_a_byte_twice(&pattern);
+		specimen_make(&specimen, &maker, &seed, specimen_random(&seed, 65), false);
+		twice = names_a_byte_twice(&specimen);
 		overlapping += twice;
-		assert_int_equal(sluice_shape_check_disjoint(pattern.shape), twice ? -EINVAL : 0);
-		pattern_free(&pattern);
+		assert_int_equal(sluice_shape_check_disjoint(specimen.shape), twice ? -EINVAL : 0);
+		specimen_free(&specimen);
 	}
 	assert_in_range(overlapping, CASES, 9 * CASES);
 }
@@ -143,28 +143,28 @@ static void a_shape_survives_the_wire(void **state)
 	for (uint64_t seed = 4, n = 0; n < CASES; n++) {
 		struct sluice_shape *copy;
 		struct sluice_layout layout;
-		struct pattern pattern;
+		struct specimen specimen;
 		size_t len;
 		char *wire;
 
-		pattern_make(&pattern, &maker, &seed, random_len(&seed), false);
-		pattern_allocate(&pattern, &seed);
-		len = pattern.shape->encoded_len;
+		specimen_make(&specimen, &maker, &seed, random_len(&seed), false);
+		specimen_allocate(&specimen, &seed);
+		len = specimen.shape->encoded_len;
 		wire = malloc(len);
-		sluice_shape_encode(pattern.shape, wire);
+		sluice_shape_encode(specimen.shape, wire);
 		assert_int_equal(sluice_shape_decode(wire, len, &copy), 0);
-		assert_int_equal(copy->len, pattern.len);
-		sluice_layout_shaped(&layout, pattern.base, copy);
-		check_range(&pattern, &layout, &seed);
+		assert_int_equal(copy->len, specimen.len);
+		sluice_layout_shaped(&layout, specimen.base, copy);
+		check_range(&specimen, &layout, &seed);
 		sluice_shape_put(copy);
-		assert_int_equal(sluice_shape_decode(wire, pattern_random(&seed, len), &copy),
+		assert_int_equal(sluice_shape_decode(wire, specimen_random(&seed, len), &copy),
 				 -EPROTO);
 
 		/* Damaged, it is refused or still keeps within the bounds that it states. */
-		wire[pattern_random(&seed, len)] ^= (char)(1 << pattern_random(&seed, 8));
+		wire[specimen_random(&seed, len)] ^= (char)(1 << specimen_random(&seed, 8));
 		if (!sluice_shape_decode(wire, len, &copy)) {
 			struct iovec block;
-			size_t at = pattern_random(&seed, copy->len + 1);
+			size_t at = specimen_random(&seed, copy->len + 1);
 
 			if (at < copy->len && sluice_shape_blocks(copy, NULL, at, 1, &block, 1))
 				assert_true((ptrdiff_t)block.iov_base >= copy->low &&
@@ -172,7 +172,7 @@ static void a_shape_survives_the_wire(void **state)
 			sluice_shape_put(copy);
 		}
 		free(wire);
-		pattern_free(&pattern);
+		specimen_free(&specimen);
 	}
 }
 
