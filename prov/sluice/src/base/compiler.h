@@ -20,9 +20,9 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wire structs are used 
 #define SLUICE_MIB (SLUICE_KIB * SLUICE_KIB)
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
-#ifndef container_of
+/* libfabric's headers define one that does not parenthesise its pointer. */
+#undef container_of
 #define container_of(ptr, type, field) ((type *)((char *)(ptr)-offsetof(type, field)))
-#endif
 
 static inline uint64_t sluice_min(uint64_t a, uint64_t b)
 {
