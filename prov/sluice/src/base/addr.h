@@ -23,6 +23,12 @@ struct sluice_addr {
 };
 static_assert(sizeof(struct sluice_addr) == 64, "Open MPI and MPICH leave room for 64 bytes");
 
+/* -1 if unknown. */
+static inline int sluice_addr_rank(const struct sluice_addr *addr)
+{
+	return (int)addr->rank - 1;
+}
+
 #define SLUICE_ADDR_TEXT 160
 
 /* Describes the endpoint for a person, as "rank 3, process 7 on 192.0.2.1 (udp port 4000)". */

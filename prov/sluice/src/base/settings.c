@@ -120,6 +120,8 @@ const struct sluice_setting sluice_setting_table[] = {
 	{ "STATS", "1 prints each endpoint's counters on stderr when it closes (default: 0)",
 	  CHOICE(stats, switch_names) },
 	{ "TRACE", "Folder to record a trace into (default: none)", TEXT(trace) },
+	{ "TRACE_MIB", "Most MiB of trace that an endpoint records (default: 64)",
+	  NUMBER(trace_mib, 1, 65536) },
 	{ "PROFILE", "Protocol profile to follow, from sluice tune (default: none)",
 	  TEXT(profile) },
 	{ 0 },
@@ -137,6 +139,7 @@ void sluice_settings_default(struct sluice_settings *settings)
 		.layout = SLUICE_UNSET,
 		.rc_pairs = SLUICE_UNSET,
 		.timeout_s = 300,
+		.trace_mib = 64,
 	};
 }
 

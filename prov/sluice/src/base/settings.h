@@ -50,6 +50,7 @@ struct sluice_settings {
 	int timeout_s;
 	int stats;
 	const char *trace, *profile;
+	int trace_mib;
 };
 
 struct sluice_setting {

@@ -1,0 +1,82 @@
+/*
+ * A snapshot of one endpoint: what `sluice stat` is told, and what a trace file opens with.
+ * docs/tracing.md is its twin. It never holds an incarnation, so it may be shown to anyone.
+ */
+#pragma once
+
+#include "base/env.h"
+
+#define SLUICE_STATUS_MAGIC "\x89sluice\n"
+#define SLUICE_TRACE_VERSION 1
+
+#define SLUICE_STATUS_COUNTERS 96
+#define SLUICE_STATUS_WAITS 32
+#define SLUICE_NO_RANK (-1)
+
+/* Listening sockets are abstract, and named by this, the user, the process and the endpoint. */
+#define SLUICE_STATUS_SOCKET "sluice-stat-"
+
+enum sluice_activity {
+	SLUICE_COMPUTING, /* the application is outside the provider */
+	SLUICE_POLLING,
+	SLUICE_CLOSED,
+	SLUICE_ACTIVITIES
+};
+
+struct sluice_status_counter {
+	char name[24];
+	uint64_t value;
+};
+
+/* The unfinished sends to one peer, or receives from it. */
+struct sluice_status_wait {
+	uint64_t peer_id;  /* 0 for any source */
+	uint64_t tag, len; /* of the first */
+	int32_t peer_rank;
+	uint32_t count;
+	uint8_t sending;
+	uint8_t padding[7];
+};
+
+struct sluice_status {
+	char magic[8];
+	uint32_t version;
+	uint32_t size;
+	uint64_t id;
+	uint64_t job; /* a digest of the launcher's name for the job, or 0 */
+	int32_t rank;
+	uint32_t pid, machine;
+	uint8_t links; /* of enum sluice_link_kind */
+	uint8_t activity;
+	uint16_t padding;
+	char host[72], program[24];
+
+	uint64_t epoch_ns; /* add it to any time here for the time since 1970 */
+	uint64_t opened_ns, now_ns;
+	uint64_t quiet_ns; /* since a message last completed */
+
+	uint64_t events;     /* that follow in a trace file, at least */
+	uint64_t unrecorded; /* messages that came after the trace was full */
+	uint32_t counter_count;
+	uint32_t wait_count;
+	uint64_t waits_omitted;
+	struct sluice_status_counter counters[SLUICE_STATUS_COUNTERS];
+	struct sluice_status_wait waits[SLUICE_STATUS_WAITS];
+};
+static_assert(sizeof(struct sluice_status) == 4560, "file format");
+
+/* Names an endpoint without giving away its incarnation. Never 0. */
+uint64_t sluice_status_id(const struct sluice_addr *addr);
+
+/* Fills in what never changes. */
+void sluice_status_init(struct sluice_status *status, const struct sluice_env *env);
+
+/* Starts a new snapshot, with today's counters and no waits. */
+void sluice_status_refresh(struct sluice_status *status, const struct sluice_env *env);
+
+/* `peer` is NULL for a receive from any source. */
+void sluice_status_add_wait(struct sluice_status *status, const struct sluice_addr *peer,
+			    bool sending, uint64_t tag, uint64_t len);
+
+/* 0 for a counter that the snapshot lacks. */
+uint64_t sluice_status_counter(const struct sluice_status *status, const char *name);

@@ -1,0 +1,47 @@
+/*
+ * Records one endpoint's messages into a file. Everything runs under the domain's lock. A trace
+ * that cannot be written says so once and stops; the job goes on.
+ */
+#pragma once
+
+#include "base/trace_format.h"
+
+struct sluice_trace;
+
+/* Lives in an operation from its post to its completion. */
+struct sluice_trace_mark {
+	uint64_t post_ns, call_ns;
+};
+
+struct sluice_trace_message {
+	enum sluice_record_kind kind;
+	enum sluice_protocol protocol;
+	bool confirmed, any_source;
+	uint32_t number;
+	uint64_t tag, len;
+	const struct sluice_addr *peer;
+	struct sluice_trace_costs costs;
+};
+
+/* Reads the time from `clock`, and records no more than `limit` bytes. NULL after logging why. */
+struct sluice_trace *sluice_trace_open(const char *folder, uint64_t limit,
+				       struct sluice_clock *clock, struct sluice_status *status);
+
+/* Writes what is buffered, and `status` at the head of the file. */
+void sluice_trace_save(struct sluice_trace *trace, struct sluice_status *status);
+void sluice_trace_close(struct sluice_trace *trace, struct sluice_status *status);
+
+/* These two bracket a call that posts a send or a receive. */
+void sluice_trace_post_begin(struct sluice_trace *trace);
+void sluice_trace_post_end(struct sluice_trace *trace);
+
+/* Ties the operation that the present call made to that call. */
+void sluice_trace_mark(struct sluice_trace *trace, struct sluice_trace_mark *mark);
+
+/* These two bracket a call in which the application asks for completions. */
+void sluice_trace_poll_begin(struct sluice_trace *trace);
+void sluice_trace_poll_end(struct sluice_trace *trace);
+
+/* `mark` is NULL for a message that the present call finished without making an operation. */
+void sluice_trace_complete(struct sluice_trace *trace, const struct sluice_trace_mark *mark,
+			   const struct sluice_trace_message *message);
