@@ -1,0 +1,60 @@
+/* A job as its endpoints' snapshots show it, gathered into processes and nodes. */
+#pragma once
+
+#include "base/status.h"
+#include "base/table.h"
+#include "common/text.h"
+
+#define SLUICE_MAX_ENDPOINTS ((1 << 20) - 1)
+#define SLUICE_ABSENT SLUICE_MAX_ENDPOINTS /* stands for an endpoint that left no snapshot */
+
+struct sluice_census_member {
+	struct sluice_status status;
+	bool silent; /* it did not answer, so only its identity is known */
+	uint32_t process;
+	const char *path; /* of its trace */
+};
+
+struct sluice_process {
+	char *name; /* "rank 3", or "process 7 on HOST" */
+	int rank;
+	uint32_t node;
+	struct sluice_census_member *members; /* its endpoints */
+	size_t member_count;
+};
+
+struct sluice_node {
+	const char *host;
+	uint32_t process_count;
+};
+
+/* A zeroed job is empty. */
+struct sluice_census {
+	struct sluice_census_member *members;
+	struct sluice_process *processes; /* by rank */
+	struct sluice_node *nodes;
+	size_t member_count, process_count, node_count;
+	struct sluice_table by_id;
+	struct sluice_strings notes; /* what a reader should know about the input */
+};
+
+/* Takes a snapshot from outside, and makes it safe to use. NULL for one too many. */
+struct sluice_census_member *sluice_census_add(struct sluice_census *job,
+					       const struct sluice_status *status);
+
+/* After the last is added: sorts the members, drops repeats, and finds processes and nodes. */
+void sluice_census_gather(struct sluice_census *job);
+void sluice_census_free(struct sluice_census *job);
+
+/* The member's index, or SLUICE_ABSENT. */
+uint32_t sluice_census_find(const struct sluice_census *job, uint64_t id);
+
+/* Summed over the endpoints. */
+uint64_t sluice_process_counter(const struct sluice_process *process, const char *name);
+uint64_t sluice_census_counter(const struct sluice_census *job, const char *name);
+
+/* Inserts into a table, or exits like the rest of the command when memory runs out. */
+void sluice_table_put(struct sluice_table *table, uint64_t key, void *value);
+
+/* Makes room for one more in an array that only this function has sized. */
+void *sluice_grow(void *array, size_t count, size_t size);

@@ -1,0 +1,289 @@
+#include "census/waits.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define NOBODY UINT32_MAX
+#define MOST_FINDINGS 5
+#define MOST_STEPS 12
+
+struct vertex {
+	bool stuck;
+	bool hopeful;	   /* it waits, perhaps through others, on something that may yet move */
+	uint32_t awaited;  /* its waits on processes that may lead to a cycle */
+	uint32_t walk;	   /* the first search for a cycle that came here, from 1 */
+	uint32_t *waiters; /* the stuck processes that wait on it */
+	size_t waiter_count;
+};
+
+struct graph {
+	const struct sluice_census *job;
+	struct vertex *vertices;
+	uint32_t *queue;
+	struct sluice_section *section;
+};
+
+#define for_each_wait(process, wait)                                                               \
+	for (const struct sluice_census_member *m_ = (process)->members;                           \
+	     m_ < (process)->members + (process)->member_count; m_++)                              \
+		for ((wait) = m_->status.waits; (wait) < m_->status.waits + m_->status.wait_count; \
+		     (wait)++)
+
+static uint64_t quiet_ns(const struct sluice_process *process)
+{
+	uint64_t quiet = UINT64_MAX;
+
+	for (size_t i = 0; i < process->member_count; i++)
+		quiet = sluice_min(quiet, process->members[i].status.quiet_ns);
+	return quiet;
+}
+
+static bool is_doing(const struct sluice_process *process, enum sluice_activity activity)
+{
+	for (size_t i = 0; i < process->member_count; i++) {
+		if (!process->members[i].silent && process->members[i].status.activity == activity)
+			return true;
+	}
+	return false;
+}
+
+bool sluice_process_stuck(const struct sluice_process *process)
+{
+	return is_doing(process, SLUICE_POLLING) && quiet_ns(process) >= SLUICE_STUCK_NS;
+}
+
+static uint32_t awaited_process(const struct sluice_census *job,
+				const struct sluice_status_wait *wait)
+{
+	uint32_t member = wait->peer_id ? sluice_census_find(job, wait->peer_id) : SLUICE_ABSENT;
+
+	return member == SLUICE_ABSENT ? NOBODY : job->members[member].process;
+}
+
+static char *name_peer(const struct sluice_census *job, const struct sluice_status_wait *wait)
+{
+	uint32_t process = awaited_process(job, wait);
+
+	if (process != NOBODY)
+		return sluice_format("%s", job->processes[process].name);
+	if (!wait->peer_id)
+		return sluice_format("any rank");
+	return wait->peer_rank < 0 ? sluice_format("endpoint %016" PRIx64, wait->peer_id) :
+				     sluice_format("rank %d", wait->peer_rank);
+}
+
+char *sluice_process_describe(const struct sluice_census *job, const struct sluice_process *process)
+{
+	const struct sluice_status_wait *wait, *first = NULL;
+	SLUICE_AUTO_FREE char *peer = NULL, *more = NULL;
+	uint64_t pending = 0;
+
+	if (!is_doing(process, SLUICE_POLLING) && !is_doing(process, SLUICE_COMPUTING))
+		return sluice_format(is_doing(process, SLUICE_CLOSED) ? "finished" :
+									"not answering (stopped?)");
+	if (!is_doing(process, SLUICE_POLLING) && quiet_ns(process) >= SLUICE_STUCK_NS)
+		return sluice_format("computing, %s since its last message",
+				     AS_TIME(quiet_ns(process)));
+	if (!sluice_process_stuck(process))
+		return sluice_format("running");
+	for_each_wait(process, wait)
+	{
+		first = first && first->peer_id ? first : wait;
+		pending += wait->count;
+	}
+	for (size_t i = 0; i < process->member_count; i++)
+		pending += process->members[i].status.waits_omitted;
+	if (!first)
+		return sluice_format("polling %s with no send or receive pending",
+				     AS_TIME(quiet_ns(process)));
+	peer = name_peer(job, first);
+	more = pending > 1 ? sluice_format(", and %s more", AS_COUNT(pending - 1)) : NULL;
+	return sluice_format("stuck %s: %s %s, tag 0x%" PRIx64 ", %s%s", AS_TIME(quiet_ns(process)),
+			     first->sending ? "send to" : "receive from", peer, first->tag,
+			     AS_BYTES(first->len), more ?: "");
+}
+
+/* Returns how many processes are stuck. */
+static size_t link_waiters(struct graph *graph)
+{
+	const struct sluice_census *job = graph->job;
+	size_t stuck = 0;
+
+	for (size_t i = 0; i < job->process_count; i++)
+		stuck += graph->vertices[i].stuck = sluice_process_stuck(&job->processes[i]);
+	for (uint32_t i = 0; i < job->process_count; i++) {
+		struct vertex *vertex = &graph->vertices[i];
+		const struct sluice_status_wait *wait;
+
+		for_each_wait(&job->processes[i], wait)
+		{
+			uint32_t other = awaited_process(job, wait);
+			struct vertex *awaited = other == NOBODY ? NULL : &graph->vertices[other];
+
+			if (awaited && vertex->stuck) {
+				awaited->waiters = sluice_grow(awaited->waiters,
+							       awaited->waiter_count, sizeof(i));
+				awaited->waiters[awaited->waiter_count++] = i;
+				vertex->awaited++;
+			} else if (wait->peer_id || stuck < job->process_count) {
+				vertex->hopeful = true;
+			}
+		}
+		vertex->hopeful |= !vertex->awaited;
+	}
+	return stuck;
+}
+
+/* Marks all who wait on `source`, however indirectly, and counts those newly marked. */
+static size_t spread_hope(struct graph *graph, uint32_t source)
+{
+	size_t count = 1;
+
+	graph->queue[0] = source;
+	for (size_t next = 0; next < count; next++) {
+		const struct vertex *vertex = &graph->vertices[graph->queue[next]];
+
+		for (size_t i = 0; i < vertex->waiter_count; i++) {
+			if (!graph->vertices[vertex->waiters[i]].hopeful) {
+				graph->vertices[vertex->waiters[i]].hopeful = true;
+				graph->queue[count++] = vertex->waiters[i];
+			}
+		}
+	}
+	return count - 1;
+}
+
+/* The ends of the chains: others wait on them, and they wait on nobody who is known here. */
+static void name_causes(struct graph *graph)
+{
+	const struct sluice_census *job = graph->job;
+	size_t causes = 0;
+
+	for (uint32_t i = 0; i < job->process_count; i++) {
+		const struct sluice_process *process = &job->processes[i];
+		SLUICE_AUTO_FREE char *state = NULL;
+		size_t held;
+
+		if (graph->vertices[i].awaited || !graph->vertices[i].waiter_count)
+			continue;
+		held = spread_hope(graph, i);
+		if (++causes > MOST_FINDINGS)
+			continue;
+		state = sluice_process_describe(job, process);
+		sluice_strings_add(&graph->section->sentences,
+				   "Look at %s on %s (%s): at least %zu wait%s on it.",
+				   process->name, job->nodes[process->node].host, state,
+				   (size_t)sluice_max(held, 1), held > 1 ? "" : "s");
+	}
+	if (causes > MOST_FINDINGS)
+		sluice_strings_add(&graph->section->sentences, "%zu more like that are waited on.",
+				   causes - MOST_FINDINGS);
+	for (uint32_t i = 0; i < job->process_count; i++) {
+		if (graph->vertices[i].hopeful)
+			spread_hope(graph, i);
+	}
+}
+
+/* Afterwards only those whose waits lead into a cycle have any `awaited`. */
+static void remove_chains(struct graph *graph)
+{
+	size_t count = 0;
+
+	for (uint32_t i = 0; i < graph->job->process_count; i++) {
+		if (!graph->vertices[i].awaited)
+			graph->queue[count++] = i;
+	}
+	for (size_t next = 0; next < count; next++) {
+		const struct vertex *vertex = &graph->vertices[graph->queue[next]];
+
+		for (size_t i = 0; i < vertex->waiter_count; i++) {
+			if (!--graph->vertices[vertex->waiters[i]].awaited)
+				graph->queue[count++] = vertex->waiters[i];
+		}
+	}
+}
+
+static uint32_t follow(const struct graph *graph, uint32_t process)
+{
+	const struct sluice_status_wait *wait;
+
+	for_each_wait(&graph->job->processes[process], wait)
+	{
+		uint32_t other = awaited_process(graph->job, wait);
+
+		if (other != NOBODY && graph->vertices[other].awaited)
+			return other;
+	}
+	return process;
+}
+
+static char *spell_cycle(const struct graph *graph, uint32_t start)
+{
+	SLUICE_AUTO_STRINGS struct sluice_strings steps = { 0 };
+	uint32_t at = start;
+	size_t length = 0;
+
+	do {
+		if (length++ < MOST_STEPS)
+			sluice_strings_add(&steps, "%s", graph->job->processes[at].name);
+		at = follow(graph, at);
+	} while (at != start);
+	if (length > MOST_STEPS)
+		sluice_strings_add(&steps, "%s more", AS_COUNT(length - MOST_STEPS));
+	sluice_strings_add(&steps, "%s", graph->job->processes[start].name);
+	return sluice_strings_join(&steps, " -> ");
+}
+
+static void name_cycles(struct graph *graph)
+{
+	size_t cycles = 0;
+
+	for (uint32_t i = 0; i < graph->job->process_count; i++) {
+		SLUICE_AUTO_FREE char *cycle = NULL;
+		uint32_t at = i;
+
+		for (; graph->vertices[at].awaited && !graph->vertices[at].walk;
+		     at = follow(graph, at))
+			graph->vertices[at].walk = i + 1;
+		if (graph->vertices[at].walk != i + 1 || ++cycles > MOST_FINDINGS)
+			continue;
+		cycle = spell_cycle(graph, at);
+		sluice_strings_add(&graph->section->sentences,
+				   graph->vertices[at].hopeful ?
+					   "Possible deadlock: %s. Each waits on the next, but "
+					   "some also wait on a rank outside the cycle." :
+					   "Deadlock: %s. Each waits on the next.",
+				   cycle);
+	}
+	if (cycles > MOST_FINDINGS)
+		sluice_strings_add(&graph->section->sentences, "There are %s more cycles.",
+				   AS_COUNT(cycles - MOST_FINDINGS));
+}
+
+struct sluice_section *sluice_waits_explain(const struct sluice_census *job,
+					    struct sluice_page *page)
+{
+	struct graph graph = {
+		.job = job,
+		.vertices = sluice_allocate(job->process_count + 1, sizeof(*graph.vertices)),
+		.queue = sluice_allocate(job->process_count + 1, sizeof(*graph.queue)),
+	};
+	size_t stuck = link_waiters(&graph);
+
+	if (stuck) {
+		graph.section = sluice_page_add(page, "Who waits on whom");
+		graph.section->alarming = true;
+		sluice_strings_add(&graph.section->sentences,
+				   "Polling without finishing a message for %s or more: %s of %s.",
+				   AS_TIME(SLUICE_STUCK_NS), AS_COUNT(stuck),
+				   AS_COUNT(job->process_count));
+		name_causes(&graph);
+		remove_chains(&graph);
+		name_cycles(&graph);
+	}
+	for (size_t i = 0; i < job->process_count; i++)
+		free(graph.vertices[i].waiters);
+	free(graph.vertices);
+	free(graph.queue);
+	return graph.section;
+}
