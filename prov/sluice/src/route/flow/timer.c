@@ -113,7 +113,7 @@ static void probe_due(struct flow *flow, struct flow_route *route)
 {
 	uint64_t delay_ns = flow_probe_delay(flow, route), now_ns = flow_now(flow);
 
-	if (!flow_is_owed(route) && !route->expected) {
+	if (route->err || (!flow_is_owed(route) && !route->expected)) {
 		route->probe_due_ns = 0;
 		return;
 	}
