@@ -1,0 +1,64 @@
+/*
+ * A mutex that costs the thread which keeps taking it no atomic instruction. An atomic would wait
+ * for the store that has just published a shared-memory message, which is most of a send's cost.
+ * Any other thread first takes the bias away, with membarrier(2) standing in for the owner's fence.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/compiler.h"
+
+struct sluice_lock {
+	_Atomic uintptr_t bias; /* 0 or `owner` */
+	atomic_bool inside;	/* the owner holds it without the mutex */
+	bool by_mutex;
+	uint32_t streak;
+	uintptr_t owner, last; /* only ever one owner, since only one thread may write `inside` */
+	pthread_mutex_t mutex;
+};
+
+/* Until this is called no lock is biased. It can take milliseconds. */
+void sluice_lock_allow_bias(void);
+
+void sluice_lock_init(struct sluice_lock *lock);
+void sluice_lock_destroy(struct sluice_lock *lock);
+void sluice_lock_slowly(struct sluice_lock *lock);
+void sluice_unlock_slowly(struct sluice_lock *lock);
+/* For a helper thread, which never earns the bias. */
+bool sluice_trylock(struct sluice_lock *lock);
+
+static inline uintptr_t sluice_thread_self(void)
+{
+#if defined(__x86_64__)
+	uintptr_t self;
+
+	__asm__("mov %%fs:0, %0" : "=r"(self));
+	return self;
+#else
+	return (uintptr_t)pthread_self();
+#endif
+}
+
+static SLUICE_INLINE void sluice_lock(struct sluice_lock *lock)
+{
+	uintptr_t self = sluice_thread_self();
+
+	if (likely(atomic_load_explicit(&lock->bias, memory_order_relaxed) == self)) {
+		atomic_store_explicit(&lock->inside, true, memory_order_relaxed);
+		atomic_signal_fence(memory_order_seq_cst);
+		if (likely(atomic_load_explicit(&lock->bias, memory_order_acquire)))
+			return;
+		atomic_store_explicit(&lock->inside, false, memory_order_release);
+	}
+	sluice_lock_slowly(lock);
+}
+
+static SLUICE_INLINE void sluice_unlock(struct sluice_lock *lock)
+{
+	if (likely(!lock->by_mutex))
+		atomic_store_explicit(&lock->inside, false, memory_order_release);
+	else
+		sluice_unlock_slowly(lock);
+}

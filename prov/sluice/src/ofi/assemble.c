@@ -1,0 +1,102 @@
+/* Puts an endpoint together: its address, its engine, and a carrier for each link that works. */
+#include <unistd.h>
+
+#include "base/host.h"
+#include "link/udp/udp.h"
+#include "ofi/objects.h"
+#include "route/rc/rc.h"
+
+static int add_flow(struct sluice_ep *ep, const struct sluice_flow_attr *attr)
+{
+	struct sluice_carrier *carrier;
+	int err = sluice_flow_open(&ep->env, attr, &carrier);
+
+	if (!err)
+		sluice_engine_add_carrier(&ep->engine, carrier);
+	return err;
+}
+
+static int add_verbs(struct sluice_ep *ep)
+{
+	const struct sluice_device_info *device = &ep->domain->device;
+	struct sluice_flow_attr attr = { 0 };
+	int err = sluice_device_get(device, &ep->device);
+
+	if (!err)
+		err = sluice_credits_get(ep->env.settings, device->name, device->ud_slots,
+					 &ep->credits);
+	if (!err)
+		err = sluice_verbs_open(&ep->env, ep->device, &attr.link);
+	if (err)
+		return err;
+	attr.credits = ep->credits;
+	err = sluice_rc_open(&ep->env, ep->device, &attr.lane);
+	if (!err)
+		err = add_flow(ep, &attr);
+	if (err && attr.lane)
+		attr.lane->ops->close(attr.lane);
+	if (err)
+		attr.link->ops->close(attr.link);
+	return err;
+}
+
+static int add_udp(struct sluice_ep *ep)
+{
+	struct sluice_flow_attr attr = { 0 };
+	int err = sluice_udp_open(&ep->env, &attr.link);
+
+	if (err)
+		return err;
+	err = add_flow(ep, &attr);
+	if (err)
+		attr.link->ops->close(attr.link);
+	return err;
+}
+
+/* A link has logged why it failed. That is an error only if the user asked for it. */
+static int try_link(struct sluice_ep *ep, enum sluice_link_kind kind, bool named,
+		    int (*add)(struct sluice_ep *ep))
+{
+	int links = ep->env.settings->links, err = links & kind ? add(ep) : 0;
+
+	if (err)
+		ep->env.addr.links &= ~kind;
+	return named || links != SLUICE_UNSET ? err : 0;
+}
+
+int sluice_ep_assemble(struct sluice_ep *ep)
+{
+	const struct sluice_settings *settings = &ep->domain->settings;
+	int err;
+
+	ep->env.settings = settings;
+	ep->env.clock.read = sluice_clock_system;
+	ep->env.addr.version = SLUICE_WIRE_VERSION;
+	ep->env.addr.machine = sluice_host_machine();
+	ep->env.addr.incarnation = sluice_host_random();
+	ep->env.addr.pid = getpid();
+	ep->env.addr.rank = sluice_host_rank() + 1;
+	err = sluice_engine_open(&ep->engine, &ep->env, &ep->domain->commons);
+	if (err)
+		return err;
+
+	if (!err && ep->domain->device.name[0])
+		err = try_link(ep, SLUICE_LINK_VERBS, settings->device, add_verbs);
+	if (!err)
+		err = try_link(ep, SLUICE_LINK_UDP,
+			       settings->iface || settings->ports.first != SLUICE_UNSET, add_udp);
+	if (!err && !ep->env.addr.links)
+		err = -FI_ENETDOWN;
+	if (err)
+		sluice_ep_disassemble(ep);
+	return err;
+}
+
+void sluice_ep_disassemble(struct sluice_ep *ep)
+{
+	sluice_engine_close(&ep->engine);
+	if (ep->credits)
+		sluice_credits_put(ep->credits);
+	if (ep->device)
+		sluice_device_put(ep->device);
+}

@@ -1,0 +1,221 @@
+/* Address vectors: a table of addresses. Nothing else is made for a peer until its first use. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "ofi/objects.h"
+
+static struct sluice_av *av_of(struct fid_av *fid)
+{
+	return container_of(fid, struct sluice_av, fid);
+}
+
+static void forget_index(struct sluice_av *av)
+{
+	sluice_table_free(&av->by_incarnation);
+	av->indexed = false;
+}
+
+static bool index_one(struct sluice_av *av, size_t index)
+{
+	uint64_t incarnation = av->addrs[index].incarnation;
+
+	return !incarnation || sluice_table_find(&av->by_incarnation, incarnation) ||
+	       !sluice_table_insert(&av->by_incarnation, incarnation, (void *)(index + 1));
+}
+
+fi_addr_t sluice_av_find(struct sluice_av *av, uint64_t incarnation)
+{
+	if (!av->indexed) {
+		av->indexed = true;
+		for (size_t i = 0; i < av->count; i++)
+			av->indexed &= index_one(av, i);
+	}
+	return (uintptr_t)sluice_table_find(&av->by_incarnation, incarnation) - 1;
+}
+
+static void tell_endpoints(struct sluice_av *av, fi_addr_t removed)
+{
+	struct sluice_ep *ep;
+
+	sluice_list_for_each(&av->domain->endpoints, ep, link) {
+		if (ep->av != av)
+			continue;
+		ep->env.job_size = av->count - av->removed;
+		if (removed < ep->peer_slots)
+			ep->peers[removed] = NULL;
+	}
+}
+
+static int make_room(struct sluice_av *av, size_t more)
+{
+	size_t capacity = sluice_max(av->count + more, av->capacity + av->capacity / 4);
+	struct sluice_addr *addrs;
+
+	if (more <= av->capacity - av->count)
+		return 0;
+	addrs = more <= INT32_MAX ? reallocarray(av->addrs, capacity, sizeof(*addrs)) : NULL;
+	if (!addrs)
+		return -FI_ENOMEM;
+	av->addrs = addrs;
+	av->capacity = capacity;
+	return 0;
+}
+
+static int check(const struct sluice_addr *addr)
+{
+	if (addr->version == SLUICE_WIRE_VERSION && addr->incarnation)
+		return 0;
+	if (addr->version && addr->incarnation)
+		sluice_log_once("a peer's address has wire version %u, and this sluice speaks "
+				"version %u; install the same release on every host",
+				addr->version, SLUICE_WIRE_VERSION);
+	return FI_EINVAL;
+}
+
+/* The lowest free index, as FI_AV_TABLE promises. */
+static size_t take_index(struct sluice_av *av)
+{
+	if (!av->removed)
+		return av->count++;
+	av->removed--;
+	while (av->addrs[av->first_removed].incarnation)
+		av->first_removed++;
+	return av->first_removed;
+}
+
+static int av_insert(struct fid_av *fid, const void *addrs, size_t count, fi_addr_t *fi_addrs,
+		     uint64_t flags, void *context)
+{
+	struct sluice_av *av = av_of(fid);
+	int inserted;
+
+	if (flags & ~(FI_MORE | FI_SYNC_ERR))
+		return -FI_EBADFLAGS;
+	if ((count && !addrs) || (flags & FI_SYNC_ERR && !context))
+		return -FI_EINVAL;
+	sluice_lock(&av->domain->lock);
+	inserted = make_room(av, count);
+	for (size_t i = 0; i < count && inserted >= 0; i++) {
+		fi_addr_t index = FI_ADDR_NOTAVAIL;
+		struct sluice_addr addr;
+		int err;
+
+		memcpy(&addr, (const char *)addrs + i * sizeof(addr), sizeof(addr));
+		err = check(&addr);
+		if (!err) {
+			index = take_index(av);
+			av->addrs[index] = addr;
+			av->indexed = av->indexed && index_one(av, index);
+			inserted++;
+		}
+		if (fi_addrs)
+			fi_addrs[i] = index;
+		if (flags & FI_SYNC_ERR)
+			((int *)context)[i] = err;
+	}
+	tell_endpoints(av, FI_ADDR_NOTAVAIL);
+	sluice_unlock(&av->domain->lock);
+	return inserted;
+}
+
+static bool av_holds(const struct sluice_av *av, fi_addr_t index)
+{
+	return index < av->count && av->addrs[index].incarnation;
+}
+
+static int av_remove(struct fid_av *fid, fi_addr_t *fi_addrs, size_t count, uint64_t flags)
+{
+	struct sluice_av *av = av_of(fid);
+	int err = 0;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	sluice_lock(&av->domain->lock);
+	forget_index(av);
+	for (size_t i = 0; i < count; i++) {
+		if (!av_holds(av, fi_addrs[i])) {
+			err = -FI_EINVAL;
+			continue;
+		}
+		av->addrs[fi_addrs[i]].incarnation = 0;
+		av->first_removed =
+			av->removed++ ? sluice_min(av->first_removed, fi_addrs[i]) : fi_addrs[i];
+		tell_endpoints(av, fi_addrs[i]);
+	}
+	sluice_unlock(&av->domain->lock);
+	return err;
+}
+
+static int av_lookup(struct fid_av *fid, fi_addr_t index, void *addr, size_t *len)
+{
+	struct sluice_av *av = av_of(fid);
+	bool held;
+
+	sluice_lock(&av->domain->lock);
+	held = av_holds(av, index);
+	if (held) {
+		sluice_copy_bytes(addr, &av->addrs[index], sluice_min(*len, sizeof(*av->addrs)));
+		*len = sizeof(*av->addrs);
+	}
+	sluice_unlock(&av->domain->lock);
+	return held ? 0 : -FI_EINVAL;
+}
+
+static const char *av_straddr(struct fid_av *fid, const void *raw, char *buf, size_t *len)
+{
+	char text[SLUICE_ADDR_TEXT];
+	struct sluice_addr addr;
+
+	memcpy(&addr, raw, sizeof(addr));
+	*len = snprintf(buf, *len, "%s", sluice_addr_describe(&addr, text)) + 1;
+	return buf;
+}
+
+static int av_close(struct fid *fid)
+{
+	struct sluice_av *av = container_of(fid, struct sluice_av, fid.fid);
+
+	if (av->users)
+		return -FI_EBUSY;
+	av->domain->users--;
+	forget_index(av);
+	free(av->addrs);
+	free(av);
+	return 0;
+}
+
+static struct fi_ops av_fid_ops = SLUICE_FID_OPS(av_close, SLUICE_NOSYS, SLUICE_NOSYS);
+
+static struct fi_ops_av av_ops = {
+	.size = offsetof(struct fi_ops_av, av_set),
+	.insert = av_insert,
+	.insertsvc = SLUICE_NOSYS,
+	.insertsym = SLUICE_NOSYS,
+	.remove = av_remove,
+	.lookup = av_lookup,
+	.straddr = av_straddr,
+	.av_set = SLUICE_NOSYS,
+};
+
+int sluice_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
+		   void *context)
+{
+	struct sluice_av *av;
+
+	if (!attr || attr->type > FI_AV_TABLE)
+		return -FI_EINVAL;
+	if (attr->name || attr->rx_ctx_bits || attr->flags & ~FI_SYMMETRIC)
+		return -FI_ENOSYS;
+	av = calloc(1, sizeof(*av));
+	if (!av)
+		return -FI_ENOMEM;
+	if (attr->type == FI_AV_UNSPEC)
+		attr->type = FI_AV_TABLE;
+	av->fid.fid = (struct fid){ FI_CLASS_AV, context, &av_fid_ops };
+	av->fid.ops = &av_ops;
+	av->domain = container_of(domain, struct sluice_domain, fid);
+	av->domain->users++;
+	*fid = &av->fid;
+	return 0;
+}

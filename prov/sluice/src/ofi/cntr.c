@@ -1,0 +1,181 @@
+/* Counters. */
+#include <stdlib.h>
+
+#include "ofi/progress.h"
+
+struct goal {
+	struct sluice_cntr *cntr;
+	uint64_t threshold;
+};
+
+static struct sluice_cntr *cntr_of(struct fid *fid)
+{
+	return container_of(fid, struct sluice_cntr, fid.fid);
+}
+
+static uint64_t read_value(struct sluice_cntr *cntr, const uint64_t *value, uint64_t *seen)
+{
+	struct sluice_domain *domain = cntr->wait.domain;
+	uint64_t result;
+	bool idle;
+
+	sluice_lock(&domain->lock);
+	idle = !sluice_domain_progress(domain) && *seen == *value;
+	result = *seen = *value;
+	sluice_domain_unlock_idle(domain, idle);
+	return result;
+}
+
+static uint64_t cntr_read(struct fid_cntr *fid)
+{
+	struct sluice_cntr *cntr = cntr_of(&fid->fid);
+
+	return read_value(cntr, &cntr->tally.succeeded, &cntr->seen_succeeded);
+}
+
+static uint64_t cntr_readerr(struct fid_cntr *fid)
+{
+	struct sluice_cntr *cntr = cntr_of(&fid->fid);
+
+	return read_value(cntr, &cntr->tally.failed, &cntr->seen_failed);
+}
+
+static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t amount)
+{
+	struct sluice_cntr *cntr = cntr_of(&fid->fid);
+	uint64_t *value = errors ? &cntr->tally.failed : &cntr->tally.succeeded;
+
+	sluice_lock(&cntr->wait.domain->lock);
+	*value = amount + (add ? *value : 0);
+	if (errors && !*value)
+		cntr->seen_failed = 0;
+	sluice_bell_ring(&cntr->tally.bell);
+	sluice_unlock(&cntr->wait.domain->lock);
+	return 0;
+}
+
+static int cntr_add(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, false, true, value);
+}
+
+static int cntr_set(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, false, false, value);
+}
+
+static int cntr_adderr(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, true, true, value);
+}
+
+static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, true, false, value);
+}
+
+/* An error that came before the call ends it too, unless the application has seen it. */
+static bool goal_settled(void *argument)
+{
+	struct goal *goal = argument;
+
+	return goal->cntr->tally.succeeded >= goal->threshold ||
+	       goal->cntr->tally.failed != goal->cntr->seen_failed;
+}
+
+static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
+{
+	struct sluice_cntr *cntr = cntr_of(&fid->fid);
+	struct goal goal = { cntr, threshold };
+	int err = 0;
+
+	sluice_lock(&cntr->wait.domain->lock);
+	if (!sluice_domain_wait(cntr->wait.domain, &cntr->wait, goal_settled, &goal, timeout_ms)) {
+		err = -FI_ETIMEDOUT;
+	} else if (cntr->tally.succeeded < threshold) {
+		err = -FI_EAVAIL;
+		if (!cntr->wait.sleepers)
+			cntr->seen_failed = cntr->tally.failed;
+	}
+	sluice_domain_unlock_idle(cntr->wait.domain, err == -FI_ETIMEDOUT);
+	return err;
+}
+
+/* Reports each change once: a caller that goes on to sleep has had its chance to read it. */
+static bool cntr_changed(void *argument)
+{
+	struct sluice_cntr *cntr = argument;
+	uint64_t total = cntr->tally.succeeded + cntr->tally.failed;
+	bool changed =
+		total != cntr->seen_succeeded + cntr->seen_failed && total != cntr->tried_total;
+
+	cntr->tried_total = total;
+	return changed;
+}
+
+int sluice_cntr_trywait(struct fid *fid)
+{
+	return sluice_waitable_try(&cntr_of(fid)->wait, cntr_changed, cntr_of(fid));
+}
+
+static void cntr_ring(struct sluice_bell *bell)
+{
+	sluice_waitable_ring(&container_of(bell, struct sluice_cntr, tally.bell)->wait);
+}
+
+static int cntr_control(struct fid *fid, int command, void *argument)
+{
+	return sluice_waitable_control(&cntr_of(fid)->wait, command, argument);
+}
+
+static int cntr_close(struct fid *fid)
+{
+	struct sluice_cntr *cntr = cntr_of(fid);
+
+	if (cntr->wait.users)
+		return -FI_EBUSY;
+	sluice_waitable_free(&cntr->wait);
+	cntr->wait.domain->users--;
+	free(cntr);
+	return 0;
+}
+
+static struct fi_ops cntr_fid_ops = SLUICE_FID_OPS(cntr_close, SLUICE_NOSYS, cntr_control);
+
+static struct fi_ops_cntr cntr_ops = {
+	.size = sizeof(struct fi_ops_cntr),
+	.read = cntr_read,
+	.readerr = cntr_readerr,
+	.add = cntr_add,
+	.set = cntr_set,
+	.wait = cntr_wait,
+	.adderr = cntr_adderr,
+	.seterr = cntr_seterr,
+};
+
+int sluice_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
+		     void *context)
+{
+	struct sluice_cntr *cntr;
+	int err;
+
+	if (!attr || attr->flags)
+		return -FI_EINVAL;
+	if (attr->events != FI_CNTR_EVENTS_COMP)
+		return -FI_ENOSYS;
+	cntr = calloc(1, sizeof(*cntr));
+	if (!cntr)
+		return -FI_ENOMEM;
+	err = sluice_waitable_init(&cntr->wait, container_of(domain, struct sluice_domain, fid),
+				   &cntr->tally.bell, attr->wait_obj);
+	if (err) {
+		free(cntr);
+		return err;
+	}
+	cntr->fid.fid = (struct fid){ FI_CLASS_CNTR, context, &cntr_fid_ops };
+	cntr->fid.ops = &cntr_ops;
+	cntr->tally.bell.ring = cntr_ring;
+	cntr->wait.domain->users++;
+	*fid = &cntr->fid;
+	return 0;
+}

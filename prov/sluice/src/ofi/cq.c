@@ -1,0 +1,229 @@
+/* Completion queues. */
+#include <stdlib.h>
+
+#include "ofi/progress.h"
+
+/* A read that finds completions waiting makes progress only once in this many. */
+#define READS_PER_PROGRESS 32
+
+static struct sluice_cq *cq_of(struct fid *fid)
+{
+	return container_of(fid, struct sluice_cq, fid.fid);
+}
+
+static fi_addr_t source_of(const struct sluice_op *op)
+{
+	if (!op->engine || !op->source)
+		return FI_ADDR_NOTAVAIL;
+	return sluice_av_find(container_of(op->engine, struct sluice_ep, engine)->av, op->source);
+}
+
+static SLUICE_INLINE ssize_t take(struct sluice_cq *cq, void *buf, size_t count, fi_addr_t *sources)
+{
+	struct sluice_op *op = sluice_outbox_first(&cq->outbox);
+	size_t taken = 0;
+
+	if (!op)
+		return -FI_EAGAIN;
+	for (; op && taken < count && likely(!(op->marks & SLUICE_MARK_FAILED));
+	     op = sluice_outbox_first(&cq->outbox)) {
+		/* Each format is the start of the next. */
+		if (likely(cq->entry_size == sizeof(op->entry)))
+			((struct fi_cq_tagged_entry *)buf)[taken] = op->entry;
+		else
+			memcpy((char *)buf + taken * cq->entry_size, &op->entry, cq->entry_size);
+		if (sources)
+			sources[taken] = source_of(op);
+		sluice_outbox_drop(&cq->wait.domain->commons, op);
+		taken++;
+	}
+	return taken || !(op->marks & SLUICE_MARK_FAILED) ? (ssize_t)taken : -FI_EAVAIL;
+}
+
+static SLUICE_INLINE ssize_t read_entries(struct fid_cq *fid, void *buf, size_t count,
+					  fi_addr_t *sources)
+{
+	struct sluice_cq *cq = cq_of(&fid->fid);
+	struct sluice_domain *domain = cq->wait.domain;
+	bool idle = false;
+	ssize_t result;
+
+	sluice_lock(&domain->lock);
+	if (sluice_list_empty(&cq->outbox.ops) ||
+	    unlikely(!count || !(++cq->reads % READS_PER_PROGRESS)))
+		idle = !sluice_domain_progress(domain);
+	result = take(cq, buf, count, sources);
+	sluice_domain_unlock_idle(domain, idle && result < 0);
+	return result;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_entries(fid, buf, count, NULL);
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+{
+	return read_entries(fid, buf, count, sources);
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+	struct sluice_cq *cq = cq_of(&fid->fid);
+	ssize_t result = -FI_EAGAIN;
+	struct sluice_op *op;
+
+	sluice_lock(&cq->wait.domain->lock);
+	op = sluice_outbox_first(&cq->outbox);
+	if (op && op->marks & SLUICE_MARK_FAILED) {
+		memcpy(entry, &op->entry, sizeof(op->entry));
+		entry->olen = op->olen;
+		entry->err = -op->err;
+		entry->prov_errno = -op->err;
+		if (!entry->err_data_size)
+			entry->err_data = NULL;
+		entry->err_data_size = 0;
+		sluice_outbox_drop(&cq->wait.domain->commons, op);
+		result = 1;
+	}
+	sluice_unlock(&cq->wait.domain->lock);
+	return result;
+}
+
+static bool cq_ready(void *argument)
+{
+	struct sluice_cq *cq = argument;
+
+	return cq->signalled || !sluice_list_empty(&cq->outbox.ops);
+}
+
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
+			    const void *cond, int timeout_ms)
+{
+	struct sluice_cq *cq = cq_of(&fid->fid);
+	ssize_t result;
+
+	sluice_lock(&cq->wait.domain->lock);
+	sluice_domain_wait(cq->wait.domain, &cq->wait, cq_ready, cq, timeout_ms);
+	result = take(cq, buf, count, sources);
+	if (result == -FI_EAGAIN && !cq->wait.sleepers)
+		cq->signalled = false;
+	sluice_unlock(&cq->wait.domain->lock);
+	return result;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *cond,
+			int timeout_ms)
+{
+	return cq_sreadfrom(fid, buf, count, NULL, cond, timeout_ms);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	struct sluice_cq *cq = cq_of(&fid->fid);
+
+	sluice_lock(&cq->wait.domain->lock);
+	cq->signalled = true;
+	sluice_bell_ring(&cq->outbox.bell);
+	sluice_unlock(&cq->wait.domain->lock);
+	return 0;
+}
+
+/* A signal ends one wait, also where the application does the sleeping. */
+static bool cq_ready_once(void *argument)
+{
+	bool ready = cq_ready(argument);
+
+	((struct sluice_cq *)argument)->signalled = false;
+	return ready;
+}
+
+int sluice_cq_trywait(struct fid *fid)
+{
+	return sluice_waitable_try(&cq_of(fid)->wait, cq_ready_once, cq_of(fid));
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
+			       size_t len)
+{
+	return sluice_describe_error(prov_errno, buf, len);
+}
+
+static void cq_ring(struct sluice_bell *bell)
+{
+	sluice_waitable_ring(&container_of(bell, struct sluice_cq, outbox.bell)->wait);
+}
+
+static int cq_control(struct fid *fid, int command, void *argument)
+{
+	return sluice_waitable_control(&cq_of(fid)->wait, command, argument);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct sluice_cq *cq = cq_of(fid);
+	struct sluice_domain *domain = cq->wait.domain;
+	struct sluice_op *op;
+
+	if (cq->wait.users)
+		return -FI_EBUSY;
+	sluice_lock(&domain->lock);
+	while ((op = sluice_outbox_first(&cq->outbox)))
+		sluice_outbox_drop(&domain->commons, op);
+	sluice_unlock(&domain->lock);
+	sluice_waitable_free(&cq->wait);
+	domain->users--;
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops cq_fid_ops = SLUICE_FID_OPS(cq_close, SLUICE_NOSYS, cq_control);
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
+		   void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+	struct sluice_cq *cq;
+	int err;
+
+	if (!attr || (size_t)attr->format >= ARRAY_SIZE(entry_sizes))
+		return -FI_EINVAL;
+	if (attr->flags & ~FI_AFFINITY)
+		return -FI_EBADFLAGS;
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	err = sluice_waitable_init(&cq->wait, container_of(domain, struct sluice_domain, fid),
+				   &cq->outbox.bell, attr->wait_obj);
+	if (err) {
+		free(cq);
+		return err;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	cq->fid.fid = (struct fid){ FI_CLASS_CQ, context, &cq_fid_ops };
+	cq->fid.ops = &cq_ops;
+	cq->entry_size = entry_sizes[attr->format];
+	cq->outbox.bell.ring = cq_ring;
+	sluice_list_init(&cq->outbox.ops);
+	cq->wait.domain->users++;
+	*fid = &cq->fid;
+	return 0;
+}

@@ -1,0 +1,343 @@
+/* The endpoint object: opening, binding, options, and a close that drains. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "ofi/progress.h"
+
+#define DEFAULT_MIN_MULTI_RECV 64
+/* Lets a silent peer be given up, and named, before close stops waiting for it. */
+#define CLOSE_GRACE_MS 5000
+
+/* The bind flag for each kind of operation that a counter can count. */
+static const uint64_t counted_as[SLUICE_OP_OWN] = {
+	[SLUICE_OP_SEND] = FI_SEND,
+	[SLUICE_OP_RECV] = FI_RECV,
+	[SLUICE_OP_WRITE] = FI_WRITE,
+	[SLUICE_OP_READ] = FI_READ,
+	[SLUICE_OP_REMOTE_WRITE] = FI_REMOTE_WRITE,
+	[SLUICE_OP_REMOTE_READ] = FI_REMOTE_READ,
+};
+
+static struct sluice_ep *ep_of(struct fid *fid)
+{
+	return container_of(fid, struct sluice_ep, fid.fid);
+}
+
+static int bind_av(struct sluice_ep *ep, struct sluice_av *av)
+{
+	if (ep->av || av->domain != ep->domain)
+		return -FI_EINVAL;
+	ep->av = av;
+	av->users++;
+	return 0;
+}
+
+static int bind_cq(struct sluice_ep *ep, struct sluice_cq *cq, uint64_t flags)
+{
+	uint64_t always = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+	struct sluice_sink *sinks = ep->engine.sinks;
+
+	if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION) ||
+	    !(flags & (FI_TRANSMIT | FI_RECV)))
+		return -FI_EBADFLAGS;
+	if (cq->wait.domain != ep->domain || (flags & FI_TRANSMIT && ep->tx_cq) ||
+	    (flags & FI_RECV && ep->rx_cq))
+		return -FI_EINVAL;
+	if (flags & FI_TRANSMIT) {
+		ep->tx_cq = cq;
+		ep->tx_always = always;
+		ep->tx_flags |= always;
+		sinks[SLUICE_OP_SEND].outbox = &cq->outbox;
+		sinks[SLUICE_OP_WRITE].outbox = &cq->outbox;
+		sinks[SLUICE_OP_READ].outbox = &cq->outbox;
+		cq->wait.users++;
+	}
+	if (flags & FI_RECV) {
+		ep->rx_cq = cq;
+		ep->rx_always = always;
+		ep->rx_flags |= always;
+		sinks[SLUICE_OP_RECV].outbox = &cq->outbox;
+		sinks[SLUICE_OP_REMOTE_WRITE].outbox = &cq->outbox;
+		cq->wait.users++;
+	}
+	return 0;
+}
+
+static int bind_cntr(struct sluice_ep *ep, struct sluice_cntr *cntr, uint64_t flags)
+{
+	uint64_t unknown = flags;
+
+	for (int kind = 0; kind < SLUICE_OP_OWN; kind++) {
+		if (flags & counted_as[kind] && ep->cntrs[kind])
+			return -FI_EINVAL;
+		unknown &= ~counted_as[kind];
+	}
+	if (unknown || cntr->wait.domain != ep->domain)
+		return unknown ? -FI_EBADFLAGS : -FI_EINVAL;
+	for (int kind = 0; kind < SLUICE_OP_OWN; kind++) {
+		if (flags & counted_as[kind]) {
+			ep->cntrs[kind] = cntr;
+			ep->engine.sinks[kind].tally = &cntr->tally;
+			cntr->wait.users++;
+		}
+	}
+	return 0;
+}
+
+static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	struct sluice_ep *ep = ep_of(fid);
+	int err;
+
+	sluice_lock(&ep->domain->lock);
+	if (ep->enabled)
+		err = -FI_EOPBADSTATE;
+	else if (bound->fclass == FI_CLASS_AV)
+		err = bind_av(ep, container_of(bound, struct sluice_av, fid.fid));
+	else if (bound->fclass == FI_CLASS_CQ)
+		err = bind_cq(ep, container_of(bound, struct sluice_cq, fid.fid), flags);
+	else if (bound->fclass == FI_CLASS_CNTR)
+		err = bind_cntr(ep, container_of(bound, struct sluice_cntr, fid.fid), flags);
+	else
+		err = bound->fclass == FI_CLASS_EQ ? 0 : -FI_EINVAL;
+	sluice_unlock(&ep->domain->lock);
+	return err;
+}
+
+/* Lists the queues and counters bound to the endpoint, once for each binding. */
+static int list_waitables(struct sluice_ep *ep,
+			  struct sluice_waitable *waitables[SLUICE_OP_KINDS + 2])
+{
+	int count = 0;
+
+	if (ep->tx_cq)
+		waitables[count++] = &ep->tx_cq->wait;
+	if (ep->rx_cq)
+		waitables[count++] = &ep->rx_cq->wait;
+	for (int kind = 0; kind < SLUICE_OP_OWN; kind++) {
+		if (ep->cntrs[kind])
+			waitables[count++] = &ep->cntrs[kind]->wait;
+	}
+	return count;
+}
+
+static int ep_enable(struct sluice_ep *ep)
+{
+	struct sluice_waitable *waitables[SLUICE_OP_KINDS + 2];
+	int count = list_waitables(ep, waitables), err = 0;
+
+	if (ep->enabled)
+		return 0;
+	if (!ep->av)
+		return -FI_ENOAV;
+	for (int i = 0; i < count && !err; i++)
+		err = sluice_waitable_watch(waitables[i], ep, true);
+	if (!err)
+		err = sluice_backstop_watch(ep->domain);
+	if (err)
+		return err;
+	sluice_lock(&ep->domain->lock);
+	ep->enabled = true;
+	ep->env.job_size = ep->av->count - ep->av->removed;
+	sluice_list_append(&ep->domain->endpoints, &ep->link);
+	sluice_unlock(&ep->domain->lock);
+	return 0;
+}
+
+static int default_flags(struct sluice_ep *ep, int command, uint64_t *flags)
+{
+	bool tx = *flags & FI_TRANSMIT;
+	uint64_t *defaults = tx ? &ep->tx_flags : &ep->rx_flags,
+		 always = tx ? ep->tx_always : ep->rx_always;
+
+	if (tx == !!(*flags & FI_RECV))
+		return -FI_EINVAL;
+	if (command == FI_GETOPSFLAG)
+		*flags = *defaults;
+	else
+		*defaults = (*flags & (tx ? SLUICE_TX_OP_FLAGS : SLUICE_RX_OP_FLAGS)) | always;
+	return 0;
+}
+
+static int ep_control(struct fid *fid, int command, void *argument)
+{
+	if (command == FI_ENABLE)
+		return ep_enable(ep_of(fid));
+	if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
+		return default_flags(ep_of(fid), command, argument);
+	return -FI_ENOSYS;
+}
+
+static bool ep_drained(void *argument)
+{
+	return sluice_engine_drained(argument);
+}
+
+/* Its unread completions stay readable, without a source. */
+static void orphan_completions(struct sluice_ep *ep, struct sluice_cq *cq)
+{
+	struct sluice_op *op;
+
+	if (!cq)
+		return;
+	sluice_list_for_each(&cq->outbox.ops, op, link) {
+		if (op->engine == &ep->engine)
+			op->engine = NULL;
+	}
+}
+
+static int ep_close(struct fid *fid)
+{
+	struct sluice_waitable *waitables[SLUICE_OP_KINDS + 2];
+	struct sluice_ep *ep = ep_of(fid);
+	struct sluice_domain *domain = ep->domain;
+	int count = list_waitables(ep, waitables);
+
+	/* In a forked child, the endpoint is still the parent's. */
+	if (domain->pid != getpid())
+		return 0;
+	sluice_lock(&domain->lock);
+	if (ep->enabled) {
+		/* What is still unfinished is dropped without a completion, as fi_close() says. */
+		memset(ep->engine.sinks, 0, sizeof(ep->engine.sinks));
+		sluice_domain_wait(
+			domain, NULL, ep_drained, &ep->engine,
+			(int)sluice_min(domain->settings.timeout_s * 1000ULL + CLOSE_GRACE_MS,
+					INT32_MAX));
+		sluice_list_remove(&ep->link);
+	}
+	if (domain->settings.stats)
+		sluice_stats_print(ep);
+	for (int i = 0; i < count; i++) {
+		sluice_waitable_watch(waitables[i], ep, false);
+		waitables[i]->users--;
+	}
+	orphan_completions(ep, ep->tx_cq);
+	orphan_completions(ep, ep->rx_cq);
+	sluice_ep_disassemble(ep);
+	if (ep->av)
+		ep->av->users--;
+	sluice_unlock(&domain->lock);
+	if (ep->enabled)
+		sluice_backstop_unwatch(domain);
+	domain->users--;
+	free(ep->peers);
+	free(ep);
+	return 0;
+}
+
+/* Finding nothing to cancel is no error: the operation has completed, or is about to. */
+static ssize_t ep_cancel(struct fid *fid, void *context)
+{
+	struct sluice_ep *ep = ep_of(fid);
+
+	sluice_lock(&ep->domain->lock);
+	sluice_cancel(&ep->engine, context);
+	sluice_unlock(&ep->domain->lock);
+	return 0;
+}
+
+static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *len)
+{
+	size_t room = *len;
+
+	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+		return -FI_ENOPROTOOPT;
+	*len = sizeof(size_t);
+	if (room < sizeof(size_t))
+		return -FI_ETOOSMALL;
+	*(size_t *)value = ep_of(fid)->engine.min_multi_recv;
+	return 0;
+}
+
+static int ep_setopt(struct fid *fid, int level, int name, const void *value, size_t len)
+{
+	struct sluice_ep *ep = ep_of(fid);
+
+	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+		return -FI_ENOPROTOOPT;
+	if (len != sizeof(size_t))
+		return -FI_EINVAL;
+	sluice_lock(&ep->domain->lock);
+	ep->engine.min_multi_recv = *(const size_t *)value;
+	sluice_unlock(&ep->domain->lock);
+	return 0;
+}
+
+static int ep_getname(struct fid *fid, void *addr, size_t *len)
+{
+	size_t room = *len;
+
+	*len = sizeof(struct sluice_addr);
+	if (addr)
+		memcpy(addr, &ep_of(fid)->env.addr, sluice_min(room, *len));
+	return room < *len ? -FI_ETOOSMALL : 0;
+}
+
+static struct fi_ops ep_fid_ops = SLUICE_FID_OPS(ep_close, ep_bind, ep_control);
+
+static struct fi_ops_ep ep_ops = {
+	.size = offsetof(struct fi_ops_ep, tx_size_left) + sizeof(void *),
+	.cancel = ep_cancel,
+	.getopt = ep_getopt,
+	.setopt = ep_setopt,
+	.tx_ctx = SLUICE_NOSYS,
+	.rx_ctx = SLUICE_NOSYS,
+	.rx_size_left = SLUICE_NOSYS,
+	.tx_size_left = SLUICE_NOSYS,
+};
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = SLUICE_NOSYS,
+	.getname = ep_getname,
+	.getpeer = SLUICE_NOSYS,
+	.connect = SLUICE_NOSYS,
+	.listen = SLUICE_NOSYS,
+	.accept = SLUICE_NOSYS,
+	.reject = SLUICE_NOSYS,
+	.shutdown = SLUICE_NOSYS,
+	.join = SLUICE_NOSYS,
+};
+
+static uint64_t remote_access_of(uint64_t caps)
+{
+	if (caps & (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE))
+		return caps & (FI_REMOTE_READ | FI_REMOTE_WRITE);
+	return caps & (FI_RMA | FI_ATOMIC) ? FI_REMOTE_READ | FI_REMOTE_WRITE : 0;
+}
+
+int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+		   void *context)
+{
+	struct sluice_ep *ep;
+	int err;
+
+	if (!info || (info->ep_attr && info->ep_attr->type != FI_EP_RDM &&
+		      info->ep_attr->type != FI_EP_UNSPEC))
+		return -FI_EINVAL;
+	ep = calloc(1, sizeof(*ep));
+	if (!ep)
+		return -FI_ENOMEM;
+	ep->domain = container_of(domain, struct sluice_domain, fid);
+	err = sluice_ep_assemble(ep);
+	if (err) {
+		free(ep);
+		return err;
+	}
+	ep->fid.fid = (struct fid){ FI_CLASS_EP, context, &ep_fid_ops };
+	ep->fid.ops = &ep_ops;
+	ep->fid.cm = &cm_ops;
+	ep->fid.msg = &sluice_msg_ops;
+	ep->fid.tagged = &sluice_tagged_ops;
+	ep->fid.rma = &sluice_rma_ops;
+	ep->fid.atomic = &sluice_atomic_ops;
+	ep->tx_flags = info->tx_attr ? info->tx_attr->op_flags & SLUICE_TX_OP_FLAGS : 0;
+	ep->rx_flags = info->rx_attr ? info->rx_attr->op_flags & SLUICE_RX_OP_FLAGS : 0;
+	ep->directed = info->caps & FI_DIRECTED_RECV;
+	ep->engine.min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	ep->engine.remote_access = remote_access_of(info->caps);
+	ep->domain->users++;
+	*fid = &ep->fid;
+	return 0;
+}

@@ -1,0 +1,256 @@
+/* fi_getinfo(): what sluice offers, narrowed to what the hints ask for. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "link/udp/udp.h"
+#include "ofi/objects.h"
+
+#define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
+#define ACCESS_CAPS (FI_RMA | FI_ATOMIC)
+#define MESSAGE_DIRECTIONS (FI_SEND | FI_RECV)
+#define ACCESS_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define TX_CAPS (MESSAGE_CAPS | ACCESS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+#define RX_CAPS                                                                    \
+	(MESSAGE_CAPS | ACCESS_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | \
+	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT)
+#define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
+
+#define ORDERS                                                                            \
+	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
+	 FI_ORDER_ATOMIC_WAW)
+#define ALL_TAG_BITS 0xaaaaaaaaaaaaaaaaULL
+#define OBJECT_LIMIT 65536
+#define FABRIC_NAME "sluice"
+
+static bool tx_fits(const struct fi_tx_attr *tx)
+{
+	return !tx ||
+	       (!(tx->caps & ~ALL_CAPS) && !(tx->op_flags & ~SLUICE_TX_OP_FLAGS) &&
+		!(tx->msg_order & ~ORDERS) && !tx->comp_order &&
+		tx->inject_size <= SLUICE_INJECT_LIMIT && tx->iov_limit <= SLUICE_IOV_LIMIT &&
+		tx->rma_iov_limit <= SLUICE_RMA_IOV_LIMIT && tx->size <= SLUICE_OP_LIMIT);
+}
+
+static bool rx_fits(const struct fi_rx_attr *rx)
+{
+	return !rx || (!(rx->caps & ~ALL_CAPS) && !(rx->op_flags & ~SLUICE_RX_OP_FLAGS) &&
+		       !(rx->msg_order & ~ORDERS) && !rx->comp_order &&
+		       rx->iov_limit <= SLUICE_IOV_LIMIT && rx->size <= SLUICE_OP_LIMIT);
+}
+
+static bool ep_fits(const struct fi_ep_attr *ep)
+{
+	return !ep || ((ep->type == FI_EP_UNSPEC || ep->type == FI_EP_RDM) &&
+		       (ep->protocol == FI_PROTO_UNSPEC || ep->protocol == SLUICE_PROTO) &&
+		       ep->protocol_version <= SLUICE_WIRE_VERSION &&
+		       ep->max_msg_size <= SLUICE_MAX_MESSAGE && ep->tx_ctx_cnt <= 1 &&
+		       ep->rx_ctx_cnt <= 1 && !ep->auth_key_size);
+}
+
+static bool domain_fits(const struct fi_domain_attr *domain)
+{
+	return !domain ||
+	       (!(domain->caps & ~DOMAIN_CAPS) && domain->cq_data_size <= sizeof(uint64_t) &&
+		domain->mr_key_size <= sizeof(uint64_t) && domain->mr_iov_limit <= 1 &&
+		domain->max_ep_tx_ctx <= 1 && domain->max_ep_rx_ctx <= 1 &&
+		!domain->max_ep_stx_ctx && !domain->max_ep_srx_ctx && !domain->auth_key_size &&
+		domain->av_type <= FI_AV_TABLE);
+}
+
+static bool address_fits(const void *addr, size_t len)
+{
+	return !addr || len == sizeof(struct sluice_addr);
+}
+
+static bool hints_fit(const struct fi_info *hints)
+{
+	const char *fabric = hints->fabric_attr ? hints->fabric_attr->name : NULL;
+
+	return !(hints->caps & ~ALL_CAPS) && hints->addr_format == FI_FORMAT_UNSPEC &&
+	       address_fits(hints->src_addr, hints->src_addrlen) &&
+	       address_fits(hints->dest_addr, hints->dest_addrlen) &&
+	       (!fabric || !strcmp(fabric, FABRIC_NAME)) && tx_fits(hints->tx_attr) &&
+	       rx_fits(hints->rx_attr) && ep_fits(hints->ep_attr) &&
+	       domain_fits(hints->domain_attr);
+}
+
+static uint64_t caps_for(uint64_t asked)
+{
+	uint64_t caps = asked | DOMAIN_CAPS;
+
+	if (!asked)
+		return ALL_CAPS;
+	if (!(asked & (MESSAGE_CAPS | ACCESS_CAPS)))
+		caps |= MESSAGE_CAPS | ACCESS_CAPS;
+	if (caps & MESSAGE_CAPS && !(asked & MESSAGE_DIRECTIONS))
+		caps |= MESSAGE_DIRECTIONS;
+	if (caps & ACCESS_CAPS && !(asked & ACCESS_DIRECTIONS))
+		caps |= ACCESS_DIRECTIONS;
+	return caps;
+}
+
+static void fill_offer(struct fi_info *info, uint64_t caps)
+{
+	struct fi_domain_attr *domain = info->domain_attr;
+
+	info->caps = caps;
+	info->tx_attr->caps = caps & TX_CAPS;
+	info->tx_attr->msg_order = ORDERS;
+	info->tx_attr->inject_size = SLUICE_INJECT_LIMIT;
+	info->tx_attr->size = SLUICE_QUEUE_SIZE;
+	info->tx_attr->iov_limit = SLUICE_IOV_LIMIT;
+	info->tx_attr->rma_iov_limit = SLUICE_RMA_IOV_LIMIT;
+	info->rx_attr->caps = caps & RX_CAPS;
+	info->rx_attr->msg_order = ORDERS;
+	info->rx_attr->size = SLUICE_QUEUE_SIZE;
+	info->rx_attr->iov_limit = SLUICE_IOV_LIMIT;
+
+	info->ep_attr->type = FI_EP_RDM;
+	info->ep_attr->protocol = SLUICE_PROTO;
+	info->ep_attr->protocol_version = SLUICE_WIRE_VERSION;
+	info->ep_attr->max_msg_size = SLUICE_MAX_MESSAGE;
+	info->ep_attr->max_order_raw_size = SLUICE_MAX_MESSAGE;
+	info->ep_attr->max_order_war_size = SLUICE_MAX_MESSAGE;
+	info->ep_attr->max_order_waw_size = SLUICE_MAX_MESSAGE;
+	info->ep_attr->mem_tag_format = ALL_TAG_BITS;
+	info->ep_attr->tx_ctx_cnt = 1;
+	info->ep_attr->rx_ctx_cnt = 1;
+
+	domain->caps = DOMAIN_CAPS;
+	domain->threading = FI_THREAD_SAFE;
+	domain->control_progress = FI_PROGRESS_AUTO;
+	/* The backstop makes progress too, but only polling is fast. */
+	domain->data_progress = FI_PROGRESS_MANUAL;
+	domain->resource_mgmt = FI_RM_ENABLED;
+	domain->av_type = FI_AV_TABLE;
+	domain->mr_key_size = sizeof(uint64_t);
+	domain->cq_data_size = sizeof(uint64_t);
+	domain->cq_cnt = OBJECT_LIMIT;
+	domain->cntr_cnt = OBJECT_LIMIT;
+	domain->ep_cnt = OBJECT_LIMIT;
+	domain->tx_ctx_cnt = OBJECT_LIMIT;
+	domain->rx_ctx_cnt = OBJECT_LIMIT;
+	domain->mr_cnt = OBJECT_LIMIT;
+	domain->max_ep_tx_ctx = 1;
+	domain->max_ep_rx_ctx = 1;
+	domain->mr_iov_limit = 1;
+	info->fabric_attr->prov_version = sluice_provider.version;
+}
+
+#define ECHO(attr, field)                                       \
+	do {                                                    \
+		if (hints->attr && hints->attr->field)          \
+			info->attr->field = hints->attr->field; \
+	} while (0)
+
+/* MPICH checks that it gets back what it asked for. */
+static void echo_hints(struct fi_info *info, const struct fi_info *hints)
+{
+	ECHO(tx_attr, op_flags);
+	ECHO(tx_attr, size);
+	ECHO(rx_attr, op_flags);
+	ECHO(rx_attr, size);
+	ECHO(ep_attr, mem_tag_format);
+	ECHO(domain_attr, threading);
+	ECHO(domain_attr, control_progress);
+	ECHO(domain_attr, data_progress);
+	ECHO(domain_attr, resource_mgmt);
+	ECHO(domain_attr, av_type);
+	if (hints->tx_attr && hints->tx_attr->caps)
+		info->tx_attr->caps = caps_for(hints->tx_attr->caps) & TX_CAPS;
+	if (hints->rx_attr && hints->rx_attr->caps)
+		info->rx_attr->caps = caps_for(hints->rx_attr->caps) & RX_CAPS;
+}
+
+/* Intel MPI first asks with version 0, which is not an old caller. */
+static int mr_mode_for(uint32_t version, const struct fi_info *hints)
+{
+	int asked = hints && hints->domain_attr ? hints->domain_attr->mr_mode : 0;
+
+	if (asked == SLUICE_MR_BASIC || asked == SLUICE_MR_SCALABLE)
+		return asked;
+	return version && version < FI_VERSION(1, 5) ? SLUICE_MR_SCALABLE : 0;
+}
+
+static struct fi_info *info_new(uint32_t version, const struct fi_info *hints, const char *domain,
+				const struct sluice_device_info *device)
+{
+	struct fi_info *info = fi_allocinfo();
+	bool whole;
+
+	if (!info)
+		return NULL;
+	fill_offer(info, caps_for(hints ? hints->caps : 0));
+	info->domain_attr->mr_mode = mr_mode_for(version, hints);
+	info->domain_attr->name = strdup(domain);
+	info->fabric_attr->name = strdup(FABRIC_NAME);
+	info->nic = device ? sluice_nic_new(device) : NULL;
+	whole = info->domain_attr->name && info->fabric_attr->name && (!device || info->nic);
+	if (hints)
+		echo_hints(info, hints);
+	if (hints && hints->dest_addr) {
+		info->dest_addr = malloc(hints->dest_addrlen);
+		info->dest_addrlen = hints->dest_addrlen;
+		whole = whole && info->dest_addr &&
+			memcpy(info->dest_addr, hints->dest_addr, hints->dest_addrlen);
+	}
+	if (whole)
+		return info;
+	fi_freeinfo(info);
+	return NULL;
+}
+
+int sluice_info_devices(const struct sluice_settings *settings, struct sluice_device_info *devices)
+{
+	int count = settings->links & SLUICE_LINK_VERBS ? sluice_device_list(settings, devices) : 0;
+
+	if (count || settings->links == SLUICE_UNSET || !(settings->links & SLUICE_LINK_VERBS))
+		return count;
+	sluice_log_once("FI_SLUICE_LINKS names verbs, but this host has no usable RDMA device; use "
+			"shm,udp, or run sluice doctor");
+	return -FI_ENODEV;
+}
+
+/* Without a device, the one domain is named after its link. */
+static const char *plain_domain_name(const struct sluice_settings *settings)
+{
+	return settings->links & SLUICE_LINK_UDP ? "udp" : "shm";
+}
+
+int sluice_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		   const struct fi_info *hints, struct fi_info **list)
+{
+	const char *wanted = hints && hints->domain_attr ? hints->domain_attr->name : NULL;
+	struct sluice_device_info devices[SLUICE_MAX_DEVICES];
+	struct sluice_settings settings;
+	struct sluice_udp_iface iface;
+	struct fi_info **tail = list;
+	int count;
+
+	*list = NULL;
+	/* An address holds a secret, so it cannot be made from a host's name and a port. */
+	if ((hints && !hints_fit(hints)) || (node && !(flags & FI_SOURCE)))
+		return -FI_ENODATA;
+	if (sluice_provider_settings(&settings))
+		return -FI_ENODATA;
+	if (settings.iface && settings.links & SLUICE_LINK_UDP &&
+	    sluice_udp_choose(&settings, &iface))
+		return -FI_ENODATA;
+	count = sluice_info_devices(&settings, devices);
+	for (int i = 0; i < count || (!i && !count); i++) {
+		const char *name = count ? devices[i].name : plain_domain_name(&settings);
+
+		if (wanted && strcmp(wanted, name) != 0)
+			continue;
+		*tail = info_new(version, hints, name, count ? &devices[i] : NULL);
+		if (!*tail) {
+			fi_freeinfo(*list);
+			*list = NULL;
+			return -FI_ENOMEM;
+		}
+		tail = &(*tail)->next;
+	}
+	return *list ? 0 : -FI_ENODATA;
+}

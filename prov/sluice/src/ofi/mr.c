@@ -1,0 +1,137 @@
+/* Memory regions. They only open memory to RMA: nothing is pinned, and no buffer needs one. */
+#include <stdlib.h>
+
+#include "ofi/progress.h"
+
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+struct mr {
+	struct fid_mr fid;
+	struct sluice_domain *domain;
+	struct sluice_region region;
+	struct sluice_cntr *cntr;
+};
+
+static bool mr_unused(void *argument)
+{
+	return !((struct mr *)argument)->region.users;
+}
+
+/* Transfers under way finish first, so none touches the memory afterwards. */
+static int mr_close(struct fid *fid)
+{
+	struct mr *mr = container_of(fid, struct mr, fid.fid);
+	struct sluice_domain *domain = mr->domain;
+
+	sluice_lock(&domain->lock);
+	if (mr->region.access)
+		sluice_table_remove(&domain->commons.regions, mr->region.key);
+	if (mr->region.users)
+		sluice_domain_wait(domain, NULL, mr_unused, mr, -1);
+	if (mr->cntr)
+		mr->cntr->wait.users--;
+	sluice_unlock(&domain->lock);
+	domain->users--;
+	free(mr);
+	return 0;
+}
+
+static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	struct mr *mr = container_of(fid, struct mr, fid.fid);
+	struct sluice_cntr *cntr = container_of(bound, struct sluice_cntr, fid.fid);
+
+	if (bound->fclass == FI_CLASS_EP)
+		return 0;
+	if (bound->fclass != FI_CLASS_CNTR || cntr->wait.domain != mr->domain || mr->cntr)
+		return -FI_EINVAL;
+	if (flags != FI_REMOTE_WRITE)
+		return -FI_EBADFLAGS;
+	sluice_lock(&mr->domain->lock);
+	mr->cntr = cntr;
+	mr->region.writes = &cntr->tally;
+	cntr->wait.users++;
+	sluice_unlock(&mr->domain->lock);
+	return 0;
+}
+
+static int mr_control(struct fid *fid, int command, void *argument)
+{
+	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops mr_fid_ops = SLUICE_FID_OPS(mr_close, mr_bind, mr_control);
+
+static int publish(struct sluice_domain *domain, struct sluice_region *region)
+{
+	if (domain->basic_mr) {
+		region->key = domain->next_key++;
+		region->start = (uintptr_t)region->base;
+	}
+	if (!region->access)
+		return 0;
+	if (sluice_table_find(&domain->commons.regions, region->key))
+		return -FI_ENOKEY;
+	return sluice_table_insert(&domain->commons.regions, region->key, region);
+}
+
+static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,
+		  uint64_t key, uint64_t flags, struct fid_mr **made, void *context)
+{
+	struct sluice_domain *domain = container_of(fid, struct sluice_domain, fid.fid);
+	struct mr *mr;
+	int err;
+
+	if (flags & ~FI_RMA_EVENT)
+		return -FI_EBADFLAGS;
+	if (fid->fclass != FI_CLASS_DOMAIN || len > UINTPTR_MAX - (uintptr_t)buf)
+		return -FI_EINVAL;
+	mr = calloc(1, sizeof(*mr));
+	if (!mr)
+		return -FI_ENOMEM;
+	mr->region = (struct sluice_region){ .base = (char *)buf,
+					     .start = offset,
+					     .len = len,
+					     .key = key,
+					     .access = access & REMOTE_ACCESS };
+	sluice_lock(&domain->lock);
+	err = publish(domain, &mr->region);
+	sluice_unlock(&domain->lock);
+	if (err) {
+		free(mr);
+		return err;
+	}
+	mr->fid.fid = (struct fid){ FI_CLASS_MR, context, &mr_fid_ops };
+	mr->fid.mem_desc = mr;
+	mr->fid.key = mr->region.key;
+	mr->domain = domain;
+	domain->users++;
+	*made = &mr->fid;
+	return 0;
+}
+
+static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
+		   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **made,
+		   void *context)
+{
+	if (count != 1)
+		return -FI_EINVAL;
+	return mr_reg(fid, iov->iov_base, iov->iov_len, access, offset, key, flags, made, context);
+}
+
+/* `iface` counts only with FI_HMEM, which is not offered. */
+static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+		      struct fid_mr **made)
+{
+	if (flags & ~FI_RMA_EVENT)
+		return -FI_EBADFLAGS;
+	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+		       attr->requested_key, flags, made, attr->context);
+}
+
+struct fi_ops_mr sluice_mr_ops = {
+	.size = sizeof(struct fi_ops_mr),
+	.reg = mr_reg,
+	.regv = mr_regv,
+	.regattr = mr_regattr,
+};

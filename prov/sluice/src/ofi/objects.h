@@ -1,0 +1,163 @@
+/* The libfabric objects. All that belongs to a domain is guarded by its lock. */
+#pragma once
+
+#include "base/lock.h"
+#include "link/verbs/verbs.h"
+#include "ofi/abi.h"
+#include "proto/engine.h"
+#include "route/credit/credit.h"
+
+#define SLUICE_MAX_MESSAGE ((size_t)1 << 46)
+/* Advertised, and no limit: queues grow. */
+#define SLUICE_QUEUE_SIZE 16384
+#define SLUICE_OP_LIMIT ((size_t)1 << (SLUICE_OP_NUMBER_BITS - 1))
+/* The top bit marks a protocol as the provider's own. */
+#define SLUICE_PROTO (1U << 31 | 0x51ce)
+#define SLUICE_TX_OP_FLAGS                                                       \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define SLUICE_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+
+struct sluice_fabric {
+	struct fid_fabric fid;
+	atomic_int users;
+};
+
+struct sluice_domain {
+	struct fid_domain fid;
+	struct sluice_lock lock;
+	struct sluice_list endpoints; /* the enabled ones */
+	atomic_uint polls;	      /* by the application; the backstop watches it */
+	atomic_bool nudged;	      /* by the backstop: time has passed */
+	bool crowded;		      /* ranks outnumber CPUs, so idle polling yields */
+	struct sluice_commons commons;
+
+	struct sluice_fabric *fabric;
+	struct sluice_settings settings;
+	struct sluice_device_info device; /* without a name if there is none */
+	bool basic_mr;
+	uint64_t next_key;
+	unsigned int cpus, local_ranks;
+	pid_t pid;
+	atomic_int users;
+
+	/* The backstop's, under its own lock. */
+	struct sluice_list watched;
+	unsigned int watchers, seen_polls;
+	bool served;
+};
+
+struct sluice_av {
+	struct fid_av fid;
+	struct sluice_domain *domain;
+	struct sluice_addr *addrs; /* a removed one has no incarnation */
+	size_t count, capacity, removed, first_removed;
+	struct sluice_table by_incarnation; /* index + 1; filled only once a source is asked for */
+	bool indexed;
+	int users;
+};
+
+/* What lets threads sleep on a completion queue or a counter. */
+struct sluice_waitable {
+	struct sluice_domain *domain;
+	struct sluice_bell *bell;
+	int event_fd; /* -1 until it is needed */
+	int epoll_fd; /* for FI_WAIT_FD, else -1 */
+	enum fi_wait_obj kind;
+	unsigned int sleepers;
+	bool rung;
+	int users;
+};
+
+struct sluice_cq {
+	struct fid_cq fid;
+	struct sluice_outbox outbox;
+	struct sluice_waitable wait;
+	size_t entry_size;
+	unsigned int reads;
+	bool signalled;
+};
+
+struct sluice_cntr {
+	struct fid_cntr fid;
+	struct sluice_tally tally;
+	struct sluice_waitable wait;
+	uint64_t seen_succeeded, seen_failed; /* by the application's last read */
+	uint64_t tried_total;		      /* at the last fi_trywait() */
+};
+
+struct sluice_ep {
+	struct fid_ep fid;
+	struct sluice_domain *domain;
+	struct sluice_av *av;
+	struct sluice_peer **peers; /* by fi_addr_t; NULL until first use */
+	size_t peer_slots;
+	uint64_t tx_flags, rx_flags;   /* for calls that take none */
+	uint64_t tx_always, rx_always; /* FI_COMPLETION, unless completions are selective */
+	bool enabled, directed;
+	struct sluice_list link;
+	struct sluice_engine engine;
+	struct sluice_env env;
+
+	struct sluice_cq *tx_cq, *rx_cq;
+	struct sluice_cntr *cntrs[SLUICE_OP_KINDS];
+	struct sluice_device *device;
+	struct sluice_credits *credits;
+};
+
+extern struct fi_provider sluice_provider;
+
+/* provider.c */
+int sluice_provider_settings(struct sluice_settings *settings);
+const char *sluice_describe_error(int err, char *buf, size_t len);
+
+/* info.c */
+int sluice_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		   const struct fi_info *hints, struct fi_info **info);
+/* The devices that these settings allow, best first; or an error, already logged. */
+int sluice_info_devices(const struct sluice_settings *settings, struct sluice_device_info *devices);
+
+/* nic.c */
+struct fid_nic *sluice_nic_new(const struct sluice_device_info *device);
+
+/* Constructors, each in the file of its name. */
+int sluice_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
+int sluice_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
+		   void *context);
+int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+		       void *context);
+int sluice_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+		   void *context);
+int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+		   void *context);
+int sluice_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
+		     void *context);
+int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+		   void *context);
+
+extern struct fi_ops_mr sluice_mr_ops;
+extern struct fi_ops_msg sluice_msg_ops;
+extern struct fi_ops_tagged sluice_tagged_ops;
+extern struct fi_ops_rma sluice_rma_ops;
+extern struct fi_ops_atomic sluice_atomic_ops;
+
+int sluice_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+			struct fi_atomic_attr *attr, uint64_t flags);
+fi_addr_t sluice_av_find(struct sluice_av *av, uint64_t incarnation);
+
+/* For fi_trywait(): 0 once it is safe to sleep on the object's descriptor. */
+int sluice_eq_trywait(struct fid *fid);
+int sluice_cq_trywait(struct fid *fid);
+int sluice_cntr_trywait(struct fid *fid);
+
+/* assemble.c: gives an endpoint its address, engine and carriers. */
+int sluice_ep_assemble(struct sluice_ep *ep);
+void sluice_ep_disassemble(struct sluice_ep *ep);
+
+/* stats.c */
+void sluice_stats_print(const struct sluice_ep *ep);
+
+/* backstop.c: counts calls for each domain. The domain's lock is not held. */
+int sluice_backstop_watch(struct sluice_domain *domain);
+void sluice_backstop_unwatch(struct sluice_domain *domain);
+void sluice_backstop_stop(void);

@@ -1,0 +1,94 @@
+/* What every call that posts an operation does around the engine. */
+#pragma once
+
+#include "ofi/progress.h"
+
+#define SLUICE_TX_FLAGS (SLUICE_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE)
+
+static inline struct sluice_ep *sluice_ep_of(struct fid_ep *fid)
+{
+	return container_of(fid, struct sluice_ep, fid);
+}
+
+/* The flags of a transmit call that brings its own. */
+static inline uint64_t sluice_post_flags(struct fid_ep *fid, uint64_t flags)
+{
+	return (flags & SLUICE_TX_FLAGS) | sluice_ep_of(fid)->tx_always;
+}
+
+int sluice_post_first_contact(struct sluice_ep *ep, fi_addr_t addr, struct sluice_peer **peer);
+/* A caller that only retries must still see progress. */
+void sluice_post_refused(struct sluice_ep *ep);
+
+/* Takes the lock, also when it fails. */
+static SLUICE_INLINE int sluice_post_begin(struct sluice_ep *ep, fi_addr_t addr,
+					   struct sluice_peer **peer)
+{
+	sluice_lock(&ep->domain->lock);
+	if (likely(addr < ep->peer_slots && ep->peers[addr])) {
+		*peer = ep->peers[addr];
+		return 0;
+	}
+	return sluice_post_first_contact(ep, addr, peer);
+}
+
+static SLUICE_INLINE ssize_t sluice_post_end(struct sluice_ep *ep, int err)
+{
+	if (unlikely(err == -FI_EAGAIN))
+		sluice_post_refused(ep);
+	else
+		sluice_unlock(&ep->domain->lock);
+	return err;
+}
+
+static SLUICE_INLINE bool sluice_post_too_long(const struct sluice_request *request)
+{
+	return unlikely(request->layout.len > SLUICE_INJECT_LIMIT) &&
+	       (request->flags & FI_INJECT || request->layout.len > SLUICE_MAX_MESSAGE);
+}
+
+static inline bool sluice_post_iov(struct sluice_layout *layout, const struct iovec *iov,
+				   size_t count)
+{
+	if (likely(count == 1)) {
+		sluice_layout_contiguous(layout, iov->iov_base, iov->iov_len);
+		return true;
+	}
+	return count <= SLUICE_IOV_LIMIT && sluice_layout_iovec(layout, iov, count);
+}
+
+static SLUICE_INLINE ssize_t sluice_post_send(struct sluice_ep *ep, fi_addr_t addr,
+					      struct sluice_request *request)
+{
+	struct sluice_peer *peer;
+	int err;
+
+	if (sluice_post_too_long(request))
+		return -FI_EMSGSIZE;
+	err = sluice_post_begin(ep, addr, &peer);
+	return sluice_post_end(ep, likely(!err) ? sluice_send(peer, request) : err);
+}
+
+static SLUICE_INLINE ssize_t sluice_post_recv(struct sluice_ep *ep, fi_addr_t addr,
+					      struct sluice_request *request)
+{
+	uint64_t source = 0;
+	int err = ep->enabled ? 0 : -FI_EOPBADSTATE;
+
+	sluice_lock(&ep->domain->lock);
+	/* A claimed message is known by its context, and Open MPI gives no address for it. */
+	if (likely(!err && ep->directed && addr != FI_ADDR_UNSPEC &&
+		   (request->flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM)) {
+		source = addr < ep->av->count ? ep->av->addrs[addr].incarnation : 0;
+		err = source ? 0 : -FI_EINVAL;
+	}
+	if (likely(!err))
+		err = sluice_recv(&ep->engine, source, request);
+	sluice_unlock(&ep->domain->lock);
+	return err;
+}
+
+/* Cuts the spans to the transfer's length, which they must cover, and starts it. */
+ssize_t sluice_post_rma(struct sluice_ep *ep, fi_addr_t addr, struct sluice_rma_request *request,
+			size_t len,
+			int (*start)(struct sluice_peer *peer, struct sluice_rma_request *request));

@@ -1,0 +1,64 @@
+/* Driving a domain's endpoints, and sleeping until there is something to drive. */
+#pragma once
+
+#include <poll.h>
+
+#include "ofi/objects.h"
+
+#define SLUICE_SLEEP_FDS 64
+
+/* What to sleep on, and until when. */
+struct sluice_sleep {
+	struct pollfd fds[SLUICE_SLEEP_FDS];
+	nfds_t count;
+	uint64_t wake_ns;
+};
+
+void sluice_domain_nudged(struct sluice_domain *domain);
+
+/* The application's progress, under the domain's lock. Returns whether anything happened. */
+static SLUICE_INLINE bool sluice_domain_progress(struct sluice_domain *domain)
+{
+	bool thorough = atomic_load_explicit(&domain->nudged, memory_order_relaxed), worked = false;
+	struct sluice_ep *ep;
+
+	atomic_store_explicit(&domain->polls,
+			      atomic_load_explicit(&domain->polls, memory_order_relaxed) + 1,
+			      memory_order_relaxed);
+	if (unlikely(thorough))
+		sluice_domain_nudged(domain);
+	sluice_list_for_each(&domain->endpoints, ep, link)
+		worked |= sluice_engine_progress(&ep->engine, thorough);
+	return worked;
+}
+
+/* Unlocks after a poll, and lets another rank run if this one found nothing to do. */
+static SLUICE_INLINE void sluice_domain_unlock_idle(struct sluice_domain *domain, bool idle)
+{
+	bool yield = idle && domain->crowded;
+
+	sluice_unlock(&domain->lock);
+	if (unlikely(yield))
+		sched_yield();
+}
+
+/* Serves the domain, then arms it and adds it to `sleep`. False if there was work instead. */
+bool sluice_domain_prepare_sleep(struct sluice_domain *domain, struct sluice_sleep *sleep);
+void sluice_sleep(struct sluice_sleep *sleep);
+
+/*
+ * Under the domain's lock, which it releases to sleep: makes progress until `ready` says so or
+ * the time is up, and returns the last answer. `waitable` may be NULL; a negative time is for ever.
+ */
+bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *waitable,
+			bool (*ready)(void *argument), void *argument, int timeout_ms);
+
+int sluice_waitable_init(struct sluice_waitable *waitable, struct sluice_domain *domain,
+			 struct sluice_bell *bell, enum fi_wait_obj kind);
+void sluice_waitable_free(struct sluice_waitable *waitable);
+void sluice_waitable_ring(struct sluice_waitable *waitable);
+/* Adds or removes an endpoint's descriptors, for FI_WAIT_FD. */
+int sluice_waitable_watch(struct sluice_waitable *waitable, struct sluice_ep *ep, bool watch);
+int sluice_waitable_control(struct sluice_waitable *waitable, int command, void *argument);
+int sluice_waitable_try(struct sluice_waitable *waitable, bool (*ready)(void *argument),
+			void *argument);

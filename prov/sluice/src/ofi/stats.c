@@ -1,0 +1,26 @@
+/* The line of counters that FI_SLUICE_STATS asks for. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "ofi/objects.h"
+
+#define BYTES_PER_COUNTER 48
+
+void sluice_stats_print(const struct sluice_ep *ep)
+{
+	char line[256 + sizeof(struct sluice_counters) / sizeof(uint64_t) * BYTES_PER_COUNTER];
+	const struct sluice_addr *addr = &ep->env.addr;
+	int len = sprintf(line, "sluice: rank=%d pid=%d device=%s", (int)addr->rank - 1,
+			  (int)addr->pid,
+			  addr->links & SLUICE_LINK_VERBS ? ep->domain->device.name : "none");
+
+#define X(name)                                                               \
+	len += snprintf(line + len, BYTES_PER_COUNTER, " " #name "=%" PRIu64, \
+			ep->env.counters.name);
+	SLUICE_COUNTERS(X)
+#undef X
+	line[len++] = '\n';
+	while (write(STDERR_FILENO, line, len) < 0 && errno == EINTR)
+		;
+}
