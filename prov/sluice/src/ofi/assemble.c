@@ -5,6 +5,17 @@
 #include "link/udp/udp.h"
 #include "ofi/objects.h"
 #include "route/rc/rc.h"
+#include "route/shm/shm.h"
+
+static int add_shm(struct sluice_ep *ep)
+{
+	struct sluice_carrier *carrier;
+	int err = sluice_shm_open(&ep->env, &carrier);
+
+	if (!err)
+		sluice_engine_add_carrier(&ep->engine, carrier);
+	return err;
+}
 
 static int add_flow(struct sluice_ep *ep, const struct sluice_flow_attr *attr)
 {
@@ -80,6 +91,7 @@ int sluice_ep_assemble(struct sluice_ep *ep)
 	if (err)
 		return err;
 
+	err = try_link(ep, SLUICE_LINK_SHM, false, add_shm);
 	if (!err && ep->domain->device.name[0])
 		err = try_link(ep, SLUICE_LINK_VERBS, settings->device, add_verbs);
 	if (!err)

@@ -4,10 +4,8 @@
 #include "proto/protocol.h"
 #include "route/self.h"
 
-/* A spinning caller has the clock read once in this many polls, and idle carriers polled this
- * often. */
+/* A spinning caller has the clock read once in this many polls. */
 #define POLLS_PER_READING 32
-#define THOROUGH_INTERVAL_NS (20 * SLUICE_US)
 #define TICK_NS SLUICE_SECOND
 
 int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
@@ -36,14 +34,15 @@ void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carri
 	engine->carriers[engine->carrier_count++] = carrier;
 }
 
-static SLUICE_INLINE bool poll_carriers(struct sluice_engine *engine, bool thorough)
+static SLUICE_INLINE bool poll_carriers(struct sluice_engine *engine, bool by_clock, bool thorough)
 {
 	bool worked = false;
 
 	for (int i = 0; i < engine->carrier_count; i++) {
 		struct sluice_carrier *carrier = engine->carriers[i];
 
-		if (!carrier->idle || thorough)
+		if (!carrier->idle || thorough ||
+		    (by_clock && engine->env->clock.now_ns >= carrier->look_ns))
 			worked |= carrier->ops->poll(carrier, thorough);
 	}
 	return worked;
@@ -52,12 +51,8 @@ static SLUICE_INLINE bool poll_carriers(struct sluice_engine *engine, bool thoro
 static SLUICE_NOINLINE bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
 {
 	uint64_t now_ns = sluice_clock_refresh(&engine->env->clock);
-	bool worked;
+	bool worked = poll_carriers(engine, true, thorough);
 
-	thorough |= now_ns >= engine->thorough_ns;
-	if (thorough)
-		engine->thorough_ns = now_ns + THOROUGH_INTERVAL_NS;
-	worked = poll_carriers(engine, thorough);
 	engine->polled_ns = now_ns;
 	if (now_ns >= engine->tick_ns) {
 		engine->tick_ns = now_ns + TICK_NS;
@@ -72,7 +67,7 @@ bool sluice_engine_progress(struct sluice_engine *engine, bool thorough)
 		sluice_learn_returned(engine);
 	if (unlikely(!(++engine->polls % POLLS_PER_READING) || thorough || engine->timed))
 		return poll_by_the_clock(engine, thorough);
-	return poll_carriers(engine, false);
+	return poll_carriers(engine, false, false);
 }
 
 bool sluice_engine_serve(struct sluice_engine *engine)
@@ -82,7 +77,7 @@ bool sluice_engine_serve(struct sluice_engine *engine)
 
 void sluice_engine_glance(struct sluice_engine *engine)
 {
-	poll_carriers(engine, false);
+	poll_carriers(engine, false, false);
 }
 
 uint64_t sluice_engine_arm(struct sluice_engine *engine)

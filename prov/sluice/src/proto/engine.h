@@ -54,7 +54,7 @@ struct sluice_engine {
 	uint32_t polls;
 	uint32_t timed;	      /* operations that wait to learn how late their receiver is */
 	uint32_t just_posted; /* kinds of long operation posted since the last progress, as bits */
-	uint64_t posted_ns, polled_ns, thorough_ns, tick_ns, paced_ns;
+	uint64_t posted_ns, polled_ns, tick_ns, paced_ns;
 	struct sluice_estimate
 		away[2]; /* from a long send's or receive's post to the next progress */
 	size_t held_bytes, copied_bytes, raised_bytes, held_count;

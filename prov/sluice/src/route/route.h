@@ -118,8 +118,7 @@ struct sluice_carrier_ops {
 	 */
 	int (*connect)(struct sluice_carrier *carrier, const struct sluice_addr *addr,
 		       struct sluice_route **route);
-	/* Returns whether anything happened. Unless `thorough`, it may skip what has long been
-	 * idle. */
+	/* Returns whether anything happened. If `thorough`, the caller may have been asleep. */
 	bool (*poll)(struct sluice_carrier *carrier, bool thorough);
 	/* Makes `fds` readable when there is work, and returns when to poll anyway. Poll once more.
 	 */
@@ -136,6 +135,7 @@ struct sluice_carrier {
 	void *owner;
 	struct sluice_env *env;
 	enum sluice_link_kind kind; /* 0 for self */
-	bool idle;		    /* only a thorough poll could find anything */
+	bool idle; /* it needs a poll only when that is thorough, or from look_ns on */
+	uint64_t look_ns;
 	int fds[2], fd_count;
 };

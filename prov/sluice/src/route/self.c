@@ -156,8 +156,9 @@ int sluice_self_open(struct sluice_env *env, struct sluice_carrier **carrier)
 
 	if (!self)
 		return -ENOMEM;
-	self->carrier =
-		(struct sluice_carrier){ .ops = &self_carrier_ops, .env = env, .idle = true };
+	self->carrier = (struct sluice_carrier){
+		.ops = &self_carrier_ops, .env = env, .idle = true, .look_ns = SLUICE_NEVER
+	};
 	self->route = (struct sluice_route){ .ops = &self_route_ops,
 					     .max_envelope = SLUICE_MIN_ENVELOPE,
 					     .costs = &self_costs,

@@ -6,6 +6,9 @@
 /* Rounds of arrivals in one poll, while they bring only part of a transfer. */
 #define POLL_ROUNDS 8
 #define IDLE_AFTER_NS (100 * SLUICE_MS)
+/* How often an idle link is polled, and one that no peer has ever used. */
+#define IDLE_LOOK_NS (20 * SLUICE_US)
+#define UNUSED_LOOK_NS SLUICE_MS
 /* A longer gap between polls means that the application was away. */
 #define ABSENCE_NS (100 * SLUICE_US)
 /* Other processes return credits without waking us. */
@@ -167,6 +170,7 @@ static SLUICE_NOINLINE void keep_time(struct flow *flow)
 	if (now_ns - flow->polled_ns > ABSENCE_NS)
 		flow->resumed_ns = now_ns;
 	flow->polled_ns = now_ns;
+	flow->carrier.look_ns = now_ns + (flow->routes.count ? IDLE_LOOK_NS : UNUSED_LOOK_NS);
 	if (unlikely(flow->link->failed)) {
 		sluice_table_for_each(&flow->routes, route)
 			sluice_flow_abandon(&route->route, -flow->link->failed);

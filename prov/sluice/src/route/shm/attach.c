@@ -1,0 +1,77 @@
+/* One-sided copies by cross-memory attach, where the kernel allows it. */
+#include <errno.h>
+#include <sys/uio.h>
+
+#include "route/shm/internal.h"
+
+#define BLOCKS_PER_CALL 256
+#define BYTES_PER_CALL ((size_t)1 << 30)
+
+/* Measured on an AMD EPYC: two pipelined copies move 25 GB/s, and the kernel's one 11. */
+const struct sluice_costs sluice_shm_costs = { .latency_ns = 200, .bulk_ps_per_byte = 40 };
+const struct sluice_costs sluice_shm_costs_with_attach = {
+	.latency_ns = 200, .bulk_ps_per_byte = 40, .copy_ps_per_byte = 90, .copy_setup_ns = 2000
+};
+
+/* Across PID namespaces, or after the peer's death, its number may be another process's. */
+bool sluice_shm_can_attach(const struct shm_route *route)
+{
+	uint64_t cookie = 0;
+	struct iovec local = { &cookie, sizeof(cookie) },
+		     remote = { (void *)route->cookie_at, sizeof(cookie) };
+
+	return route->pid > 0 &&
+	       process_vm_readv(route->pid, &local, 1, &remote, 1, 0) == sizeof(cookie) &&
+	       cookie == route->route.addr.incarnation;
+}
+
+int sluice_shm_expose(struct sluice_route *route, struct sluice_layout *layout, size_t len,
+		      enum sluice_access access, struct sluice_exposure *exposure)
+{
+	if (layout->kind != SLUICE_CONTIGUOUS)
+		return -ENOTSUP;
+	exposure->key = (struct sluice_key){ .addr = (uintptr_t)layout->base };
+	return 0;
+}
+
+void sluice_shm_conceal(struct sluice_route *route, struct sluice_exposure *exposure)
+{
+}
+
+static bool still_exposed(const struct shm_route *route)
+{
+	return !atomic_load(&route->in.ring->closed) && sluice_shm_can_attach(route);
+}
+
+static bool move(const struct shm_route *route, struct sluice_copy *copy)
+{
+	struct iovec blocks[BLOCKS_PER_CALL];
+
+	for (uint64_t done = 0; done < copy->len;) {
+		struct iovec remote = { (void *)(copy->key.addr + done),
+					sluice_min(copy->len - done, BYTES_PER_CALL) };
+		size_t count = sluice_layout_blocks(copy->layout, done, remote.iov_len, blocks,
+						    BLOCKS_PER_CALL);
+		ssize_t moved =
+			copy->write ? process_vm_writev(route->pid, blocks, count, &remote, 1, 0) :
+				      process_vm_readv(route->pid, blocks, count, &remote, 1, 0);
+
+		if (moved <= 0)
+			return false;
+		done += moved;
+	}
+	return true;
+}
+
+/* A write is checked before it can do harm, and a read once it is known what was read. */
+int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy)
+{
+	struct shm_route *route = shm_route_of(base);
+
+	if (route->err || (copy->write && !still_exposed(route)) || !move(route, copy) ||
+	    (!copy->write && !still_exposed(route)))
+		return -EIO;
+	base->carrier->env->counters.cma_bytes += copy->len;
+	copy->done(copy, 0);
+	return 0;
+}

@@ -1,0 +1,171 @@
+/* The shared-memory carrier's state, and what its files call in one another. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/table.h"
+#include "route/backlog.h"
+#include "route/shm/segment.h"
+#include "route/shm/shm.h"
+
+#define SHM_MAX_ENVELOPE (4 * SLUICE_KIB + SHM_LINE)
+#define SHM_HALF_OPEN 16
+#define SHM_NO_LOAN UINT16_MAX
+
+/* One side's place in a ring. */
+struct shm_cursor {
+	struct shm_ring *ring; /* NULL until this direction exists */
+	uint32_t line, lines;
+	uint32_t position; /* lines passed since the start */
+	uint8_t lap;
+};
+
+/* A run of pages that a record refers to, filed under its first page. */
+struct shm_loan {
+	uint32_t until; /* it is back when the reader has consumed this many lines */
+	uint16_t next, pages;
+};
+
+struct shm_route {
+	struct sluice_route route;
+	uint32_t slot;
+	int err; /* once it is given up; `ended` follows when its ring has been read */
+	bool ended;
+
+	struct shm_cursor out;
+	uint32_t consumed; /* as last seen */
+	bool reserved_aside;
+	struct sluice_backlog backlog;
+	struct sluice_list unsent, unconfirmed; /* bulks */
+	uint16_t first_loan, last_loan, lent_pages;
+	struct sluice_list busy; /* in shm->busy while any of those is outstanding */
+
+	struct shm_cursor in;
+	struct shm_header *header; /* the peer's, followed by its pages */
+	void *ring_mapping;
+	size_t ring_mapping_len;
+	struct sluice_list watched;
+	bool spoke;  /* since the last tick */
+	bool belled; /* its writer has been asked to ring */
+	bool unreadable;
+	pid_t pid;
+	uint64_t cookie_at;
+
+	uint32_t heartbeat, silent_s;
+	uint64_t checked_ns;
+};
+
+struct shm {
+	struct sluice_carrier carrier;
+	struct shm_header *header;
+	struct sluice_list watched; /* rings that are read at every poll */
+	struct sluice_list busy;
+	uint32_t watched_count;
+	bool armed, ending; /* some route is given up and has not yet ended */
+	uint64_t tick_ns, met_ns;
+
+	uint64_t free_pages[SHM_PAGES / 64];
+	uint32_t free_page_count;
+	bool pages_backed;
+	struct shm_loan loans[SHM_PAGES];
+
+	struct sluice_table routes;
+
+	uint32_t next_ring_offset, ring_count;
+	int memfd, listener, waker;
+	int half_open[SHM_HALF_OPEN], half_open_count; /* accepted, and their hello still to come */
+	char aside[SHM_MAX_ENVELOPE];
+	struct shm_route *slots[SHM_MAX_PEERS]; /* by doorbell bit */
+};
+
+static inline struct shm_route *shm_route_of(struct sluice_route *route)
+{
+	return container_of(route, struct shm_route, route);
+}
+
+static inline struct shm *shm_of(const struct shm_route *route)
+{
+	return container_of(route->route.carrier, struct shm, carrier);
+}
+
+static inline void shm_cursor_advance(struct shm_cursor *cursor, uint32_t lines)
+{
+	cursor->position += lines;
+	cursor->line += lines;
+	if (unlikely(cursor->line == cursor->lines)) {
+		cursor->line = 0;
+		cursor->lap++;
+	}
+}
+
+static inline bool shm_is_owed(const struct shm_route *route)
+{
+	return route->backlog.bytes || !sluice_list_empty(&route->unsent) ||
+	       !sluice_list_empty(&route->unconfirmed);
+}
+
+/* shm.c */
+
+/* Finds or makes the route, with neither ring yet. NULL without memory or a free slot. */
+struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr);
+void sluice_shm_abandon(struct sluice_route *route, int err);
+
+/* sockets.c: how endpoints find, wake and check on each other. Nothing has a name in a file system.
+ */
+
+int sluice_shm_listen(struct shm *shm);
+/* Sends the memfd and the hello. -EAGAIN asks for a retry. */
+int sluice_shm_introduce(struct shm *shm, const struct sluice_addr *to,
+			 const struct shm_hello *hello);
+/* Calls sluice_shm_welcome() for each hello that has come. */
+void sluice_shm_accept(struct shm *shm);
+void sluice_shm_wake(struct shm_route *route);
+void sluice_shm_drain_wakes(struct shm *shm);
+bool sluice_shm_peer_exited(const struct shm_route *route);
+
+/* receive.c */
+
+void sluice_shm_welcome(struct shm *shm, const struct shm_hello *hello, int memfd, pid_t pid);
+void sluice_shm_watch(struct shm *shm, struct shm_route *route);
+void sluice_shm_unmap(struct shm *shm, struct shm_route *route);
+/* Delivers what the watched rings and the doorbell have. Returns whether there was any. */
+bool sluice_shm_read_rings(struct shm *shm, bool thorough);
+bool sluice_shm_ring_empty(const struct shm_route *route);
+/* At each tick: stops watching rings that have gone quiet. */
+void sluice_shm_sift_watched(struct shm *shm);
+/* Asks every watched ring's writer to ring. Returns whether a record could still come unannounced.
+ */
+bool sluice_shm_ask_for_bells(struct shm *shm);
+
+/* send.c */
+
+void *sluice_shm_reserve(struct sluice_route *route, size_t len);
+void sluice_shm_commit(struct sluice_route *route, size_t len, bool more);
+void sluice_shm_send_bulk(struct sluice_route *route, struct sluice_bulk *bulk);
+size_t sluice_shm_room(struct sluice_route *route);
+/* Moves on what waited for the reader. Returns whether anything did. */
+bool sluice_shm_push(struct shm_route *route);
+void sluice_shm_ring_bell(struct shm_route *route);
+/* Both directions exist, so the reader need not watch this ring any longer. */
+void sluice_shm_offer_to_ring(struct shm_route *route);
+/* Closes the ring, and ends its bulks with the route's error. */
+void sluice_shm_stop_sending(struct shm_route *route);
+
+/* pages.c */
+
+void sluice_shm_pages_init(struct shm *shm);
+/* Pages that this route may still borrow. */
+uint32_t sluice_shm_pages_allowed(const struct shm_route *route);
+/* Lends a run until the reader reaches `until`. Returns its first page, or SHM_NO_LOAN. */
+uint16_t sluice_shm_pages_lend(struct shm_route *route, uint32_t pages, uint32_t until);
+void sluice_shm_pages_collect(struct shm_route *route, uint32_t consumed);
+
+/* attach.c: cross-memory attach. */
+
+bool sluice_shm_can_attach(const struct shm_route *route);
+int sluice_shm_expose(struct sluice_route *route, struct sluice_layout *layout, size_t len,
+		      enum sluice_access access, struct sluice_exposure *exposure);
+void sluice_shm_conceal(struct sluice_route *route, struct sluice_exposure *exposure);
+int sluice_shm_copy(struct sluice_route *route, struct sluice_copy *copy);
+
+extern const struct sluice_costs sluice_shm_costs, sluice_shm_costs_with_attach;

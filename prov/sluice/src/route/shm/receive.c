@@ -1,0 +1,296 @@
+/*
+ * The reader's side of the rings. A few recent ones are watched at every poll, so that a message
+ * costs one cache line's trip; the writers of the rest ring a doorbell, so that they cost nothing.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "route/shm/internal.h"
+
+#define RECORDS_PER_VISIT 64
+#define MOST_WATCHED 16
+#define ALWAYS_WATCHED 4
+
+void sluice_shm_watch(struct shm *shm, struct shm_route *route)
+{
+	route->spoke = true;
+	if (!sluice_list_empty(&route->watched))
+		return;
+	sluice_list_append(&shm->watched, &route->watched);
+	shm->watched_count++;
+}
+
+static void unwatch(struct shm *shm, struct shm_route *route)
+{
+	shm->watched_count -= !sluice_list_empty(&route->watched);
+	sluice_list_detach(&route->watched);
+}
+
+void sluice_shm_unmap(struct shm *shm, struct shm_route *route)
+{
+	unwatch(shm, route);
+	if (!route->header)
+		return;
+	munmap(route->header, SHM_RINGS_OFFSET);
+	munmap(route->ring_mapping, route->ring_mapping_len);
+	route->header = NULL;
+	route->in.ring = NULL;
+}
+
+/* A file that could shrink could end in a SIGBUS. */
+static bool hello_is_sound(const struct shm *shm, const struct shm_hello *hello, int memfd)
+{
+	int seals = fcntl(memfd, F_GET_SEALS);
+	struct stat status;
+
+	return hello->from.version == SLUICE_WIRE_VERSION && hello->from.incarnation &&
+	       hello->to == shm->carrier.env->addr.incarnation &&
+	       hello->from.incarnation != hello->to && seals >= 0 && seals & F_SEAL_SHRINK &&
+	       !fstat(memfd, &status) && hello->ring_bytes >= SHM_SMALLEST_RING &&
+	       hello->ring_bytes <= SHM_LARGEST_RING && hello->ring_offset >= SHM_RINGS_OFFSET &&
+	       !(hello->ring_offset % SHM_PAGE) &&
+	       (off_t)hello->ring_offset + hello->ring_bytes <= status.st_size;
+}
+
+static int map_peer(struct shm_route *route, const struct shm_hello *hello, int memfd)
+{
+	size_t skew = hello->ring_offset % (size_t)sysconf(_SC_PAGESIZE),
+	       len = skew + hello->ring_bytes;
+	void *header = mmap(NULL, SHM_RINGS_OFFSET, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
+	char *ring;
+
+	if (header == MAP_FAILED)
+		return -ENOMEM;
+	ring = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd,
+		    (off_t)(hello->ring_offset - skew));
+	if (ring == MAP_FAILED) {
+		munmap(header, SHM_RINGS_OFFSET);
+		return -ENOMEM;
+	}
+	/* Faulting in one page would otherwise map, and count as ours, the fifteen around it. */
+	madvise(header, SHM_RINGS_OFFSET, MADV_RANDOM);
+	route->header = header;
+	route->ring_mapping = ring;
+	route->ring_mapping_len = len;
+	route->in = (struct shm_cursor){ .ring = (struct shm_ring *)(ring + skew),
+					 .lines = shm_ring_lines(hello->ring_bytes) };
+	return 0;
+}
+
+void sluice_shm_welcome(struct shm *shm, const struct shm_hello *hello, int memfd, pid_t pid)
+{
+	char text[SLUICE_ADDR_TEXT];
+	struct shm_route *route;
+
+	if (!hello_is_sound(shm, hello, memfd)) {
+		shm->carrier.env->counters.strays++;
+		return;
+	}
+	route = sluice_shm_route(shm, &hello->from);
+	if (route && (route->header || route->ended))
+		return;
+	if (!route || map_peer(route, hello, memfd)) {
+		sluice_log_once(
+			"cannot map the shared memory of %s, so its messages are lost; raise "
+			"ulimit -v or vm.max_map_count, or leave shm out of FI_SLUICE_LINKS",
+			sluice_addr_describe(&hello->from, text));
+		if (route)
+			sluice_shm_abandon(&route->route, -ENOMEM);
+		return;
+	}
+	route->pid = pid;
+	route->cookie_at = hello->cookie_at;
+	if (sluice_shm_can_attach(route))
+		route->route.costs = &sluice_shm_costs_with_attach;
+	if (route->out.ring)
+		sluice_shm_offer_to_ring(route);
+	sluice_shm_watch(shm, route);
+}
+
+static SLUICE_NOINLINE bool deliver_bulk(struct shm_route *route, union shm_tag tag,
+					 const char *body)
+{
+	struct shm_bulk bulk;
+	const char *payload = body + sizeof(bulk);
+
+	if (tag.len < sizeof(bulk))
+		return false;
+	memcpy(&bulk, body, sizeof(bulk));
+	if (tag.type == SHM_BULK) {
+		bulk.len = tag.len - sizeof(bulk);
+	} else {
+		if (bulk.first_page >= SHM_PAGES ||
+		    bulk.len > (SHM_PAGES - bulk.first_page) * SHM_PAGE)
+			return false;
+		payload = (const char *)route->header + SHM_PAGES_OFFSET +
+			  (size_t)bulk.first_page * SHM_PAGE;
+	}
+	if (bulk.len)
+		route->route.carrier->up->land(route->route.peer, bulk.name, bulk.offset, payload,
+					       bulk.len);
+	return true;
+}
+
+/* Pairs with the writer's release in publish(). */
+static SLUICE_INLINE bool next_tag(const struct shm_cursor *in, union shm_tag *tag)
+{
+	tag->word = atomic_load_explicit(shm_tag_at(in->ring, in->line), memory_order_acquire);
+	return tag->lap == in->lap && tag->type;
+}
+
+bool sluice_shm_ring_empty(const struct shm_route *route)
+{
+	union shm_tag tag;
+
+	return !route->in.ring || !next_tag(&route->in, &tag);
+}
+
+static SLUICE_COLD void corrupt(struct shm *shm, struct shm_route *route)
+{
+	char text[SLUICE_ADDR_TEXT];
+
+	shm->carrier.env->counters.malformed++;
+	sluice_log_once("the memory shared with %s has been overwritten, and operations with it "
+			"fail; look for a stray write in either process",
+			sluice_addr_describe(&route->route.addr, text));
+	sluice_shm_abandon(&route->route, -EIO);
+	route->unreadable = true;
+}
+
+/* False if the record must stay for a later poll. */
+static SLUICE_INLINE bool consume(struct shm *shm, struct shm_route *route, union shm_tag tag)
+{
+	struct shm_cursor *in = &route->in;
+	uint32_t lines = shm_record_lines(tag.len);
+	const char *body = shm_body_at(in->ring, in->line);
+
+	if (unlikely(lines > in->lines - in->line)) {
+		corrupt(shm, route);
+		return false;
+	}
+	if (likely(tag.type == SHM_ENVELOPE)) {
+		if (unlikely(!shm->carrier.up->envelope(route->route.peer, body, tag.len)))
+			return false;
+	} else if (tag.type != SHM_WRAP &&
+		   (tag.type > SHM_WRAP || !deliver_bulk(route, tag, body))) {
+		corrupt(shm, route);
+		return false;
+	}
+	for (uint32_t i = 1; i < lines; i++)
+		atomic_store_explicit(shm_tag_at(in->ring, in->line + i), 0, memory_order_relaxed);
+	shm_cursor_advance(in, lines);
+	atomic_store_explicit(&in->ring->consumed, in->position, memory_order_release);
+	return true;
+}
+
+static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool thorough)
+{
+	struct shm_ring *ring = route->in.ring;
+	union shm_tag tag;
+	int count = 0;
+
+	if (!next_tag(&route->in, &tag))
+		return false;
+	if (unlikely(!route->route.peer || route->unreadable) &&
+	    (route->unreadable || !shm->carrier.up->meet(shm->carrier.owner, &route->route)))
+		return false;
+	while (consume(shm, route, tag) && ++count < RECORDS_PER_VISIT &&
+	       next_tag(&route->in, &tag))
+		;
+	route->spoke = true;
+	if (unlikely(route->belled) && !thorough && !sluice_list_empty(&route->watched)) {
+		route->belled = false;
+		atomic_store_explicit(&ring->bell, 0, memory_order_relaxed);
+	}
+	if (unlikely(atomic_load_explicit(&ring->writer_asleep, memory_order_relaxed)) &&
+	    atomic_exchange(&ring->writer_asleep, false))
+		sluice_shm_wake(route);
+	return count;
+}
+
+static void notice_close(struct shm_route *route)
+{
+	if (route->in.ring && atomic_load(&route->in.ring->closed))
+		sluice_shm_abandon(&route->route, -ESHUTDOWN);
+}
+
+static SLUICE_NOINLINE bool answer_doorbell(struct shm *shm, bool thorough)
+{
+	bool worked = false;
+
+	for (uint64_t words = atomic_exchange(&shm->header->summary, 0); words;
+	     words &= words - 1) {
+		uint32_t word = __builtin_ctzll(words);
+
+		for (uint64_t bits = atomic_exchange(&shm->header->doorbell[word], 0); bits;
+		     bits &= bits - 1) {
+			uint32_t slot = 64 * word + __builtin_ctzll(bits);
+			struct shm_route *route =
+				slot < shm->routes.count ? shm->slots[slot] : NULL;
+
+			if (!route || !route->in.ring)
+				continue;
+			worked |= visit(shm, route, thorough);
+			notice_close(route);
+			if (shm->watched_count < MOST_WATCHED || !sluice_shm_ring_empty(route))
+				sluice_shm_watch(shm, route);
+		}
+	}
+	return worked;
+}
+
+bool sluice_shm_read_rings(struct shm *shm, bool thorough)
+{
+	struct shm_route *route;
+	bool worked = false;
+
+	sluice_list_for_each(&shm->watched, route, watched)
+		worked |= visit(shm, route, thorough);
+	if (unlikely(atomic_load_explicit(&shm->header->summary, memory_order_relaxed)))
+		worked |= answer_doorbell(shm, thorough);
+	return worked;
+}
+
+static void ask_for_bell(struct shm_route *route)
+{
+	route->belled = true;
+	atomic_store(&route->in.ring->bell, route->slot + 1);
+}
+
+/* A tick passes between asking and leaving, far longer than a store can stay unseen. */
+void sluice_shm_sift_watched(struct shm *shm)
+{
+	struct shm_route *route;
+
+	sluice_list_for_each_safe(&shm->watched, route, watched) {
+		bool quiet = !route->spoke && shm->watched_count > ALWAYS_WATCHED &&
+			     atomic_load(&route->in.ring->can_ring) && sluice_shm_ring_empty(route);
+
+		notice_close(route);
+		route->spoke = false;
+		if (quiet && !route->belled)
+			ask_for_bell(route);
+		else if (quiet && !route->err)
+			unwatch(shm, route);
+	}
+}
+
+bool sluice_shm_ask_for_bells(struct shm *shm)
+{
+	struct shm_route *route;
+	bool unsure = false;
+
+	sluice_list_for_each(&shm->watched, route, watched) {
+		unsure |= !route->belled || !atomic_load(&route->in.ring->can_ring) ||
+			  !sluice_shm_ring_empty(route);
+		if (!route->belled) {
+			ask_for_bell(route);
+			route->spoke = true;
+		}
+	}
+	return unsure;
+}

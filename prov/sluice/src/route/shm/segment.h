@@ -1,0 +1,97 @@
+/*
+ * What an endpoint shares: one sealed, sparse memfd that holds a header, the pages that it lends
+ * out for bulk, and a ring to each peer. See docs/protocol.md.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/addr.h"
+
+#define SHM_MAX_PEERS 4096
+#define SHM_LINE SLUICE_CACHE_LINE
+/* Neighbouring lines are fetched together, so what two sides write is kept this far apart. */
+#define SHM_APART 128
+#define SHM_PAGE 4096
+#define SHM_PAGES 256
+
+#define SHM_PAGES_OFFSET SHM_PAGE
+#define SHM_RINGS_OFFSET (SHM_PAGES_OFFSET + SHM_PAGES * SHM_PAGE)
+#define SHM_SMALLEST_RING (4 * SLUICE_KIB)
+#define SHM_LARGEST_RING (32 * SLUICE_KIB)
+#define SHM_SEGMENT_BYTES (SHM_RINGS_OFFSET + SHM_MAX_PEERS * SHM_SMALLEST_RING + SLUICE_MIB)
+
+struct shm_header {
+	/* Bit i of `summary` says that doorbell[i] may have a bit set, for a ring with records. */
+	_Alignas(SHM_APART) _Atomic uint64_t summary;
+	atomic_bool asleep; /* whoever clears it sends a wake-up */
+	_Alignas(SHM_APART) _Atomic uint64_t doorbell[SHM_MAX_PEERS / 64];
+	_Alignas(SHM_APART) atomic_uint heartbeat;
+};
+static_assert(sizeof(struct shm_header) <= SHM_PAGES_OFFSET, "the header has one page");
+
+struct shm_ring {
+	/* Read at each send, and seldom written. */
+	_Alignas(SHM_APART)
+		atomic_uint bell; /* the reader's bit plus 1; 0 while it watches the ring */
+	atomic_bool can_ring;	  /* the writer has the reader's doorbell */
+	atomic_bool closed;	  /* the writer has closed, or given the reader up */
+	/* The reader's. */
+	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
+	atomic_bool writer_asleep;
+	_Alignas(SHM_APART) char lines[][SHM_LINE];
+};
+
+enum shm_record_type {
+	SHM_ENVELOPE = 1,
+	SHM_BULK,	/* struct shm_bulk, then its payload */
+	SHM_BULK_PAGES, /* struct shm_bulk, with the payload in lent pages */
+	SHM_WRAP,	/* fills the ring's end */
+};
+
+/*
+ * The first word of a record's first line, written last. The reader zeroes the first word of its
+ * other lines, so a line starts with 0 or with a tag of this lap or the last.
+ */
+union shm_tag {
+	struct {
+		uint16_t len;
+		uint8_t type, lap;
+	};
+	uint32_t word;
+};
+
+struct SLUICE_PACKED shm_bulk {
+	uint32_t name;
+	uint64_t offset;
+	uint32_t first_page, len; /* of SHM_BULK_PAGES */
+};
+
+/* Comes with the memfd, once, over the reader's socket. */
+struct shm_hello {
+	struct sluice_addr from;
+	uint64_t to;
+	uint64_t
+		cookie_at; /* where the writer keeps its incarnation, to test cross-memory attach */
+	uint32_t ring_offset, ring_bytes;
+};
+
+static inline uint32_t shm_ring_lines(size_t ring_bytes)
+{
+	return (ring_bytes - sizeof(struct shm_ring)) / SHM_LINE;
+}
+
+static inline uint32_t shm_record_lines(size_t len)
+{
+	return (sizeof(union shm_tag) + len + SHM_LINE - 1) / SHM_LINE;
+}
+
+static inline _Atomic uint32_t *shm_tag_at(struct shm_ring *ring, uint32_t line)
+{
+	return (_Atomic uint32_t *)ring->lines[line];
+}
+
+static inline char *shm_body_at(struct shm_ring *ring, uint32_t line)
+{
+	return ring->lines[line] + sizeof(union shm_tag);
+}

@@ -1,0 +1,280 @@
+/* The writer's side of a ring. */
+#include <errno.h>
+
+#include "route/shm/internal.h"
+
+/* Small pieces let the reader start sooner; large ones cost fewer records. */
+#define SMALLEST_PIECE (8 * SLUICE_KIB)
+#define LARGEST_PIECE (32 * SLUICE_KIB)
+#define PIECES_WANTED 8
+
+/* Pairs with the reader's release: it has finished with those lines, and the pages they named. */
+static void look_at_reader(struct shm_route *route)
+{
+	uint32_t consumed = atomic_load_explicit(&route->out.ring->consumed, memory_order_acquire);
+
+	if (route->out.position - consumed <= route->out.lines)
+		route->consumed = consumed;
+}
+
+static SLUICE_INLINE bool has_room(const struct shm_route *route, uint32_t lines)
+{
+	return route->out.position + lines - route->consumed <= route->out.lines;
+}
+
+SLUICE_NOINLINE void sluice_shm_ring_bell(struct shm_route *route)
+{
+	uint32_t bit = atomic_load_explicit(&route->out.ring->bell, memory_order_relaxed) - 1;
+	struct shm_header *header = route->header;
+
+	if (!header || bit >= SHM_MAX_PEERS)
+		return;
+	atomic_fetch_or(&header->doorbell[bit / 64], (uint64_t)1 << bit % 64);
+	atomic_fetch_or(&header->summary, (uint64_t)1 << bit / 64);
+	if (atomic_load(&header->asleep) && atomic_exchange(&header->asleep, false))
+		sluice_shm_wake(route);
+}
+
+/*
+ * Pairs with the reader's acquire of the tag. No fence comes before the look at the bell, so a
+ * reader that has just asked for it goes on watching the ring for a while.
+ */
+static SLUICE_INLINE void publish(struct shm_route *route, enum shm_record_type type, size_t len)
+{
+	struct shm_cursor *out = &route->out;
+	union shm_tag tag = { { .len = len, .type = type, .lap = out->lap } };
+
+	atomic_store_explicit(shm_tag_at(out->ring, out->line), tag.word, memory_order_release);
+	shm_cursor_advance(out, shm_record_lines(len));
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(atomic_load_explicit(&out->ring->bell, memory_order_relaxed)))
+		sluice_shm_ring_bell(route);
+}
+
+static SLUICE_NOINLINE bool make_room(struct shm_route *route, uint32_t lines)
+{
+	uint32_t to_end = route->out.lines - route->out.line;
+
+	look_at_reader(route);
+	if (lines > to_end) {
+		if (!has_room(route, to_end))
+			return false;
+		publish(route, SHM_WRAP, (size_t)to_end * SHM_LINE - sizeof(union shm_tag));
+	}
+	return has_room(route, lines);
+}
+
+/* Where a record's body goes, or NULL if the ring is full. */
+static SLUICE_INLINE char *claim(struct shm_route *route, size_t len)
+{
+	uint32_t lines = shm_record_lines(len);
+
+	if (unlikely(route->out.line + lines > route->out.lines || !has_room(route, lines)) &&
+	    !make_room(route, lines))
+		return NULL;
+	return shm_body_at(route->out.ring, route->out.line);
+}
+
+static void mark_busy(struct shm_route *route)
+{
+	if (sluice_list_empty(&route->busy))
+		sluice_list_append(&shm_of(route)->busy, &route->busy);
+}
+
+static void flush_backlog(struct shm_route *route)
+{
+	const void *envelope;
+	size_t len;
+
+	while ((envelope = sluice_backlog_peek(&route->backlog, &len))) {
+		char *body = claim(route, len);
+
+		if (!body)
+			break;
+		memcpy(body, envelope, len);
+		publish(route, SHM_ENVELOPE, len);
+		sluice_backlog_pop(&route->backlog);
+	}
+	route->route.congested = route->backlog.bytes > SLUICE_BACKLOG_LIMIT;
+}
+
+void *sluice_shm_reserve(struct sluice_route *base, size_t len)
+{
+	struct shm_route *route = shm_route_of(base);
+	char *body = likely(!route->backlog.bytes && !route->err) ? claim(route, len) : NULL;
+
+	route->reserved_aside = !body;
+	if (likely(body))
+		return body;
+	return route->err ? shm_of(route)->aside : sluice_backlog_reserve(&route->backlog, len);
+}
+
+static SLUICE_NOINLINE void commit_aside(struct shm_route *route, size_t len)
+{
+	if (route->err)
+		return;
+	sluice_backlog_commit(&route->backlog, len);
+	mark_busy(route);
+	flush_backlog(route);
+}
+
+void sluice_shm_commit(struct sluice_route *base, size_t len, bool more)
+{
+	struct shm_route *route = shm_route_of(base);
+
+	if (likely(!route->reserved_aside))
+		publish(route, SHM_ENVELOPE, len);
+	else
+		commit_aside(route, len);
+}
+
+/* Without pages to lend, bulk still moves, through the ring itself. */
+static bool send_piece(struct shm_route *route, struct sluice_bulk *bulk)
+{
+	size_t piece = sluice_clamp(sluice_align(bulk->len / PIECES_WANTED, SHM_PAGE),
+				    SMALLEST_PIECE, LARGEST_PIECE);
+	size_t len = sluice_min(bulk->len - bulk->sent, piece);
+	struct shm_bulk *record = (struct shm_bulk *)claim(route, sizeof(*record));
+	uint16_t page;
+
+	if (!record)
+		return false;
+	page = sluice_shm_pages_lend(route, sluice_align(len, SHM_PAGE) / SHM_PAGE,
+				     route->out.position + 1);
+	if (page != SHM_NO_LOAN) {
+		sluice_layout_gather(bulk->layout, bulk->sent,
+				     (char *)shm_of(route)->header + SHM_PAGES_OFFSET +
+					     (size_t)page * SHM_PAGE,
+				     len);
+		*record = (struct shm_bulk){ bulk->name, bulk->sent, page, len };
+		publish(route, SHM_BULK_PAGES, sizeof(*record));
+	} else {
+		len = sluice_min(len, route->route.max_envelope - sizeof(*record));
+		record = route->lent_pages ? NULL :
+					     (struct shm_bulk *)claim(route, sizeof(*record) + len);
+		if (!record)
+			return false;
+		*record = (struct shm_bulk){ .name = bulk->name, .offset = bulk->sent };
+		sluice_layout_gather(bulk->layout, bulk->sent, record + 1, len);
+		publish(route, SHM_BULK, sizeof(*record) + len);
+	}
+	bulk->sent += len;
+	bulk->released = bulk->sent;
+	return true;
+}
+
+static void flush_bulks(struct shm_route *route)
+{
+	while (!sluice_list_empty(&route->unsent) && !route->backlog.bytes && !route->err) {
+		struct sluice_bulk *bulk =
+			sluice_list_first(&route->unsent, struct sluice_bulk, link);
+
+		while (bulk->sent < bulk->len) {
+			if (!send_piece(route, bulk))
+				return;
+		}
+		sluice_list_remove(&bulk->link);
+		bulk->mark = route->out.position;
+		if (bulk->confirm)
+			sluice_list_append(&route->unconfirmed, &bulk->link);
+		else
+			bulk->done(bulk, 0);
+	}
+}
+
+static bool confirm_bulks(struct shm_route *route)
+{
+	bool any = false;
+
+	while (!sluice_list_empty(&route->unconfirmed)) {
+		struct sluice_bulk *bulk =
+			sluice_list_first(&route->unconfirmed, struct sluice_bulk, link);
+
+		if (sluice_before(route->consumed, (uint32_t)bulk->mark))
+			break;
+		sluice_list_remove(&bulk->link);
+		bulk->done(bulk, 0);
+		any = true;
+	}
+	return any;
+}
+
+static void collect(struct shm_route *route)
+{
+	look_at_reader(route);
+	sluice_shm_pages_collect(route, route->consumed);
+}
+
+bool sluice_shm_push(struct shm_route *route)
+{
+	uint32_t position = route->out.position;
+	bool confirmed;
+
+	if (route->err)
+		return false;
+	collect(route);
+	flush_backlog(route);
+	flush_bulks(route);
+	confirmed = confirm_bulks(route);
+	if (!shm_is_owed(route) && !route->lent_pages)
+		sluice_list_detach(&route->busy);
+	return confirmed || position != route->out.position;
+}
+
+void sluice_shm_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
+{
+	struct shm_route *route = shm_route_of(base);
+
+	if (route->ended) {
+		bulk->done(bulk, route->err);
+		return;
+	}
+	sluice_list_append(&route->unsent, &bulk->link);
+	mark_busy(route);
+	if (!route->err && route->lent_pages &&
+	    bulk->len > sluice_shm_pages_allowed(route) * (size_t)SHM_PAGE)
+		collect(route);
+	flush_bulks(route);
+}
+
+size_t sluice_shm_room(struct sluice_route *base)
+{
+	struct shm_route *route = shm_route_of(base);
+
+	if (route->backlog.bytes || !sluice_list_empty(&route->unsent))
+		return 0;
+	return (size_t)sluice_shm_pages_allowed(route) * SHM_PAGE;
+}
+
+static void fail_bulks(struct sluice_list *bulks, int err)
+{
+	while (!sluice_list_empty(bulks)) {
+		struct sluice_bulk *bulk = sluice_list_first(bulks, struct sluice_bulk, link);
+
+		sluice_list_remove(&bulk->link);
+		bulk->done(bulk, err);
+	}
+}
+
+void sluice_shm_stop_sending(struct shm_route *route)
+{
+	if (route->out.ring) {
+		collect(route);
+		atomic_store(&route->out.ring->closed, true);
+		sluice_shm_ring_bell(route);
+	}
+	/* A reader that is only stopped may yet look at its pages. */
+	if (route->err == -ESHUTDOWN || route->err == -ECONNREFUSED)
+		sluice_shm_pages_collect(route, route->out.position);
+	sluice_backlog_clear(&route->backlog);
+	route->route.congested = false;
+	sluice_list_detach(&route->busy);
+	confirm_bulks(route);
+	fail_bulks(&route->unconfirmed, route->err);
+	fail_bulks(&route->unsent, route->err);
+}
+
+void sluice_shm_offer_to_ring(struct shm_route *route)
+{
+	atomic_store(&route->out.ring->can_ring, true);
+}

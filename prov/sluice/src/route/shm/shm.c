@@ -1,0 +1,374 @@
+/* The shared-memory carrier: its routes' lives, and the poll that drives them. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "route/shm/internal.h"
+
+/* Peers come in crowds, so for a while after one the listener is looked at more often. */
+#define TICK_NS SLUICE_MS
+#define QUICK_TICK_NS (100 * SLUICE_US)
+#define CROWD_NS (20 * SLUICE_MS)
+#define CHECK_INTERVAL_NS (900 * SLUICE_MS)
+#define WARN_AFTER_S 30
+
+static struct shm *shm_of_carrier(struct sluice_carrier *carrier)
+{
+	return container_of(carrier, struct shm, carrier);
+}
+
+void sluice_shm_abandon(struct sluice_route *base, int err)
+{
+	struct shm_route *route = shm_route_of(base);
+
+	if (route->err)
+		return;
+	route->err = err;
+	shm_of(route)->ending = true;
+	if (route->in.ring)
+		sluice_shm_watch(shm_of(route), route);
+}
+
+static void shm_expect(struct sluice_route *base)
+{
+	struct shm_route *route = shm_route_of(base);
+	struct sluice_env *env = base->carrier->env;
+	uint32_t heartbeat = route->header ? atomic_load(&route->header->heartbeat) : 0;
+	char text[SLUICE_ADDR_TEXT];
+
+	if (route->err || env->clock.now_ns < route->checked_ns + CHECK_INTERVAL_NS)
+		return;
+	route->checked_ns = env->clock.now_ns;
+	route->silent_s = heartbeat == route->heartbeat ? route->silent_s + 1 : 0;
+	route->heartbeat = heartbeat;
+	if (sluice_shm_peer_exited(route))
+		sluice_shm_abandon(base, -ECONNREFUSED);
+	else if (route->silent_s > (uint32_t)env->settings->timeout_s)
+		sluice_shm_abandon(base, -ETIMEDOUT);
+	else if (route->silent_s == WARN_AFTER_S)
+		sluice_log_once("%s has not run for %d s, and will be given up after %d s; check "
+				"whether it is stopped",
+				sluice_addr_describe(&base->addr, text), WARN_AFTER_S,
+				env->settings->timeout_s);
+}
+
+static const struct sluice_route_ops shm_route_ops = {
+	.reserve = sluice_shm_reserve,
+	.commit = sluice_shm_commit,
+	.send_bulk = sluice_shm_send_bulk,
+	.room = sluice_shm_room,
+	.expect = shm_expect,
+	.abandon = sluice_shm_abandon,
+	.expose = sluice_shm_expose,
+	.conceal = sluice_shm_conceal,
+	.copy = sluice_shm_copy,
+};
+
+struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr)
+{
+	struct shm_route *route = sluice_table_find(&shm->routes, addr->incarnation);
+	uint32_t slot = shm->routes.count;
+
+	if (route || slot == SHM_MAX_PEERS)
+		return route;
+	route = calloc(1, sizeof(*route));
+	if (!route || sluice_table_insert(&shm->routes, addr->incarnation, route)) {
+		free(route);
+		return NULL;
+	}
+	route->route = (struct sluice_route){ .ops = &shm_route_ops,
+					      .max_envelope = SLUICE_MIN_ENVELOPE,
+					      .costs = &sluice_shm_costs,
+					      .carrier = &shm->carrier,
+					      .addr = *addr };
+	route->slot = slot;
+	route->checked_ns = shm->carrier.env->clock.now_ns;
+	sluice_list_init(&route->unsent);
+	sluice_list_init(&route->unconfirmed);
+	sluice_list_init(&route->busy);
+	sluice_list_init(&route->watched);
+	shm->slots[slot] = route;
+	shm->met_ns = shm->carrier.env->clock.now_ns;
+	shm->tick_ns = sluice_min(shm->tick_ns, shm->met_ns + QUICK_TICK_NS);
+	shm->carrier.idle = false;
+	return route;
+}
+
+/* The first peers are likely the busiest, and 191 rings stay within 1.3 MiB. */
+static uint32_t next_ring_bytes(const struct shm *shm)
+{
+	if (shm->ring_count < 8)
+		return SHM_LARGEST_RING;
+	return shm->ring_count < 32 ? SHM_LARGEST_RING / 2 : SHM_SMALLEST_RING;
+}
+
+static int open_ring(struct shm *shm, struct shm_route *route)
+{
+	struct sluice_env *env = shm->carrier.env;
+	struct shm_hello hello = { .from = env->addr,
+				   .to = route->route.addr.incarnation,
+				   .cookie_at = (uintptr_t)&env->addr.incarnation,
+				   .ring_offset = shm->next_ring_offset,
+				   .ring_bytes = next_ring_bytes(shm) };
+	int err;
+
+	if (fallocate(shm->memfd, 0, hello.ring_offset, hello.ring_bytes))
+		return errno == EINTR ? -EAGAIN : -errno;
+	err = sluice_shm_introduce(shm, &route->route.addr, &hello);
+	if (err)
+		return err;
+	route->out.ring = (struct shm_ring *)((char *)shm->header + hello.ring_offset);
+	route->out.lines = shm_ring_lines(hello.ring_bytes);
+	route->route.max_envelope = sluice_min(hello.ring_bytes / 4, SHM_MAX_ENVELOPE);
+	shm->next_ring_offset += hello.ring_bytes;
+	shm->ring_count++;
+	if (route->header)
+		sluice_shm_offer_to_ring(route);
+	return 0;
+}
+
+static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr *addr,
+		       struct sluice_route **found)
+{
+	struct shm *shm = shm_of_carrier(carrier);
+	char text[SLUICE_ADDR_TEXT];
+	struct shm_route *route;
+	int err;
+
+	if (!(addr->links & SLUICE_LINK_SHM) || addr->machine != carrier->env->addr.machine)
+		return -EHOSTUNREACH;
+	route = sluice_shm_route(shm, addr);
+	if (!route)
+		return shm->routes.count < SHM_MAX_PEERS ? -ENOMEM : -EHOSTUNREACH;
+	*found = &route->route;
+	err = route->out.ring || route->err ? 0 : open_ring(shm, route);
+	if (!err || err == -EAGAIN)
+		return err;
+	/* A peer that has come and gone may have left messages. */
+	if (err == -ECONNREFUSED && !route->header)
+		sluice_shm_accept(shm);
+	if (err == -ECONNREFUSED && route->header) {
+		sluice_shm_abandon(*found, err);
+		return 0;
+	}
+	sluice_log_once_per_node("shm",
+				 "cannot share memory with %s on this host (%s), so the slower "
+				 "network is tried; run both as one user in one network namespace",
+				 sluice_addr_describe(addr, text), strerror(-err));
+	return -EHOSTUNREACH;
+}
+
+static void say_why(struct shm_route *route)
+{
+	char text[SLUICE_ADDR_TEXT];
+
+	sluice_addr_describe(&route->route.addr, text);
+	if (route->err == -ECONNREFUSED)
+		sluice_log_once("%s has died, and operations with it fail; look in its output, or "
+				"in dmesg for the OOM killer",
+				text);
+	else if (route->err == -ETIMEDOUT)
+		sluice_log_once("%s is given up after not running for %d s, and operations with it "
+				"fail; continue it sooner, or raise FI_SLUICE_TIMEOUT",
+				text, route->route.carrier->env->settings->timeout_s);
+}
+
+/* What a peer wrote before it went is delivered first. */
+static bool try_to_end(struct shm *shm, struct shm_route *route)
+{
+	bool gone = route->err == -ESHUTDOWN || route->err == -ECONNREFUSED;
+
+	if (gone && !route->unreadable && !sluice_shm_ring_empty(route))
+		return false;
+	if (gone && route->in.ring && atomic_load(&route->in.ring->closed))
+		route->err = -ESHUTDOWN;
+	say_why(route);
+	route->ended = true;
+	sluice_shm_stop_sending(route);
+	sluice_shm_unmap(shm, route);
+	if (route->route.peer)
+		shm->carrier.up->lost(route->route.peer, &route->route, route->err);
+	return true;
+}
+
+static SLUICE_NOINLINE void tick(struct shm *shm)
+{
+	uint64_t now_ns = shm->carrier.env->clock.now_ns;
+	struct shm_route *route;
+
+	sluice_shm_accept(shm);
+	if (now_ns < shm->tick_ns)
+		return;
+	shm->tick_ns = now_ns + (now_ns < shm->met_ns + CROWD_NS ? QUICK_TICK_NS : TICK_NS);
+	shm->carrier.look_ns = shm->tick_ns;
+	atomic_fetch_add_explicit(&shm->header->heartbeat, 1, memory_order_relaxed);
+	sluice_shm_sift_watched(shm);
+	sluice_list_for_each(&shm->busy, route, busy)
+		shm_expect(&route->route);
+	if (!shm->ending)
+		return;
+	shm->ending = false;
+	for (uint32_t slot = 0; slot < shm->routes.count; slot++) {
+		route = shm->slots[slot];
+		if (route->err && !route->ended && !try_to_end(shm, route))
+			shm->ending = true;
+	}
+}
+
+static SLUICE_NOINLINE bool push_busy(struct shm *shm)
+{
+	struct shm_route *route;
+	bool worked = false;
+
+	sluice_list_for_each_safe(&shm->busy, route, busy)
+		worked |= sluice_shm_push(route);
+	return worked;
+}
+
+static bool shm_poll(struct sluice_carrier *carrier, bool thorough)
+{
+	struct shm *shm = shm_of_carrier(carrier);
+	bool worked;
+
+	if (unlikely(thorough || carrier->env->clock.now_ns >= shm->tick_ns))
+		tick(shm);
+	if (unlikely(shm->armed) && !thorough) {
+		shm->armed = false;
+		atomic_store_explicit(&shm->header->asleep, false, memory_order_relaxed);
+	}
+	worked = sluice_shm_read_rings(shm, thorough);
+	if (!sluice_list_empty(&shm->busy))
+		worked |= push_busy(shm);
+	return worked;
+}
+
+static uint64_t shm_arm(struct sluice_carrier *carrier)
+{
+	struct shm *shm = shm_of_carrier(carrier);
+	bool unsure = shm->half_open_count || shm->ending;
+	struct shm_route *route;
+
+	sluice_shm_drain_wakes(shm);
+	shm->armed = true;
+	atomic_store(&shm->header->asleep, true);
+	unsure |= sluice_shm_ask_for_bells(shm);
+	sluice_list_for_each(&shm->busy, route, busy) {
+		if (shm_is_owed(route) && !route->err)
+			unsure |= !atomic_exchange(&route->out.ring->writer_asleep, true);
+	}
+	/* The other side looks at these flags without a fence, and may have just missed them. */
+	return unsure ? carrier->env->clock.now_ns + TICK_NS : SLUICE_NEVER;
+}
+
+/* What is in a ring outlives us, since the reader has the memfd or it waits in its socket. */
+static bool shm_drained(struct sluice_carrier *carrier)
+{
+	struct shm_route *route;
+
+	sluice_list_for_each(&shm_of_carrier(carrier)->busy, route, busy) {
+		if (shm_is_owed(route))
+			return false;
+	}
+	return true;
+}
+
+static void close_if_open(int fd)
+{
+	if (fd >= 0)
+		close(fd);
+}
+
+static void shm_close(struct sluice_carrier *carrier)
+{
+	struct shm *shm = shm_of_carrier(carrier);
+
+	for (uint32_t slot = 0; slot < shm->routes.count; slot++) {
+		struct shm_route *route = shm->slots[slot];
+
+		if (route->out.ring) {
+			atomic_store(&route->out.ring->closed, true);
+			sluice_shm_ring_bell(route);
+		}
+		sluice_shm_unmap(shm, route);
+		sluice_backlog_clear(&route->backlog);
+		free(route);
+	}
+	for (int i = 0; i < shm->half_open_count; i++)
+		close(shm->half_open[i]);
+	if (shm->header)
+		munmap(shm->header, SHM_SEGMENT_BYTES);
+	close_if_open(shm->memfd);
+	close_if_open(shm->listener);
+	close_if_open(shm->waker);
+	sluice_table_free(&shm->routes);
+	free(shm);
+}
+
+static const struct sluice_carrier_ops shm_carrier_ops = {
+	.connect = shm_connect,
+	.poll = shm_poll,
+	.arm = shm_arm,
+	.drained = shm_drained,
+	.close = shm_close,
+};
+
+static int make_segment(struct shm *shm)
+{
+	struct rlimit size_limit;
+	void *segment;
+
+	/* Growing a file past this limit raises a signal that would end the process. */
+	if (!getrlimit(RLIMIT_FSIZE, &size_limit) && size_limit.rlim_cur < SHM_SEGMENT_BYTES)
+		return -EFBIG;
+	shm->memfd = memfd_create("sluice", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (shm->memfd < 0 || fchmod(shm->memfd, 0600) ||
+	    ftruncate(shm->memfd, SHM_SEGMENT_BYTES) ||
+	    fcntl(shm->memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) ||
+	    TEMP_FAILURE_RETRY(fallocate(shm->memfd, 0, 0, SHM_PAGES_OFFSET)))
+		return -errno;
+	segment = mmap(NULL, SHM_SEGMENT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, shm->memfd, 0);
+	if (segment == MAP_FAILED)
+		return -errno;
+	shm->header = segment;
+	return 0;
+}
+
+int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
+{
+	struct shm *shm = calloc(1, sizeof(*shm));
+	int err;
+
+	if (!shm)
+		return -ENOMEM;
+	shm->carrier = (struct sluice_carrier){
+		.ops = &shm_carrier_ops, .env = env, .kind = SLUICE_LINK_SHM, .idle = true
+	};
+	shm->listener = -1;
+	shm->waker = -1;
+	shm->memfd = -1;
+	shm->next_ring_offset = SHM_RINGS_OFFSET;
+	shm->met_ns = env->clock.now_ns;
+	sluice_list_init(&shm->watched);
+	sluice_list_init(&shm->busy);
+	sluice_shm_pages_init(shm);
+	err = make_segment(shm);
+	if (!err)
+		err = sluice_shm_listen(shm);
+	if (err) {
+		sluice_log_once_per_node("shm-open",
+					 "cannot set up shared memory (%s); allow memfd_create and "
+					 "Unix sockets, or raise ulimit -n, -v or -f",
+					 strerror(-err));
+		shm_close(&shm->carrier);
+		return err;
+	}
+	shm->carrier.fds[shm->carrier.fd_count++] = shm->listener;
+	shm->carrier.fds[shm->carrier.fd_count++] = shm->waker;
+	env->addr.links |= SLUICE_LINK_SHM;
+	*carrier = &shm->carrier;
+	return 0;
+}
