@@ -21,6 +21,8 @@ static inline struct sluice_counters *sluice_counters_of(struct sluice_engine *e
 
 /* op.c */
 
+/* Makes whatever is still on the wire under its name miss it. */
+void sluice_op_rename(struct sluice_op *op);
 void sluice_op_undo(struct sluice_op *op);
 void sluice_op_finish_slowly(struct sluice_op *op);
 /* `err` is negative. The first one is kept. */

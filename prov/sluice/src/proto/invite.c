@@ -116,6 +116,9 @@ void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_announc
 	bool used = announce && announce->protocol == SLUICE_INVITE;
 
 	op->marks &= ~(SLUICE_MARK_INVITED | SLUICE_MARK_REVOKING);
+	/* It may now finish by the quick way, while the answer to a revoke is still to come. */
+	if (!announce)
+		sluice_op_rename(op);
 	if (used) {
 		peer->wasted_invites = 0;
 	} else {

@@ -117,6 +117,11 @@ static void leave_regions(struct sluice_op *op)
 	}
 }
 
+void sluice_op_rename(struct sluice_op *op)
+{
+	op->id = (op->id + NUMBER_MASK + 1) & ~SLUICE_NAME_YOURS;
+}
+
 void sluice_op_undo(struct sluice_op *op)
 {
 	uint32_t marks = op->marks;
@@ -141,7 +146,7 @@ void sluice_op_undo(struct sluice_op *op)
 	drop_layout(op);
 	op->marks &= SLUICE_MARK_REPORT | SLUICE_MARK_INJECT | SLUICE_MARK_FAILED;
 	op->state = SLUICE_IDLE;
-	op->id = (op->id + NUMBER_MASK + 1) & ~SLUICE_NAME_YOURS;
+	sluice_op_rename(op);
 }
 
 void sluice_op_discard(struct sluice_op *op)
