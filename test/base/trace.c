@@ -64,7 +64,7 @@ static void poll_at(uint64_t time, struct sluice_trace_mark *completing)
 	sluice_trace_poll_begin(self.trace);
 	if (completing)
 		complete(completing);
-	sluice_trace_poll_end(self.trace);
+	sluice_trace_poll_end(self.trace, false);
 }
 
 static uint64_t wait_of(size_t record)

@@ -96,7 +96,7 @@ static inline void synthetic_add(struct synthetic *self, struct synthetic_end en
 	}
 	synthetic_set_time(self, end.done);
 	sluice_trace_complete(self->trace, &mark, &message);
-	sluice_trace_poll_end(self->trace);
+	sluice_trace_poll_end(self->trace, false);
 	*(end.sending ? &self->env.counters.sends : &self->env.counters.recvs) += 1;
 	*(end.sending ? &self->env.counters.send_bytes : &self->env.counters.recv_bytes) += end.len;
 }

@@ -174,6 +174,13 @@ void sluice_trace_mark(struct sluice_trace *trace, struct sluice_trace_mark *mar
 	trace->posting = mark;
 }
 
+void sluice_trace_move(struct sluice_trace *trace, const struct sluice_trace_mark *from,
+		       struct sluice_trace_mark *to)
+{
+	if (trace->posting == from)
+		trace->posting = to;
+}
+
 void sluice_trace_post_end(struct sluice_trace *trace)
 {
 	if (trace->posting)
@@ -196,13 +203,15 @@ void sluice_trace_poll_begin(struct sluice_trace *trace)
 		struct sluice_event *event = &trace->buffer[trace->collected].event;
 
 		if (event->kind != SLUICE_RECORD_PEER)
-			event->wait_ns = trace->wait_began_ns;
+			event->wait_ns = sluice_max(trace->wait_began_ns, event->post_ns);
 		trace->empty_polls = 0;
 	}
 }
 
-void sluice_trace_poll_end(struct sluice_trace *trace)
+void sluice_trace_poll_end(struct sluice_trace *trace, bool yields)
 {
+	if (yields && trace->empty_polls)
+		trace->empty_polls = SPINNING_POLLS;
 	trace->poll_ended_ns = now(trace);
 	trace->polling = false;
 	trace->collected = trace->count;
@@ -243,8 +252,8 @@ void sluice_trace_complete(struct sluice_trace *trace, const struct sluice_trace
 {
 	struct sluice_trace_peer *peer =
 		sluice_table_find(&trace->peers, message->peer->incarnation);
-	bool in_call = !mark || mark == trace->posting;
-	uint64_t done_ns, post_ns, call_ns;
+	bool in_call = mark == trace->posting;
+	uint64_t done_ns, call_ns;
 
 	if (in_call)
 		trace->posting = NULL;
@@ -259,8 +268,7 @@ void sluice_trace_complete(struct sluice_trace *trace, const struct sluice_trace
 		append(trace)->peer = *peer;
 	}
 	done_ns = now(trace);
-	post_ns = mark ? mark->post_ns : trace->call_began_ns;
-	call_ns = in_call ? done_ns - post_ns : mark->call_ns;
+	call_ns = in_call ? done_ns - mark->post_ns : mark->call_ns;
 	trace->empty_polls = 0;
 	append(trace)->event = (struct sluice_event){
 		.kind = message->kind,
@@ -272,8 +280,8 @@ void sluice_trace_complete(struct sluice_trace *trace, const struct sluice_trace
 		.len = sluice_min(message->len, SLUICE_TRACE_MAX_LEN),
 		.call = sluice_min(call_ns / SLUICE_TRACE_CALL_UNIT_NS, SLUICE_TRACE_MAX_CALL),
 		.tag = message->tag,
-		.post_ns = post_ns,
-		.wait_ns = trace->polling ? trace->wait_began_ns : 0,
+		.post_ns = mark->post_ns,
+		.wait_ns = trace->polling ? sluice_max(trace->wait_began_ns, mark->post_ns) : 0,
 		.done_ns = done_ns,
 	};
 }

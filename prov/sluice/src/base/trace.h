@@ -37,11 +37,13 @@ void sluice_trace_post_end(struct sluice_trace *trace);
 
 /* Ties the operation that the present call made to that call. */
 void sluice_trace_mark(struct sluice_trace *trace, struct sluice_trace_mark *mark);
+/* A mark has been copied to another operation. */
+void sluice_trace_move(struct sluice_trace *trace, const struct sluice_trace_mark *from,
+		       struct sluice_trace_mark *to);
 
-/* These two bracket a call in which the application asks for completions. */
+/* These two bracket a call that asks for completions. It `yields` its CPU if it finds none. */
 void sluice_trace_poll_begin(struct sluice_trace *trace);
-void sluice_trace_poll_end(struct sluice_trace *trace);
+void sluice_trace_poll_end(struct sluice_trace *trace, bool yields);
 
-/* `mark` is NULL for a message that the present call finished without making an operation. */
 void sluice_trace_complete(struct sluice_trace *trace, const struct sluice_trace_mark *mark,
 			   const struct sluice_trace_message *message);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "ofi/monitor.h"
 #include "ofi/progress.h"
 
 #define TICK_NS (10 * SLUICE_MS)
@@ -67,6 +68,7 @@ static void *run(void *unused)
 		pthread_mutex_unlock(&backstop.lock);
 		if (stopping)
 			return NULL;
+		sluice_monitor_tick(now_ns);
 		sluice_sleep(&sleep);
 	}
 }

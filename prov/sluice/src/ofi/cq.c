@@ -1,6 +1,7 @@
 /* Completion queues. */
 #include <stdlib.h>
 
+#include "ofi/monitor.h"
 #include "ofi/progress.h"
 
 /* A read that finds completions waiting makes progress only once in this many. */
@@ -49,9 +50,13 @@ static SLUICE_INLINE ssize_t read_entries(struct fid_cq *fid, void *buf, size_t 
 	ssize_t result;
 
 	sluice_lock(&domain->lock);
+	if (unlikely(domain->traced))
+		sluice_monitor_poll_begin(domain);
 	if (sluice_list_empty(&cq->outbox.ops) ||
 	    unlikely(!count || !(++cq->reads % READS_PER_PROGRESS)))
 		idle = !sluice_domain_progress(domain);
+	if (unlikely(domain->traced))
+		sluice_monitor_poll_end(domain);
 	result = take(cq, buf, count, sources);
 	sluice_domain_unlock_idle(domain, idle && result < 0);
 	return result;
@@ -104,7 +109,11 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	ssize_t result;
 
 	sluice_lock(&cq->wait.domain->lock);
+	if (unlikely(cq->wait.domain->traced))
+		sluice_monitor_poll_begin(cq->wait.domain);
 	sluice_domain_wait(cq->wait.domain, &cq->wait, cq_ready, cq, timeout_ms);
+	if (unlikely(cq->wait.domain->traced))
+		sluice_monitor_poll_end(cq->wait.domain);
 	result = take(cq, buf, count, sources);
 	if (result == -FI_EAGAIN && !cq->wait.sleepers)
 		cq->signalled = false;

@@ -12,6 +12,7 @@ static int domain_close(struct fid *fid)
 	if (domain->users)
 		return -FI_EBUSY;
 	sluice_commons_free(&domain->commons);
+	sluice_profile_free(&domain->profile);
 	sluice_lock_destroy(&domain->lock);
 	domain->fabric->users--;
 	free(domain);
@@ -84,6 +85,9 @@ int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
 	domain->local_ranks = sluice_host_local_ranks();
 	domain->nudged = true;
 	domain->pid = getpid();
+	domain->traced = domain->settings.trace;
+	if (domain->settings.profile)
+		sluice_profile_load(&domain->profile, domain->settings.profile, sluice_host_rank());
 	sluice_lock_init(&domain->lock);
 	sluice_list_init(&domain->endpoints);
 	sluice_commons_init(&domain->commons);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "ofi/monitor.h"
 #include "ofi/progress.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
@@ -136,7 +137,9 @@ static int ep_enable(struct sluice_ep *ep)
 		err = sluice_backstop_watch(ep->domain);
 	if (err)
 		return err;
+	sluice_monitor_start(ep);
 	sluice_lock(&ep->domain->lock);
+	ep->engine.profile = ep->domain->profile.count ? &ep->domain->profile : NULL;
 	ep->enabled = true;
 	ep->env.job_size = ep->av->count - ep->av->removed;
 	sluice_list_append(&ep->domain->endpoints, &ep->link);
@@ -196,6 +199,7 @@ static int ep_close(struct fid *fid)
 	/* In a forked child, the endpoint is still the parent's. */
 	if (domain->pid != getpid())
 		return 0;
+	sluice_monitor_stop(ep);
 	sluice_lock(&domain->lock);
 	if (ep->enabled) {
 		/* What is still unfinished is dropped without a completion, as fi_close() says. */

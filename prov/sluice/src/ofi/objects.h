@@ -30,10 +30,12 @@ struct sluice_domain {
 	atomic_uint polls;	      /* by the application; the backstop watches it */
 	atomic_bool nudged;	      /* by the backstop: time has passed */
 	bool crowded;		      /* ranks outnumber CPUs, so idle polling yields */
+	bool traced;
 	struct sluice_commons commons;
 
 	struct sluice_fabric *fabric;
 	struct sluice_settings settings;
+	struct sluice_profile profile;
 	struct sluice_device_info device; /* without a name if there is none */
 	bool basic_mr;
 	uint64_t next_key;
@@ -103,6 +105,7 @@ struct sluice_ep {
 	struct sluice_cntr *cntrs[SLUICE_OP_KINDS];
 	struct sluice_device *device;
 	struct sluice_credits *credits;
+	struct sluice_monitor *monitor;
 };
 
 extern struct fi_provider sluice_provider;

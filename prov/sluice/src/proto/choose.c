@@ -32,6 +32,17 @@ uint64_t sluice_cost(const struct sluice_case *known, struct sluice_effort sende
 	       side_cost(known, receiver, known->receiver_away_ns);
 }
 
+int sluice_choose_forced(const struct sluice_peer *peer, bool sending, uint64_t tag, uint64_t len)
+{
+	const struct sluice_env *env = peer->engine->env;
+	const struct sluice_addr *own = &env->addr, *other = &peer->route->addr;
+
+	if (likely(!peer->engine->profile) || env->settings->protocol != SLUICE_UNSET)
+		return env->settings->protocol;
+	return sluice_profile_find(peer->engine->profile, sluice_addr_rank(sending ? own : other),
+				   sluice_addr_rank(sending ? other : own), tag, len);
+}
+
 enum sluice_protocol sluice_choose(const struct sluice_case *known, int forced)
 {
 	enum sluice_protocol best = SLUICE_STREAM;

@@ -6,6 +6,7 @@
 
 #include <rdma/fi_rma.h>
 
+#include "base/profile.h"
 #include "mem/reduce.h"
 #include "proto/match.h"
 
@@ -48,6 +49,8 @@ struct sluice_engine {
 
 	/* The owner's to set; each may stay NULL or 0. */
 	struct sluice_sink sinks[SLUICE_OP_KINDS];
+	struct sluice_trace *trace;
+	const struct sluice_profile *profile;
 	size_t min_multi_recv;
 	uint64_t remote_access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 

@@ -59,7 +59,7 @@ static bool invite_pays(struct sluice_case *known)
 static bool invite_wanted(struct sluice_op *op, struct sluice_peer *peer, bool *to_write)
 {
 	struct sluice_engine *engine = op->engine;
-	int forced = engine->env->settings->protocol;
+	int forced = sluice_choose_forced(peer, false, op->entry.tag, op->layout.len);
 	struct sluice_case known = {
 		.costs = peer->route->costs,
 		.len = op->layout.len,
@@ -98,7 +98,8 @@ void sluice_invite_offer(struct sluice_op *op)
 	if (to_write && sluice_transfer_expose(op, op->layout.len, SLUICE_PEER_WRITES)) {
 		invite.flags = SLUICE_WIRE_KEY;
 		invite.key = op->exposure.key;
-	} else if (to_write && engine->env->settings->protocol != SLUICE_INVITE) {
+	} else if (to_write && sluice_choose_forced(peer, false, op->entry.tag, op->layout.len) !=
+				       SLUICE_INVITE) {
 		return;
 	}
 	op->marks |= SLUICE_MARK_INVITED;

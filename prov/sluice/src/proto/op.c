@@ -1,4 +1,5 @@
 #include "proto/internal.h"
+#include "proto/observe.h"
 
 #define NUMBER_MASK ((1U << SLUICE_OP_NUMBER_BITS) - 1)
 
@@ -99,6 +100,8 @@ void sluice_op_complete_early(struct sluice_op *op)
 
 	if (!stand_in)
 		return;
+	if (unlikely(op->marks & SLUICE_MARK_TRACED))
+		sluice_observe_finish(op);
 	op->kind = SLUICE_OP_OWN;
 	sluice_op_finish(stand_in);
 }
@@ -173,6 +176,8 @@ static void finish_one(struct sluice_op *op)
 		op->marks & SLUICE_MARK_REPORT ||
 		(op->marks & (SLUICE_MARK_FAILED | SLUICE_MARK_INJECT)) == SLUICE_MARK_FAILED;
 
+	if (unlikely(op->marks & SLUICE_MARK_TRACED))
+		sluice_observe_finish(op);
 	if (sink->tally && !(op->marks & SLUICE_MARK_MULTI))
 		count(sink->tally, op);
 	if (!reported || !sink->outbox) {

@@ -3,6 +3,7 @@
 
 #include <rdma/fi_eq.h>
 
+#include "base/trace.h"
 #include "mem/buffers.h"
 #include "mem/slab.h"
 #include "proto/index.h"
@@ -59,16 +60,30 @@ enum sluice_op_marks {
 	SLUICE_MARK_CHILD = 1 << 17,	/* parent */
 	SLUICE_MARK_REGIONS = 1 << 18,	/* regions */
 	SLUICE_MARK_HOLDER = 1 << 19,	/* held */
+	SLUICE_MARK_TRACED = 1 << 20,	/* traced */
 };
 
 #define SLUICE_OP_NUMBER_BITS 24
+
+/* What a trace needs to know at an operation's end. */
+struct sluice_op_trace {
+	struct sluice_trace_mark mark;
+	struct sluice_peer *peer;
+	uint64_t len;
+	uint32_t number, room;
+	uint8_t protocol;
+	bool any_source;
+};
 
 struct sluice_op {
 	struct sluice_list link; /* posted, active, or in an outbox */
 	struct fi_cq_tagged_entry entry;
 	struct sluice_engine *engine;
 	uint64_t source; /* an incarnation, 0 for any; once matched, the sender's */
-	uint64_t ignore;
+	union {
+		uint64_t ignore;
+		uint64_t sent_tag; /* of an active send */
+	};
 	uint32_t marks;
 	uint8_t kind, state;
 	uint8_t pattern; /* its place in the matcher's indexes */
@@ -100,6 +115,7 @@ struct sluice_op {
 			uint32_t children;
 		};
 	};
+	struct sluice_op_trace traced;
 };
 
 /* Lets a sleeping thread hear of a completion. */

@@ -45,6 +45,9 @@ extern const struct sluice_protocol_ops sluice_eager, sluice_hybrid, sluice_stre
 	sluice_write, sluice_invite;
 extern const struct sluice_protocol_ops *const sluice_protocols[SLUICE_PROTOCOLS];
 
+/* What FI_SLUICE_PROTOCOL, or else the profile, asks for a message to or from the peer. */
+int sluice_choose_forced(const struct sluice_peer *peer, bool sending, uint64_t tag, uint64_t len);
+
 /* `forced` is an enum sluice_protocol, used where it can apply, or SLUICE_UNSET. */
 enum sluice_protocol sluice_choose(const struct sluice_case *known, int forced);
 

@@ -1,4 +1,5 @@
 /* Brings receives and arriving messages together. */
+#include "proto/observe.h"
 #include "proto/protocol.h"
 
 static SLUICE_INLINE struct sluice_matcher *matcher_of(struct sluice_op *op)
@@ -25,6 +26,13 @@ static SLUICE_INLINE void describe(struct sluice_op *op, struct sluice_peer *pee
 	}
 	counters->recvs++;
 	counters->recv_bytes += len;
+}
+
+static SLUICE_INLINE void count_seen(struct sluice_op *op, struct sluice_peer *peer)
+{
+	if (unlikely(peer->engine->trace))
+		sluice_observe_match(op, peer, peer->messages_seen);
+	peer->messages_seen++;
 }
 
 void sluice_recv_describe(struct sluice_op *op, struct sluice_peer *peer,
@@ -87,7 +95,7 @@ bool sluice_on_message(struct sluice_peer *peer, const void *envelope, size_t le
 	if (unlikely(op->marks & SLUICE_MARK_INVITED))
 		sluice_invite_settle(op, NULL);
 	describe(op, peer, message, len);
-	peer->messages_seen++;
+	count_seen(op, peer);
 	sluice_layout_scatter(&op->layout, 0, message + 1, op->entry.len);
 	sluice_op_finish(op);
 	sluice_budget_refund(peer, len);
@@ -106,7 +114,7 @@ bool sluice_on_announce(struct sluice_peer *peer, const void *envelope, size_t l
 		if (op->marks & SLUICE_MARK_INVITED)
 			sluice_invite_settle(op, &announce);
 		describe(op, peer, &announce.message, announce.len);
-		peer->messages_seen++;
+		count_seen(op, peer);
 		sluice_recv_accept(op, peer, &announce);
 	} else if (!sluice_unexpected_hold(peer, &announce, NULL)) {
 		return false;
@@ -143,7 +151,8 @@ static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluic
 	sluice_learn_posted(engine, SLUICE_OP_RECV);
 }
 
-int sluice_recv(struct sluice_engine *engine, uint64_t source, struct sluice_request *request)
+static SLUICE_INLINE int post(struct sluice_engine *engine, uint64_t source,
+			      struct sluice_request *request, bool traced)
 {
 	struct sluice_matcher *matcher = &engine->matchers[!!(request->flags & FI_TAGGED)];
 	bool is_long = request->layout.len > SLUICE_ALWAYS_BUFFERED;
@@ -168,6 +177,8 @@ int sluice_recv(struct sluice_engine *engine, uint64_t source, struct sluice_req
 		post_multi(matcher, op);
 		return 0;
 	}
+	if (traced)
+		sluice_observe_receive(op);
 	message = matcher->unexpected_count ?
 			  sluice_match_unexpected(matcher, source, request->tag, request->ignore) :
 			  NULL;
@@ -183,6 +194,24 @@ int sluice_recv(struct sluice_engine *engine, uint64_t source, struct sluice_req
 				 op->layout.len > SLUICE_TINY)))
 		post_long(engine, op);
 	return 0;
+}
+
+static SLUICE_NOINLINE int post_traced(struct sluice_engine *engine, uint64_t source,
+				       struct sluice_request *request)
+{
+	int err;
+
+	sluice_trace_post_begin(engine->trace);
+	err = post(engine, source, request, true);
+	sluice_trace_post_end(engine->trace);
+	return err;
+}
+
+int sluice_recv(struct sluice_engine *engine, uint64_t source, struct sluice_request *request)
+{
+	if (unlikely(engine->trace))
+		return post_traced(engine, source, request);
+	return post(engine, source, request, false);
 }
 
 void sluice_recv_abort(struct sluice_op *op, int err)

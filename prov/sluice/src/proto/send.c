@@ -1,4 +1,5 @@
 /* Starts a send: in one envelope if it fits, otherwise by the protocol that the chooser picks. */
+#include "proto/observe.h"
 #include "proto/protocol.h"
 
 static SLUICE_INLINE void describe(struct sluice_wire_message *message, uint8_t type,
@@ -166,7 +167,7 @@ static void watch(struct sluice_departure *departure, struct sluice_engine *engi
 static int send_long(struct sluice_op *op, struct sluice_request *request)
 {
 	struct sluice_engine *engine = op->engine;
-	int forced = engine->env->settings->protocol, err;
+	int forced = sluice_choose_forced(op->peer, true, request->tag, request->layout.len), err;
 	bool inject = request->flags & FI_INJECT;
 	struct sluice_departure departure;
 	enum sluice_protocol protocol;
@@ -182,6 +183,8 @@ static int send_long(struct sluice_op *op, struct sluice_request *request)
 	do {
 		protocol = inject ? choose_for_inject(&departure.known, forced) :
 				    sluice_choose(&departure.known, forced);
+		if (unlikely(op->marks & SLUICE_MARK_TRACED))
+			sluice_observe_choice(op, protocol, departure.known.room);
 		err = sluice_protocols[protocol]->send(&departure);
 	} while (err == -FI_EAGAIN);
 	if (err)
@@ -213,7 +216,10 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 		return -FI_ENOMEM;
 	op->marks |= (inject ? SLUICE_MARK_INJECT : 0) |
 		     (request->flags & SLUICE_CONFIRM_FLAGS ? SLUICE_MARK_CONFIRM : 0);
+	op->sent_tag = request->tag;
 	sluice_transfer_begin_outgoing(op, peer);
+	if (unlikely(peer->engine->trace))
+		sluice_observe_send(op, len);
 	if (peer->err) {
 		sluice_op_fail(op, peer->err);
 		sluice_op_finish(op);
@@ -231,11 +237,23 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 	return err;
 }
 
+static SLUICE_NOINLINE int send_traced(struct sluice_peer *peer, struct sluice_request *request)
+{
+	int err;
+
+	sluice_trace_post_begin(peer->engine->trace);
+	err = send_slowly(peer, request);
+	sluice_trace_post_end(peer->engine->trace);
+	return err;
+}
+
 int sluice_send(struct sluice_peer *peer, struct sluice_request *request)
 {
 	struct sluice_engine *engine = peer->engine;
 	struct sluice_op *op = NULL;
 
+	if (unlikely(engine->trace))
+		return send_traced(peer, request);
 	if (unlikely(!fits_envelope(peer, request->layout.len) ||
 		     request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE) || peer->err ||
 		     peer->paced || peer->route->congested))

@@ -1,4 +1,5 @@
 /* Messages that arrive before their receive: holding, probing and handing them over. */
+#include "proto/observe.h"
 #include "proto/protocol.h"
 
 static bool comes_unasked(const struct sluice_wire_announce *announce)
@@ -105,6 +106,8 @@ static void take_over(struct sluice_op *holder, struct sluice_op *op)
 	holder->olen = op->olen;
 	holder->parent = op->parent;
 	holder->marks = (holder->marks & ~SLUICE_MARK_HOLDER) | op->marks;
+	if (unlikely(op->marks & SLUICE_MARK_TRACED))
+		sluice_observe_handover(holder, op);
 	op->marks = 0;
 	sluice_op_discard(op);
 }
@@ -116,6 +119,8 @@ void sluice_unexpected_deliver(struct sluice_unexpected *message, struct sluice_
 
 	if (op->kind == SLUICE_OP_RECV)
 		sluice_recv_describe(op, peer, &announce->message, announce->len);
+	if (unlikely(peer->engine->trace) && op->kind == SLUICE_OP_RECV)
+		sluice_observe_match(op, peer, message->number);
 	if (message->holder) {
 		take_over(message->holder, op);
 	} else if (unlikely(message->err || (!message->payload && peer->err))) {

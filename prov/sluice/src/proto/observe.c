@@ -1,0 +1,120 @@
+#include "proto/observe.h"
+
+#include <rdma/fi_errno.h>
+
+/* A snapshot holds the domain's lock, and the oldest waits are the telling ones. */
+#define MOST_WAITS_WALKED 4096
+
+void sluice_observe_send(struct sluice_op *op, size_t len)
+{
+	op->marks |= SLUICE_MARK_TRACED;
+	op->traced = (struct sluice_op_trace){
+		.peer = op->peer,
+		.len = len,
+		.number = op->peer->messages_sent,
+		.protocol = SLUICE_EAGER,
+	};
+	sluice_trace_mark(op->engine->trace, &op->traced.mark);
+}
+
+void sluice_observe_receive(struct sluice_op *op)
+{
+	op->marks |= SLUICE_MARK_TRACED;
+	op->traced = (struct sluice_op_trace){ .any_source = !op->source };
+	sluice_trace_mark(op->engine->trace, &op->traced.mark);
+}
+
+void sluice_observe_choice(struct sluice_op *op, enum sluice_protocol protocol, uint64_t room)
+{
+	op->traced.protocol = protocol;
+	op->traced.room = sluice_min(room, UINT32_MAX);
+}
+
+void sluice_observe_match(struct sluice_op *op, struct sluice_peer *peer, uint32_t number)
+{
+	struct sluice_clock *clock = &op->engine->env->clock;
+
+	/* A claim, or a piece of a multi-receive buffer, counts as posted when it matches. */
+	if (!(op->marks & SLUICE_MARK_TRACED))
+		op->traced = (struct sluice_op_trace){ .mark.post_ns = clock->read(clock),
+						       .any_source = true };
+	op->marks |= SLUICE_MARK_TRACED;
+	op->traced.peer = peer;
+	op->traced.len = op->entry.len;
+	op->traced.number = number;
+}
+
+void sluice_observe_handover(struct sluice_op *heir, const struct sluice_op *op)
+{
+	heir->traced = op->traced;
+	sluice_trace_move(op->engine->trace, &op->traced.mark, &heir->traced.mark);
+}
+
+void sluice_observe_finish(struct sluice_op *op)
+{
+	const struct sluice_op_trace *traced = &op->traced;
+	bool sending = op->kind == SLUICE_OP_SEND;
+	struct sluice_trace_message message;
+	struct sluice_route *route;
+
+	op->marks &= ~SLUICE_MARK_TRACED;
+	/* An endpoint that is closing has ended its trace. */
+	if (!op->engine->trace || (op->marks & SLUICE_MARK_FAILED && op->err != -FI_ETRUNC))
+		return;
+	route = traced->peer->route;
+	message = (struct sluice_trace_message){
+		.kind = sending ? SLUICE_RECORD_SEND : SLUICE_RECORD_RECV,
+		.protocol = traced->protocol,
+		.confirmed = op->marks & SLUICE_MARK_CONFIRM,
+		.any_source = traced->any_source,
+		.number = traced->number,
+		.tag = sending ? op->sent_tag : op->entry.tag,
+		.len = traced->len,
+		.peer = &route->addr,
+		.costs = {
+			.latency_ns = route->costs->latency_ns,
+			.bulk_ps_per_byte = route->costs->bulk_ps_per_byte,
+			.copy_ps_per_byte = route->costs->copy_ps_per_byte,
+			.copy_setup_ns = route->costs->copy_setup_ns,
+			.room = traced->room,
+			.link = route->carrier->kind,
+			.offloaded = route->costs->offloaded,
+		},
+	};
+	sluice_trace_complete(op->engine->trace, &traced->mark, &message);
+}
+
+void sluice_observe_waits(struct sluice_engine *engine, struct sluice_status *status,
+			  const struct sluice_addr *(*find_address)(struct sluice_engine *engine,
+								    uint64_t incarnation))
+{
+	size_t walked = 0;
+	struct sluice_op *op;
+
+	sluice_list_for_each(&engine->active, op, link) {
+		bool sending = op->kind == SLUICE_OP_SEND;
+
+		if (++walked > MOST_WAITS_WALKED)
+			break;
+		if (sending || op->kind == SLUICE_OP_RECV)
+			sluice_status_add_wait(status, &op->peer->route->addr, sending,
+					       sending ? op->sent_tag : op->entry.tag,
+					       op->layout.len);
+	}
+	for (int tagged = 1; tagged >= 0; tagged--) {
+		walked = 0;
+		sluice_list_for_each(&engine->matchers[tagged].posted, op, link) {
+			if (++walked > MOST_WAITS_WALKED) {
+				status->waits_omitted +=
+					engine->matchers[tagged].posted_count - MOST_WAITS_WALKED;
+				break;
+			}
+			/* MPIs keep multi-receive buffers posted, and never wait for them. */
+			if (!(op->marks & SLUICE_MARK_MULTI))
+				sluice_status_add_wait(
+					status,
+					op->source ? find_address(engine, op->source) : NULL, false,
+					op->entry.tag, op->layout.len);
+		}
+	}
+}
