@@ -1,0 +1,296 @@
+/* Endpoints and peers come and go: closing, forking, stopping and dying. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "rig.h"
+
+enum {
+	SENT = 1,
+	RECEIVED
+};
+
+#define PARTING 40
+
+static size_t parting_size(int i)
+{
+	return i % 4 ? 8 : (size_t)(i + 1) * 100;
+}
+
+static void send_and_leave(struct node *self, fi_addr_t parent)
+{
+	for (int i = 0; i < PARTING; i++) {
+		void *buf = rig_pattern(parting_size(i), i);
+
+		if (i % 4) {
+			post(fi_tinject(self->ep, buf, parting_size(i), parent, i));
+		} else {
+			post(fi_tsend(self->ep, buf, parting_size(i), NULL, parent, i,
+				      CONTEXT(SENT)));
+			await(self, SENT);
+		}
+	}
+}
+
+/* MPICH closes with no barrier. */
+static void completed_sends_outlive_their_sender(void **state)
+{
+	char *buf = rig_buffer(parting_size(PARTING));
+	struct process peer;
+
+	a = node_open((struct node_options){ 0 });
+	a->busy = true;
+	peer = process_start(a, send_and_leave);
+	process_join(peer);
+	a->busy = false;
+	for (int i = 0; i < PARTING; i++) {
+		post(fi_trecv(a->ep, buf, parting_size(i), NULL, peer.addr, i, 0,
+			      CONTEXT(RECEIVED)));
+		await(a, RECEIVED);
+		assert_pattern(buf, parting_size(i), i);
+	}
+}
+
+/* Some protocols complete a send from a copy that the receiver has yet to fetch. */
+static void a_completed_send_of_any_size_survives_the_close(void **state)
+{
+	for (size_t len = 16000; len < rig_scaled(4 * SLUICE_MIB); len *= 4) {
+		char *out = rig_pattern(len, len), *in = rig_buffer(len);
+		fi_addr_t sender;
+		bool completed;
+
+		open_pair();
+		sender = a->addr;
+		post(fi_tsend(a->ep, out, len, NULL, b->addr, 0, CONTEXT(SENT)));
+		round_trip(a, b);
+		completed = a->done_count;
+		if (completed)
+			memset(out, 0, len);
+		node_close(a);
+		post(fi_trecv(b->ep, in, len, NULL, sender, 0, 0, CONTEXT(RECEIVED)));
+		if (completed) {
+			await(b, RECEIVED);
+			assert_pattern(in, len, len);
+		}
+		node_close(b);
+	}
+}
+
+static void echo(struct node *self, fi_addr_t parent)
+{
+	for (;;) {
+		struct fi_cq_tagged_entry entry;
+
+		post(fi_trecv(self->ep, NULL, 0, NULL, parent, 0, 0, CONTEXT(RECEIVED)));
+		while (fi_cq_sread(self->cq, &entry, 1, NULL, -1) != 1)
+			;
+		post(fi_tinject(self->ep, NULL, 0, parent, 0));
+	}
+}
+
+static void ping(struct process peer)
+{
+	post(fi_trecv(a->ep, NULL, 0, NULL, peer.addr, 0, 0, CONTEXT(RECEIVED)));
+	post(fi_tinject(a->ep, NULL, 0, peer.addr, 0));
+	await(a, RECEIVED);
+}
+
+static void stop(struct process peer)
+{
+	kill(peer.pid, SIGSTOP);
+	assert_int_equal(waitpid(peer.pid, NULL, WUNTRACED), peer.pid);
+}
+
+static void a_stopped_peer_is_waited_for_and_blocks_nobody(void **state)
+{
+	struct process stopped, running;
+	uint64_t until_ns;
+
+	a = node_open((struct node_options){ .tx_flags = FI_DELIVERY_COMPLETE });
+	stopped = process_start(a, echo);
+	running = process_start(a, echo);
+	ping(stopped);
+	stop(stopped);
+	post(fi_tsend(a->ep, "x", 1, NULL, stopped.addr, 1, CONTEXT(SENT)));
+	for (until_ns = sluice_monotonic_ns() + 300 * SLUICE_MS; sluice_monotonic_ns() < until_ns;)
+		ping(running);
+	assert_int_equal(a->done_count, 0);
+	kill(stopped.pid, SIGCONT);
+	await(a, SENT);
+}
+
+static void a_killed_peer_fails_its_operations_and_no_others(void **state)
+{
+	const size_t len = rig_scaled(16 * SLUICE_MIB);
+	char *buf = rig_buffer(len), process[32];
+	struct process killed, running;
+	const char *said;
+
+	setenv("FI_SLUICE_TIMEOUT", "4", 1);
+	a = node_open((struct node_options){ .tx_flags = FI_DELIVERY_COMPLETE });
+	unsetenv("FI_SLUICE_TIMEOUT");
+	killed = process_start(a, echo);
+	running = process_start(a, echo);
+	ping(killed);
+	stop(killed);
+	post(fi_tsend(a->ep, buf, 8, NULL, killed.addr, 1, CONTEXT(1)));
+	post(fi_tsend(a->ep, buf, len, NULL, killed.addr, 1, CONTEXT(2)));
+	post(fi_read(a->ep, rig_buffer(8), 8, NULL, killed.addr, 0, 0, CONTEXT(3)));
+	post(fi_trecv(a->ep, rig_buffer(8), 8, NULL, killed.addr, 1, 0, CONTEXT(4)));
+	stderr_capture();
+	process_kill(killed);
+	for (int context = 1; context <= 4; context++)
+		assert_int_not_equal(await_any(a, context).err, 0);
+	if (!fi_tsend(a->ep, buf, 8, NULL, killed.addr, 1, CONTEXT(5)))
+		assert_int_not_equal(await_any(a, 5).err, 0);
+	ping(running);
+	said = stderr_release();
+	sprintf(process, "process %d on ", killed.pid);
+	assert_contains(said, process);
+}
+
+static void close_gives_up_on_a_peer_that_has_gone(void **state)
+{
+	struct process peer;
+
+	setenv("FI_SLUICE_TIMEOUT", "1", 1);
+	a = node_open((struct node_options){ 0 });
+	unsetenv("FI_SLUICE_TIMEOUT");
+	peer = process_start(a, echo);
+	stop(peer);
+	post(fi_tinject(a->ep, NULL, 0, peer.addr, 0));
+	stderr_capture();
+	node_close(a);
+	assert_in_range(count_lines(stderr_release()), 0, 2);
+}
+
+static void flood(struct node *self, fi_addr_t parent)
+{
+	void *buf = rig_pattern(SLUICE_MIB, 1);
+
+	for (size_t i = 0;; i++) {
+		post(fi_tsend(self->ep, buf, rig_scaled(SLUICE_MIB) >> i % 16, NULL, parent, 9,
+			      CONTEXT(SENT)));
+		await(self, SENT);
+	}
+}
+
+static void a_peer_killed_in_mid_message_corrupts_and_blocks_nothing(void **state)
+{
+	unsigned int seed = 1;
+	struct process running;
+
+	a = node_open((struct node_options){ 0 });
+	running = process_start(a, echo);
+	stderr_capture();
+	for (uintptr_t round = 100; round < 100 + rig_scaled(20); round++) {
+		struct process victim = process_start(a, flood);
+		char *buf = rig_buffer(SLUICE_MIB);
+
+		for (int left = rand_r(&seed) % 40; left >= 0; left--) {
+			post(fi_trecv(a->ep, buf, SLUICE_MIB, NULL, victim.addr, 9, 0,
+				      CONTEXT(round)));
+			if (left)
+				assert_pattern(buf, await(a, round).len, 1);
+		}
+		process_kill(victim);
+		ping(running);
+	}
+	stderr_release();
+}
+
+static void a_forked_child_leaves_its_parent_alone(void **state)
+{
+	const size_t len = rig_scaled(SLUICE_MIB);
+	char *out = rig_buffer(len), *in = rig_buffer(len);
+
+	open_pair();
+	for (int round = 0; round < 8; round++) {
+		struct process child = { 0 };
+
+		fill(out, len, round);
+		post(fi_trecv(b->ep, in, len, NULL, a->addr, 0, 0, CONTEXT(RECEIVED)));
+		post(fi_tsend(a->ep, out, len, NULL, b->addr, 0, CONTEXT(SENT)));
+		fflush(NULL);
+		child.pid = fork();
+		if (!child.pid)
+			exit(0); /* runs libfabric's destructor, and with it the provider's cleanup
+				  */
+		await(a, SENT);
+		await(b, RECEIVED);
+		assert_pattern(in, len, round);
+		process_join(child);
+	}
+}
+
+static int count_inheritable(void)
+{
+	int count = 0;
+
+	for (int fd = 0; fd < 1024; fd++)
+		count += fcntl(fd, F_GETFD) == 0;
+	return count;
+}
+
+static void assert_other_threads_block_signals(void)
+{
+	DIR *dir = opendir("/proc/self/task");
+
+	assert_non_null(dir);
+	for (struct dirent *entry; (entry = readdir(dir));) {
+		char path[300], line[256];
+		FILE *status;
+
+		if (entry->d_name[0] == '.' || strtol(entry->d_name, NULL, 10) == getpid())
+			continue;
+		sprintf(path, "/proc/self/task/%s/status", entry->d_name);
+		status = fopen(path, "r");
+		assert_non_null(status);
+		while (fgets(line, sizeof(line), status)) {
+			if (!strncmp(line, "SigBlk:", 7))
+				assert_int_equal(strtoull(line + 7, NULL, 16) & 0x7fffffff,
+						 0x7ffbfeff);
+		}
+		fclose(status);
+	}
+	closedir(dir);
+}
+
+static void endpoints_keep_to_themselves_and_leak_nothing(void **state)
+{
+	int descriptors = 0, threads = 0, inheritable = count_inheritable();
+
+	for (int round = 0; round < 4; round++) {
+		open_pair(.wait = FI_WAIT_FD, .counted = FI_SEND);
+		round_trip(a, b);
+		assert_int_equal(count_inheritable(), inheritable);
+		assert_other_threads_block_signals();
+		node_close(a);
+		node_close(b);
+		if (!round) {
+			descriptors = count_entries("/proc/self/fd");
+			threads = count_entries("/proc/self/task");
+		}
+	}
+	assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+	poll_until(count_entries("/proc/self/task") <= threads);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(a_killed_peer_fails_its_operations_and_no_others),
+		rig_test(completed_sends_outlive_their_sender),
+		rig_test(a_completed_send_of_any_size_survives_the_close),
+		rig_test(a_stopped_peer_is_waited_for_and_blocks_nobody),
+		rig_test(close_gives_up_on_a_peer_that_has_gone),
+		rig_test(a_peer_killed_in_mid_message_corrupts_and_blocks_nothing),
+		rig_test(a_forked_child_leaves_its_parent_alone),
+		rig_test(endpoints_keep_to_themselves_and_leak_nothing),
+	};
+
+	return rig_main(argc, argv, tests);
+}
