@@ -148,7 +148,17 @@ static void say_why(struct flow *flow, struct flow_route *route)
 	char text[SLUICE_ADDR_TEXT];
 
 	sluice_addr_describe(&route->route.addr, text);
-	if (route->err == -ETIMEDOUT)
+	if (route->err == -ETIMEDOUT && !route->heard)
+		sluice_log_once(
+			"%s never answered in %d s, and operations with it fail; %s", text,
+			flow->carrier.env->settings->timeout_s,
+			flow->link->kind == SLUICE_LINK_UDP ?
+				"if a firewall is in the way, open a range for FI_SLUICE_PORTS, or "
+				"choose another network with FI_SLUICE_IFACE" :
+				"if the RDMA devices are not joined, choose others with "
+				"FI_SLUICE_DEVICE and FI_SLUICE_GID, or leave verbs out of "
+				"FI_SLUICE_LINKS");
+	else if (route->err == -ETIMEDOUT)
 		sluice_log_once("%s is given up after %d s of silence, and operations with it "
 				"fail; check that host and the network, or raise FI_SLUICE_TIMEOUT",
 				text, flow->carrier.env->settings->timeout_s);
