@@ -17,6 +17,11 @@
 	X(write)                                                                    \
 	X(invite)                                                                   \
 	X(invites_wasted)                                                           \
+	X(layout_pack) /* non-contiguous buffers, by scheme */                      \
+	X(layout_pipeline)                                                          \
+	X(layout_sgl)                                                               \
+	X(layout_umr)                                                               \
+	X(layouts_described) /* to a peer */                                        \
 	X(rma_writes)                                                               \
 	X(rma_reads)                                                                \
 	X(atomics)                                                                  \

@@ -9,6 +9,7 @@
 #include "base/host.h"
 #include "mem/heat.h"
 #include "mem/monitor.h"
+#include "mem/stopwatch.h"
 
 /* For the device's queues, which count against the limit too. */
 #define QUEUE_ALLOWANCE (512 * SLUICE_KIB)
@@ -219,8 +220,8 @@ static bool can_see(struct sluice_cache *cache)
 	return !cache->blind && !sluice_monitor_inherited(&cache->reader);
 }
 
-struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const void *base,
-					     size_t len, unsigned int rights)
+static struct sluice_registration *look_up(struct sluice_cache *cache, const void *base, size_t len,
+					   unsigned int rights)
 {
 	struct sluice_span wanted = { (uintptr_t)base, (uintptr_t)base + len };
 	struct sluice_registration *entry;
@@ -246,6 +247,16 @@ struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const v
 	entry->last_use = cache->uses;
 	sluice_list_remove(&entry->link);
 	sluice_list_append(&cache->by_age, &entry->link);
+	return entry;
+}
+
+struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const void *base,
+					     size_t len, unsigned int rights)
+{
+	uint64_t began_ns = sluice_phase_begin();
+	struct sluice_registration *entry = look_up(cache, base, len, rights);
+
+	sluice_phase_end(SLUICE_PHASE_REGISTER, began_ns);
 	return entry;
 }
 

@@ -27,7 +27,13 @@ static int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	return flags ? -FI_ENOSYS : 0;
 }
 
-static struct fi_ops domain_fid_ops = SLUICE_FID_OPS(domain_close, domain_bind, SLUICE_NOSYS);
+static struct fi_ops domain_fid_ops = { .size = sizeof(struct fi_ops),
+					.close = domain_close,
+					.bind = domain_bind,
+					.control = SLUICE_NOSYS,
+					.ops_open = sluice_ext_open,
+					.tostr = SLUICE_NOSYS,
+					.ops_set = SLUICE_NOSYS };
 
 static struct fi_ops_domain domain_ops = {
 	.size = offsetof(struct fi_ops_domain, query_collective),

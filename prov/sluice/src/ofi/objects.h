@@ -157,6 +157,9 @@ int sluice_cntr_trywait(struct fid *fid);
 int sluice_ep_assemble(struct sluice_ep *ep);
 void sluice_ep_disassemble(struct sluice_ep *ep);
 
+/* ext.c: a domain's fi_open_ops(). */
+int sluice_ext_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
+
 /* stats.c */
 void sluice_stats_print(const struct sluice_ep *ep);
 

@@ -1,7 +1,7 @@
 /* An engine's life: opening, the progress loop, and closing. */
 #include <stdlib.h>
 
-#include "proto/protocol.h"
+#include "proto/scheme.h"
 #include "route/self.h"
 
 /* A spinning caller has the clock read once in this many polls. */
@@ -176,6 +176,7 @@ void sluice_engine_close(struct sluice_engine *engine)
 		sluice_matcher_free(&engine->matchers[tagged]);
 	}
 	sluice_table_for_each(&engine->peers, peer) {
+		sluice_describe_free(peer);
 		free(peer->invites);
 		free(peer);
 	}

@@ -32,8 +32,9 @@ struct sluice_peer {
 	uint32_t outgoing; /* our sends and RMA under way */
 	uint32_t away_ns;  /* how long it says that it computes after posting a receive */
 	struct sluice_estimate late;
-	struct sluice_invites *invites; /* from it, once it has made one */
-	struct sluice_list named;	/* operations that land a bulk under its name */
+	struct sluice_invites *invites;		  /* from it, once it has made one */
+	struct sluice_descriptions *descriptions; /* of shapes, once there is one */
+	struct sluice_list named;		  /* operations that land a bulk under its name */
 };
 
 struct sluice_sink {
@@ -86,6 +87,7 @@ struct sluice_rma_request {
 	struct sluice_request local;	/* of an atomic operation, the operands */
 	const struct fi_rma_iov *spans; /* in bytes, which add up to the transfer's */
 	size_t span_count;
+	struct sluice_shape *shape; /* NULL, or the bytes that count in the only span */
 	/* The rest is for atomic operations. */
 	enum sluice_reduce_form form;
 	unsigned int datatype, op;

@@ -13,8 +13,10 @@ static uint64_t hybrid_cost(const struct sluice_case *known)
 	if (!known->may_copy)
 		return SLUICE_IMPOSSIBLE;
 	if (known->costs->copy_ps_per_byte) {
-		receiver.elapsed_ns = sluice_one_sided_ns(known) + trip_ns;
-		receiver.work_ns = known->costs->offloaded ? 0 : sluice_one_sided_ns(known);
+		uint64_t read_ns = sluice_one_sided_ns(known) - known->blocks_ns;
+
+		receiver.elapsed_ns = read_ns + trip_ns;
+		receiver.work_ns = known->costs->offloaded ? 0 : read_ns;
 	} else {
 		receiver.work_ns = sluice_bulk_ns(known);
 		receiver.elapsed_ns = receiver.work_ns + trip_ns + BACKSTOP_RISK_NS;

@@ -29,7 +29,8 @@ void sluice_op_finish_slowly(struct sluice_op *op);
 void sluice_op_fail(struct sluice_op *op, int err);
 /* Frees it without a completion. */
 void sluice_op_discard(struct sluice_op *op);
-bool sluice_op_keep_iov(struct sluice_op *op);
+bool sluice_op_keep_layout(struct sluice_op *op);
+void sluice_op_drop_layout(struct sluice_op *op);
 bool sluice_op_add_storage(struct sluice_op *op, size_t len);
 void sluice_op_drop_storage(struct sluice_op *op);
 /* Copies the payload from `offset` on into the storage, which then stands in for the buffer. */
@@ -63,7 +64,7 @@ static inline bool sluice_op_set_layout(struct sluice_op *op, const struct sluic
 		return true;
 	}
 	op->layout = *layout;
-	return layout->kind != SLUICE_IOVEC || sluice_op_keep_iov(op);
+	return sluice_op_keep_layout(op);
 }
 
 static inline uint32_t sluice_marks_for(uint64_t flags)

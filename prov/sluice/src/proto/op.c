@@ -1,5 +1,6 @@
-#include "proto/internal.h"
+#include "mem/shape.h"
 #include "proto/observe.h"
+#include "proto/scheme.h"
 
 #define NUMBER_MASK ((1U << SLUICE_OP_NUMBER_BITS) - 1)
 
@@ -47,20 +48,27 @@ static size_t iov_bytes(const struct sluice_op *op)
 	return op->layout.iov_count * sizeof(struct iovec);
 }
 
-bool sluice_op_keep_iov(struct sluice_op *op)
+bool sluice_op_keep_layout(struct sluice_op *op)
 {
-	struct iovec *iov = sluice_buffer_get(&op->engine->commons->buffers, iov_bytes(op));
+	if (op->layout.kind == SLUICE_SHAPED) {
+		sluice_shape_get(op->layout.shape);
+	} else {
+		struct iovec *iov = sluice_buffer_get(&op->engine->commons->buffers, iov_bytes(op));
 
-	if (!iov)
-		return false;
-	op->layout.iov = memcpy(iov, op->layout.iov, iov_bytes(op));
+		if (!iov)
+			return false;
+		op->layout.iov = memcpy(iov, op->layout.iov, iov_bytes(op));
+	}
 	op->marks |= SLUICE_MARK_IOV;
 	return true;
 }
 
-static void drop_layout(struct sluice_op *op)
+void sluice_op_drop_layout(struct sluice_op *op)
 {
-	if (op->marks & SLUICE_MARK_IOV)
+	sluice_scheme_count(op);
+	if (op->layout.kind == SLUICE_SHAPED)
+		sluice_shape_put(op->layout.shape);
+	else
 		sluice_buffer_put(&op->engine->commons->buffers, (void *)op->layout.iov,
 				  iov_bytes(op));
 	op->marks &= ~SLUICE_MARK_IOV;
@@ -89,7 +97,8 @@ void sluice_op_use_storage(struct sluice_op *op, size_t offset)
 	size_t len = op->layout.len;
 
 	sluice_layout_gather(&op->layout, offset, (char *)op->storage + offset, len - offset);
-	drop_layout(op);
+	if (op->marks & SLUICE_MARK_IOV)
+		sluice_op_drop_layout(op);
 	sluice_layout_contiguous(&op->layout, op->storage, len);
 }
 
@@ -146,7 +155,10 @@ void sluice_op_undo(struct sluice_op *op)
 		op->held->holder = NULL;
 		op->held->err = marks & SLUICE_MARK_FAILED ? op->err : 0;
 	}
-	drop_layout(op);
+	if (marks & SLUICE_MARK_SCHEME)
+		sluice_scheme_undo(op);
+	if (marks & SLUICE_MARK_IOV)
+		sluice_op_drop_layout(op);
 	op->marks &= SLUICE_MARK_REPORT | SLUICE_MARK_INJECT | SLUICE_MARK_FAILED;
 	op->state = SLUICE_IDLE;
 	sluice_op_rename(op);
@@ -178,6 +190,8 @@ static void finish_one(struct sluice_op *op)
 
 	if (unlikely(op->marks & SLUICE_MARK_TRACED))
 		sluice_observe_finish(op);
+	if (unlikely(op->marks & SLUICE_MARK_SCHEME))
+		sluice_scheme_unpack(op);
 	if (sink->tally && !(op->marks & SLUICE_MARK_MULTI))
 		count(sink->tally, op);
 	if (!reported || !sink->outbox) {

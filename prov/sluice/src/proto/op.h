@@ -55,12 +55,13 @@ enum sluice_op_marks {
 	SLUICE_MARK_NAMED = 1 << 12,	/* named */
 	SLUICE_MARK_TIMED = 1 << 13,	/* due_ns */
 	SLUICE_MARK_STORAGE = 1 << 14,	/* storage, storage_len */
-	SLUICE_MARK_IOV = 1 << 15,	/* it owns layout.iov */
+	SLUICE_MARK_IOV = 1 << 15,	/* it owns layout.iov, or a reference to layout.shape */
 	SLUICE_MARK_EXPOSED = 1 << 16,	/* exposure */
 	SLUICE_MARK_CHILD = 1 << 17,	/* parent */
 	SLUICE_MARK_REGIONS = 1 << 18,	/* regions */
 	SLUICE_MARK_HOLDER = 1 << 19,	/* held */
 	SLUICE_MARK_TRACED = 1 << 20,	/* traced */
+	SLUICE_MARK_SCHEME = 1 << 21,	/* scheme */
 };
 
 #define SLUICE_OP_NUMBER_BITS 24
@@ -100,6 +101,7 @@ struct sluice_op {
 	void *storage;
 	size_t storage_len;
 	struct sluice_exposure exposure;
+	struct sluice_scheme_state *scheme;
 	struct sluice_list named; /* in peer->named */
 	union {
 		struct sluice_op *parent;

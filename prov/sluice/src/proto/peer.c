@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "proto/internal.h"
+#include "proto/scheme.h"
 
 /* Bounds the once-a-second walk; the rest are reached as the oldest finish. */
 #define CHECK_LIMIT 4096
@@ -23,6 +23,7 @@ static const struct {
 	[SLUICE_ENV_WRITE] = { sluice_on_rma, sizeof(struct sluice_wire_rma) },
 	[SLUICE_ENV_READ] = { sluice_on_rma, sizeof(struct sluice_wire_rma) },
 	[SLUICE_ENV_ATOMIC] = { sluice_on_rma, sizeof(struct sluice_wire_rma) },
+	[SLUICE_ENV_SHAPE] = { sluice_on_shape, sizeof(struct sluice_wire_shape) },
 };
 
 static bool on_envelope(struct sluice_peer *peer, const void *envelope, size_t len)

@@ -15,9 +15,10 @@ struct sluice_case {
 	uint64_t room;	  /* bytes that can leave without the receiver's help */
 	uint64_t late_ns; /* from the send's post to the receive's */
 	uint64_t sender_away_ns, receiver_away_ns; /* from each side's post until it waits */
-	bool budgeted;				   /* the receiver would hold the payload */
-	bool may_copy;	/* a copy may stand in for the buffer, and the send complete */
-	bool exposable; /* the sender's buffer can be read by the peer, as far as is known */
+	uint64_t blocks_ns; /* what the blocks of the sender's buffer add to a one-sided copy */
+	bool budgeted;	    /* the receiver would hold the payload */
+	bool may_copy;	    /* a copy may stand in for the buffer, and the send complete */
+	bool exposable;	    /* the sender's buffer can be read by the peer, as far as is known */
 	bool invited, invited_to_write;
 };
 
@@ -76,7 +77,14 @@ static inline uint64_t sluice_bulk_ns(const struct sluice_case *known)
 
 static inline uint64_t sluice_one_sided_ns(const struct sluice_case *known)
 {
-	return known->costs->copy_setup_ns + known->len * known->costs->copy_ps_per_byte / 1000;
+	return known->costs->copy_setup_ns + known->blocks_ns +
+	       known->len * known->costs->copy_ps_per_byte / 1000;
+}
+
+static inline bool sluice_rma_copy_pays(const struct sluice_case *known)
+{
+	return known->len > SLUICE_ALWAYS_BUFFERED &&
+	       sluice_one_sided_ns(known) + known->costs->latency_ns < sluice_bulk_ns(known);
 }
 
 /* What one side gives to a message: time on its CPU, and time until its part is over. */

@@ -1,6 +1,6 @@
 /* Brings receives and arriving messages together. */
 #include "proto/observe.h"
-#include "proto/protocol.h"
+#include "proto/scheme.h"
 
 static SLUICE_INLINE struct sluice_matcher *matcher_of(struct sluice_op *op)
 {
@@ -47,6 +47,8 @@ void sluice_recv_accept(struct sluice_op *op, struct sluice_peer *peer,
 	sluice_transfer_begin(op, peer);
 	op->remote_id = announce->id;
 	op->wire_len = sluice_min(announce->len, op->layout.len);
+	if (sluice_scheme_needed(op))
+		sluice_scheme_begin_landing(op, op->wire_len);
 	sluice_protocols[announce->protocol]->accept(op, announce);
 }
 

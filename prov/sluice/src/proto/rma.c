@@ -1,5 +1,5 @@
 /* RMA and atomics at the initiator. Each completes when the target has answered. */
-#include "proto/protocol.h"
+#include "proto/scheme.h"
 
 static size_t header_len(const struct sluice_rma_request *request)
 {
@@ -12,9 +12,13 @@ static char *reserve(struct sluice_op *op, uint8_t type, uint8_t flags,
 		     const struct sluice_rma_request *request, size_t extra)
 {
 	struct sluice_route *route = op->peer->route;
-	struct sluice_wire_rma *rma = route->ops->reserve(route, header_len(request) + extra);
+	uint8_t shape = request->shape ? sluice_describe(op->peer, request->shape, false) : 0;
 	struct sluice_wire_span *spans;
+	struct sluice_wire_rma *rma;
 
+	if (request->shape && !shape)
+		return NULL;
+	rma = route->ops->reserve(route, header_len(request) + extra);
 	if (!rma)
 		return NULL;
 	*rma = (struct sluice_wire_rma){
@@ -24,6 +28,7 @@ static char *reserve(struct sluice_op *op, uint8_t type, uint8_t flags,
 		.form = request->form,
 		.datatype = request->datatype,
 		.op = request->op,
+		.shape = shape,
 		.id = op->id,
 		.data = request->local.data,
 	};
@@ -54,13 +59,15 @@ static int ask(struct sluice_op *op, uint8_t type, const struct sluice_rma_reque
 	return 0;
 }
 
-static bool expose_if_faster(struct sluice_op *op, enum sluice_access access)
+static bool expose_if_faster(struct sluice_op *op, const struct sluice_rma_request *request,
+			     enum sluice_access access)
 {
 	struct sluice_case known = { .costs = op->peer->route->costs, .len = op->layout.len };
+	bool faster = sluice_scheme_needed(op) || request->shape ?
+			      sluice_scheme_rma_exposes(op, request->shape) :
+			      sluice_rma_copy_pays(&known);
 
-	return known.len > SLUICE_ALWAYS_BUFFERED &&
-	       sluice_one_sided_ns(&known) + known.costs->latency_ns < sluice_bulk_ns(&known) &&
-	       sluice_transfer_expose(op, known.len, access);
+	return faster && sluice_transfer_expose(op, known.len, access);
 }
 
 static int start_write(struct sluice_op *op, struct sluice_rma_request *request)
@@ -87,7 +94,9 @@ static int start_write(struct sluice_op *op, struct sluice_rma_request *request)
 			return -FI_ENOMEM;
 		sluice_op_use_storage(op, 0);
 	}
-	exposed = expose_if_faster(op, SLUICE_PEER_READS);
+	if (sluice_scheme_needed(op))
+		sluice_scheme_begin_sending(op);
+	exposed = expose_if_faster(op, request, SLUICE_PEER_READS);
 	err = ask(op, SLUICE_ENV_WRITE, request, !exposed);
 	if (!err && !exposed) {
 		op->wire_len = len;
@@ -109,7 +118,9 @@ static int start_read(struct sluice_op *op, struct sluice_rma_request *request)
 {
 	if (!sluice_op_set_layout(op, &request->local.layout))
 		return -FI_ENOMEM;
-	expose_if_faster(op, SLUICE_PEER_WRITES);
+	if (sluice_scheme_needed(op) && op->layout.len > SLUICE_MIN_ENVELOPE)
+		sluice_scheme_begin_landing(op, op->layout.len);
+	expose_if_faster(op, request, SLUICE_PEER_WRITES);
 	await_reply(op);
 	return ask(op, SLUICE_ENV_READ, request, false);
 }

@@ -1,6 +1,6 @@
 /* Starts a send: in one envelope if it fits, otherwise by the protocol that the chooser picks. */
 #include "proto/observe.h"
-#include "proto/protocol.h"
+#include "proto/scheme.h"
 
 static SLUICE_INLINE void describe(struct sluice_wire_message *message, uint8_t type,
 				   const struct sluice_request *request)
@@ -180,6 +180,8 @@ static int send_long(struct sluice_op *op, struct sluice_request *request)
 		return -FI_EAGAIN;
 	if (inject && !sluice_op_add_storage(op, op->layout.len))
 		return -FI_ENOMEM;
+	if (sluice_scheme_needed(op) && !inject)
+		forced = sluice_scheme_depart(op, &departure.known, forced);
 	do {
 		protocol = inject ? choose_for_inject(&departure.known, forced) :
 				    sluice_choose(&departure.known, forced);

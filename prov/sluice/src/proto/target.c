@@ -1,7 +1,7 @@
 /* RMA and atomics at the target. Every span is checked before any memory is touched. */
 #include <rdma/fi_atomic.h>
 
-#include "proto/internal.h"
+#include "proto/scheme.h"
 
 struct access {
 	struct sluice_peer *peer;
@@ -45,6 +45,9 @@ static enum sluice_wire_status resolve(struct access *access, const struct sluic
 			(void *)((uintptr_t)region->base + span.addr - region->start), span.len
 		};
 	}
+	if (access->header.shape)
+		return sluice_scheme_resolve(access->peer, &access->header, access->iov,
+					     &access->layout);
 	return sluice_layout_iovec(&access->layout, access->iov, access->header.spans) ?
 		       SLUICE_WIRE_OK :
 		       SLUICE_WIRE_BAD_RANGE;
@@ -163,17 +166,23 @@ static void serve(struct access *access, struct sluice_op *op)
 
 	if (access->header.type == SLUICE_ENV_READ) {
 		if (op->wire_len >
-		    access->peer->route->max_envelope - sizeof(struct sluice_wire_done))
+		    access->peer->route->max_envelope - sizeof(struct sluice_wire_done)) {
+			if (sluice_scheme_needed(op))
+				sluice_scheme_begin_sending(op);
 			sluice_transfer_give(op, key);
-		else
+		} else {
 			serve_at_once(access, op);
+		}
 	} else if (access->header.type == SLUICE_ENV_ATOMIC ||
 		   access->header.flags & SLUICE_WIRE_INLINE) {
 		serve_at_once(access, op);
-	} else if (key) {
-		sluice_transfer_take(op, key);
 	} else {
-		sluice_transfer_await(op, true);
+		if (sluice_scheme_needed(op))
+			sluice_scheme_begin_landing(op, op->wire_len);
+		if (key)
+			sluice_transfer_take(op, key);
+		else
+			sluice_transfer_await(op, true);
 	}
 }
 

@@ -1,5 +1,5 @@
 /* Moves a payload between two operations that know each other, by bulk or by one-sided copy. */
-#include "proto/protocol.h"
+#include "proto/scheme.h"
 
 void sluice_transfer_begin(struct sluice_op *op, struct sluice_peer *peer)
 {
@@ -19,8 +19,11 @@ bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access
 {
 	struct sluice_route *route = op->peer->route;
 
+	op->exposure.key.shape = 0;
 	if (!route->costs->copy_ps_per_byte ||
-	    route->ops->expose(route, &op->layout, len, access, &op->exposure))
+	    (sluice_scheme_needed(op) ?
+		     !sluice_scheme_expose(op, len, access) :
+		     route->ops->expose(route, &op->layout, len, access, &op->exposure)))
 		return false;
 	op->marks |=
 		SLUICE_MARK_EXPOSED | (access == SLUICE_PEER_WRITES ? SLUICE_MARK_WRITABLE : 0);
@@ -29,8 +32,11 @@ bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access
 
 void sluice_transfer_conceal(struct sluice_op *op)
 {
-	if (op->marks & SLUICE_MARK_EXPOSED)
-		op->peer->route->ops->conceal(op->peer->route, &op->exposure);
+	if (!(op->marks & SLUICE_MARK_EXPOSED))
+		return;
+	if (op->exposure.key.shape)
+		sluice_describe_release(op->peer, op->exposure.key.shape);
+	op->peer->route->ops->conceal(op->peer->route, &op->exposure);
 	op->marks &= ~(SLUICE_MARK_EXPOSED | SLUICE_MARK_WRITABLE);
 }
 
@@ -47,6 +53,8 @@ void sluice_transfer_tell_done(struct sluice_peer *peer, uint32_t id,
 
 static void finish_and_tell(struct sluice_op *op)
 {
+	if (op->marks & SLUICE_MARK_SCHEME)
+		sluice_scheme_unpack(op);
 	sluice_transfer_tell_done(op->peer, op->remote_id, SLUICE_WIRE_OK);
 	sluice_op_finish(op);
 }
@@ -69,6 +77,7 @@ static void bulk_done(struct sluice_bulk *bulk, int err)
 void sluice_transfer_push(struct sluice_op *op, uint32_t name, bool urgent)
 {
 	op->state = SLUICE_MOVING;
+	op->layout.scheme = SLUICE_PIPELINE;
 	op->bulk = (struct sluice_bulk){ .layout = &op->layout,
 					 .len = op->wire_len,
 					 .name = name,
@@ -91,6 +100,8 @@ static bool start_copy(struct sluice_op *op, const struct sluice_key *key, bool 
 					 .key = *key,
 					 .write = write,
 					 .done = done };
+	if ((sluice_scheme_needed(op) || key->shape) && !sluice_scheme_prepare_copy(op))
+		return false;
 	return !route->ops->copy(route, &op->copy);
 }
 

@@ -16,6 +16,7 @@ enum sluice_envelope_type {
 	SLUICE_ENV_WRITE,
 	SLUICE_ENV_READ,
 	SLUICE_ENV_ATOMIC,
+	SLUICE_ENV_SHAPE,
 	SLUICE_ENV_TYPES
 };
 
@@ -49,7 +50,7 @@ struct SLUICE_PACKED sluice_wire_announce {
 	uint64_t len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_announce) == 51, "wire size");
+static_assert(sizeof(struct sluice_wire_announce) == 52, "wire size");
 
 struct SLUICE_PACKED sluice_wire_grant {
 	uint8_t type, flags;
@@ -58,7 +59,7 @@ struct SLUICE_PACKED sluice_wire_grant {
 	uint64_t len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_grant) == 38, "wire size");
+static_assert(sizeof(struct sluice_wire_grant) == 39, "wire size");
 
 enum sluice_wire_status {
 	SLUICE_WIRE_OK,
@@ -83,7 +84,7 @@ struct SLUICE_PACKED sluice_wire_invite {
 	uint64_t tag, ignore, len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_invite) == 54, "wire size");
+static_assert(sizeof(struct sluice_wire_invite) == 55, "wire size");
 
 /* REVOKE and REVOKED name an invite; BUDGET gives bytes; FETCH carries 0. */
 struct SLUICE_PACKED sluice_wire_word {
@@ -91,6 +92,13 @@ struct SLUICE_PACKED sluice_wire_word {
 	uint32_t value;
 };
 static_assert(sizeof(struct sluice_wire_word) == 6, "wire size");
+
+/* Followed by the bytes from `offset` of an encoded shape, which later envelopes name by number. */
+struct SLUICE_PACKED sluice_wire_shape {
+	uint8_t type, number;
+	uint32_t len, offset;
+};
+static_assert(sizeof(struct sluice_wire_shape) == 10, "wire size");
 
 #define SLUICE_RMA_IOV_LIMIT 4
 /* Bytes that one atomic operation may cover; a comparing one has half. */
@@ -104,10 +112,11 @@ struct SLUICE_PACKED sluice_wire_span {
 struct SLUICE_PACKED sluice_wire_rma {
 	uint8_t type, flags, spans;
 	uint8_t form, datatype, op; /* of an atomic operation */
+	uint8_t shape;		    /* 0, or the number of a shape that the only span just holds */
 	uint32_t id;
 	uint64_t data;
 };
-static_assert(sizeof(struct sluice_wire_rma) == 18, "wire size");
+static_assert(sizeof(struct sluice_wire_rma) == 19, "wire size");
 static_assert(sizeof(struct sluice_wire_rma) +
 			      SLUICE_RMA_IOV_LIMIT * sizeof(struct sluice_wire_span) +
 			      SLUICE_ATOMIC_LIMIT <=

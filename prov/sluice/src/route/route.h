@@ -41,6 +41,8 @@ enum sluice_access {
 /* What a peer needs to reach an exposed buffer. It travels in envelopes. */
 struct SLUICE_PACKED sluice_key {
 	uint64_t addr, token;
+	uint8_t shape; /* the protocols': 0, or the number of a shape whose lowest byte is at addr
+			*/
 };
 
 struct sluice_exposure {
@@ -53,6 +55,7 @@ struct sluice_copy {
 	struct sluice_layout *layout;
 	uint64_t len;
 	struct sluice_key key;
+	struct sluice_layout *remote; /* where the bytes lie, if not in one run at key.addr */
 	bool write;
 	/* May run inside copy(). Even after an error, nothing touches either buffer any more. */
 	void (*done)(struct sluice_copy *copy, int err);
@@ -63,6 +66,8 @@ struct sluice_costs {
 	uint32_t bulk_ps_per_byte;
 	uint32_t copy_ps_per_byte; /* 0 where there is no one-sided copy */
 	uint32_t copy_setup_ns;
+	/* What each block adds to a one-sided copy; 0 where that end cannot be in blocks. */
+	uint16_t local_block_ns, remote_block_ns, window_block_ns;
 	bool offloaded; /* a one-sided copy takes no CPU time */
 };
 

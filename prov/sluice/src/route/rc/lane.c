@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "route/rc/rc.h"
+#include "route/rc/scatter.h"
 
 /* A shorter bulk is a few datagrams, no more than an offer, its read and its release would be. */
 #define MIN_BULK (32 * SLUICE_KIB)
@@ -14,6 +15,10 @@
 /* Estimates for the chooser. Bulk pays for a copy on top of the wire. */
 #define LATENCY_NS 5000
 #define COPY_SETUP_NS 2000
+/* A block is one entry of a list here, one request at the peer, or one step of an indirect key. */
+#define LOCAL_BLOCK_NS 70
+#define REMOTE_BLOCK_NS 280
+#define WINDOW_BLOCK_NS 17
 #define MEMCPY_PS_PER_BYTE 100
 #define DEFAULT_SPEED_BPS 25000000000
 
@@ -60,6 +65,8 @@ static int lane_expose(struct sluice_lane *base, struct sluice_route *route,
 
 	if (!sluice_rc_pair_want(lane, route))
 		return -ENOTCONN;
+	if (layout->kind != SLUICE_CONTIGUOUS && layout->scheme == SLUICE_UMR)
+		return sluice_rc_scatter_expose(lane, layout, rights, exposure);
 	block = sluice_rc_block(layout, len);
 	if (!block)
 		return -ENOTSUP;
@@ -75,7 +82,10 @@ static int lane_expose(struct sluice_lane *base, struct sluice_route *route,
 static void lane_conceal(struct sluice_lane *base, struct sluice_route *route,
 			 struct sluice_exposure *exposure)
 {
-	sluice_cache_put(lane_of(base)->cache, exposure->hold);
+	if (exposure->key.addr)
+		sluice_cache_put(lane_of(base)->cache, exposure->hold);
+	else
+		sluice_rc_scatter_put(lane_of(base), exposure->hold);
 }
 
 static int lane_copy(struct sluice_lane *base, struct sluice_route *route, struct sluice_copy *copy)
@@ -234,6 +244,9 @@ static struct sluice_costs estimate_costs(const struct sluice_rc_lane *lane)
 		.bulk_ps_per_byte = wire_ps + MEMCPY_PS_PER_BYTE,
 		.copy_ps_per_byte = sluice_rc_cap(lane) ? wire_ps : 0,
 		.copy_setup_ns = COPY_SETUP_NS,
+		.local_block_ns = LOCAL_BLOCK_NS,
+		.remote_block_ns = REMOTE_BLOCK_NS,
+		.window_block_ns = lane->port.umr ? WINDOW_BLOCK_NS : 0,
 		.offloaded = true,
 	};
 }

@@ -37,6 +37,7 @@ struct sluice_rc_transfer {
 	struct sluice_copy *copy;		  /* NULL for an offer */
 	struct sluice_registration *registration; /* NULL: through the workbench */
 	char *base;				  /* of the registered buffer */
+	struct sluice_rc_scatter *scatter; /* for a layout in blocks, in place of those two */
 	struct sluice_rc_offer offer;
 };
 

@@ -9,6 +9,7 @@
 #include "base/host.h"
 #include "base/topology.h"
 #include "link/verbs/device.h"
+#include "link/verbs/umr.h"
 #include "mem/cache.h"
 
 #define MAX_READS 8
@@ -37,6 +38,7 @@ int sluice_rc_port_open(struct sluice_rc_port *port, struct sluice_env *env,
 		ibv_destroy_comp_channel(port->channel);
 		return err;
 	}
+	port->umr = device->info.umr ? sluice_umr_open(device) : NULL;
 	return port->channel->fd;
 }
 
@@ -55,6 +57,10 @@ void *sluice_rc_port_pin(void *owner, struct sluice_span span, unsigned int righ
 
 void sluice_rc_port_unpin(void *owner, void *handle)
 {
+	struct sluice_rc_port *port = owner;
+
+	if (port->umr)
+		sluice_umr_forget(port->umr, ((struct ibv_mr *)handle)->lkey);
 	ibv_dereg_mr(handle);
 }
 
@@ -116,6 +122,8 @@ static int learn_limits(struct sluice_rc_port *port)
 		return -ENOTSUP;
 	port->reads = sluice_min(MAX_READS,
 				 sluice_min(device.max_qp_rd_atom, device.max_qp_init_rd_atom));
+	port->max_list =
+		sluice_clamp(sluice_min(device.max_sge, device.max_sge_rd), 1, SLUICE_RC_MAX_LIST);
 	port->max_work = sluice_min(MAX_WORK, attr.max_msg_sz);
 	return 0;
 }
@@ -146,6 +154,8 @@ int sluice_rc_port_start(struct sluice_rc_port *port)
 
 void sluice_rc_port_close(struct sluice_rc_port *port)
 {
+	if (port->umr)
+		sluice_umr_close(port->umr);
 	if (port->cq)
 		ibv_destroy_cq(port->cq);
 	slots_close(port, &port->outbox);
@@ -167,7 +177,7 @@ int sluice_rc_port_create(struct sluice_rc_port *port, struct ibv_qp **qp,
 		.recv_cq = port->cq,
 		.cap = { .max_send_wr = SLUICE_RC_PAIR_DEPTH,
 			 .max_recv_wr = 1,
-			 .max_send_sge = 1,
+			 .max_send_sge = port->max_list,
 			 .max_recv_sge = 1 },
 		.qp_type = IBV_QPT_RC,
 	};
@@ -239,12 +249,13 @@ void sluice_rc_port_destroy(struct ibv_qp *qp)
 
 int sluice_rc_port_post(struct ibv_qp *qp, const struct sluice_rc_work *work)
 {
-	struct ibv_sge piece = { (uintptr_t)work->local, work->len, work->region->lkey };
+	struct ibv_sge piece = { (uintptr_t)work->local, work->len,
+				 work->list ? 0 : work->region->lkey };
 	struct ibv_send_wr *refused;
 	struct ibv_send_wr request = {
 		.wr_id = work->id,
-		.sg_list = &piece,
-		.num_sge = 1,
+		.sg_list = work->list ? work->list : &piece,
+		.num_sge = work->list ? (int)work->list_count : 1,
 		.opcode = work->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
 		.send_flags = IBV_SEND_SIGNALED,
 		.wr.rdma = { work->remote, work->remote_key },

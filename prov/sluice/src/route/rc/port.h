@@ -19,6 +19,8 @@ static_assert(SLUICE_RC_PINNED <= SLUICE_PIN_LIMIT - SLUICE_PIN_LIMIT_LINK, "the
 #define SLUICE_RC_PAIR_DEPTH 16
 #define SLUICE_RC_DEPTH 64
 #define SLUICE_RC_POLL_MAX 16
+/* Blocks that one request may list. With more, irdma needs larger queue entries. */
+#define SLUICE_RC_MAX_LIST 6
 
 struct ibv_qp;
 
@@ -34,6 +36,8 @@ struct sluice_rc_port {
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq; /* NULL until the port is started */
 	struct sluice_rc_slots outbox, workbench;
+	struct sluice_umr *umr; /* NULL unless it was asked for, and works */
+	uint32_t max_list;
 	uint32_t max_work; /* bytes */
 	uint8_t reads;	   /* in flight on a pair, in each direction */
 	bool armed;
@@ -44,6 +48,8 @@ struct sluice_rc_work {
 	uint64_t id;
 	void *local;
 	struct ibv_mr *region;
+	struct ibv_sge *list; /* if set, stands in for those two */
+	uint32_t list_count;
 	uint64_t remote;
 	uint32_t remote_key, len;
 	bool write;

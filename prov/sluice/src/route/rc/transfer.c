@@ -5,9 +5,14 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "route/rc/lane.h"
+#include "route/rc/scatter.h"
 
 static_assert(SLUICE_RC_DEPTH == 64, "busy_requests has a bit for each");
+
+static bool is_staged(const struct sluice_rc_transfer *transfer)
+{
+	return !transfer->registration && !transfer->scatter;
+}
 
 static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		       struct sluice_rc_transfer *transfer)
@@ -24,13 +29,23 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		work.write = copy->write;
 		work.remote = copy->key.addr + offset;
 		work.remote_key = (uint32_t)copy->key.token;
+		if (copy->remote) {
+			struct iovec block;
+
+			sluice_layout_blocks(copy->remote, offset, left, &block, 1);
+			work.remote = (uintptr_t)block.iov_base;
+			left = block.iov_len;
+		}
 	} else {
 		uint64_t slot = transfer->offer.slots[offset / SLUICE_RC_CHUNK];
 
 		work.remote = pair->theirs.outbox + slot * SLUICE_RC_CHUNK;
 		work.remote_key = pair->theirs.outbox_key;
 	}
-	if (transfer->registration) {
+	if (copy && transfer->scatter) {
+		sluice_rc_scatter_list(lane, transfer->scatter, copy->layout, offset,
+				       sluice_min(left, lane->port.max_work), &work);
+	} else if (transfer->registration) {
 		work.len = sluice_min(left, lane->port.max_work);
 		work.local = transfer->base + offset;
 		work.region = transfer->registration->handle;
@@ -68,7 +83,7 @@ static void post_more(struct sluice_rc_lane *lane)
 		pair = container_of(at, struct sluice_rc_pair, mover_link);
 		transfer = sluice_list_first(&pair->unposted, struct sluice_rc_transfer, link);
 		if (pair->in_flight == SLUICE_RC_PAIR_DEPTH ||
-		    (!transfer->registration && !lane->port.workbench.free)) {
+		    (is_staged(transfer) && !lane->port.workbench.free)) {
 			at = at->next;
 			continue;
 		}
@@ -122,7 +137,10 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 		.copy = copy,
 		.base = sluice_rc_block(copy->layout, copy->len),
 	};
-	if (transfer->base)
+	if (copy->layout->kind != SLUICE_CONTIGUOUS &&
+	    (copy->layout->scheme == SLUICE_SGL || copy->layout->scheme == SLUICE_UMR))
+		transfer->scatter = sluice_rc_scatter_get(lane, copy->layout);
+	else if (transfer->base)
 		transfer->registration =
 			sluice_cache_get(lane->cache, transfer->base, copy->len, 0);
 	start(lane, pair, transfer);
@@ -136,6 +154,8 @@ static struct sluice_copy *dispose(struct sluice_rc_lane *lane, struct sluice_rc
 
 	if (transfer->registration)
 		sluice_cache_put(lane->cache, transfer->registration);
+	if (transfer->scatter)
+		sluice_rc_scatter_put(lane, transfer->scatter);
 	free(transfer);
 	return copy;
 }
@@ -177,7 +197,7 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 	struct sluice_copy *copy;
 
 	retire(lane, live);
-	if (!transfer->registration)
+	if (is_staged(transfer))
 		deliver(lane, &request);
 	lane->env->counters.rc_bytes += request.len;
 	transfer->finished += request.len;
@@ -227,7 +247,7 @@ void sluice_rc_transfer_stop(struct sluice_rc_lane *lane, struct sluice_rc_pair 
 
 		if (!request->id || request->pair != pair)
 			continue;
-		if (!request->transfer->registration)
+		if (is_staged(request->transfer))
 			sluice_rc_slot_give(&lane->port.workbench, request->slot);
 		retire(lane, request);
 	}

@@ -10,7 +10,12 @@
 /* Measured on an AMD EPYC: two pipelined copies move 25 GB/s, and the kernel's one 11. */
 const struct sluice_costs sluice_shm_costs = { .latency_ns = 200, .bulk_ps_per_byte = 40 };
 const struct sluice_costs sluice_shm_costs_with_attach = {
-	.latency_ns = 200, .bulk_ps_per_byte = 40, .copy_ps_per_byte = 90, .copy_setup_ns = 2000
+	.latency_ns = 200,
+	.bulk_ps_per_byte = 40,
+	.copy_ps_per_byte = 90,
+	.copy_setup_ns = 2000,
+	.local_block_ns = 20,
+	.remote_block_ns = 150,
 };
 
 /* Across PID namespaces, or after the peer's death, its number may be another process's. */
@@ -45,16 +50,18 @@ static bool still_exposed(const struct shm_route *route)
 
 static bool move(const struct shm_route *route, struct sluice_copy *copy)
 {
-	struct iovec blocks[BLOCKS_PER_CALL];
+	struct iovec blocks[BLOCKS_PER_CALL], remote[BLOCKS_PER_CALL];
+	struct sluice_layout run, *theirs = copy->remote ? copy->remote : &run;
 
+	sluice_layout_contiguous(&run, (void *)copy->key.addr, copy->len);
 	for (uint64_t done = 0; done < copy->len;) {
-		struct iovec remote = { (void *)(copy->key.addr + done),
-					sluice_min(copy->len - done, BYTES_PER_CALL) };
-		size_t count = sluice_layout_blocks(copy->layout, done, remote.iov_len, blocks,
-						    BLOCKS_PER_CALL);
-		ssize_t moved =
-			copy->write ? process_vm_writev(route->pid, blocks, count, &remote, 1, 0) :
-				      process_vm_readv(route->pid, blocks, count, &remote, 1, 0);
+		size_t len = sluice_min(copy->len - done, BYTES_PER_CALL);
+		size_t count =
+			sluice_layout_blocks(copy->layout, done, len, blocks, BLOCKS_PER_CALL);
+		size_t remote_count =
+			sluice_layout_blocks(theirs, done, len, remote, BLOCKS_PER_CALL);
+		ssize_t moved = (copy->write ? process_vm_writev : process_vm_readv)(
+			route->pid, blocks, count, remote, remote_count, 0);
 
 		if (moved <= 0)
 			return false;

@@ -1,0 +1,349 @@
+/* Chooses and sets up the scheme for a buffer that is not contiguous: see scheme.h. */
+#include "proto/scheme.h"
+
+#include "mem/shape.h"
+
+/* Pinning a buffer pins its gaps too. This allows any face of a grid of 256 cells a side. */
+#define MAX_SPARSENESS 512
+
+/* What an operation with SLUICE_MARK_SCHEME has. */
+struct sluice_scheme_state {
+	struct sluice_layout remote; /* the peer's exposed buffer, at its addresses */
+	struct sluice_shape *remote_shape;
+	struct sluice_layout unpacked; /* the application's, while `packed` lands in its place */
+	char *packed;
+	size_t packed_len;
+	bool landing;
+};
+
+static struct sluice_buffers *buffers_of(const struct sluice_op *op)
+{
+	return &op->engine->commons->buffers;
+}
+
+static const struct sluice_costs *costs_of(const struct sluice_op *op)
+{
+	return op->peer->route->costs;
+}
+
+/* NULL without memory. */
+static struct sluice_scheme_state *state_of(struct sluice_op *op)
+{
+	if (op->marks & SLUICE_MARK_SCHEME)
+		return op->scheme;
+	op->scheme = sluice_buffer_get(buffers_of(op), sizeof(*op->scheme));
+	if (op->scheme) {
+		*op->scheme = (struct sluice_scheme_state){ 0 };
+		op->marks |= SLUICE_MARK_SCHEME;
+	}
+	return op->scheme;
+}
+
+/* The user's scheme if the route has it, or SLUICE_UNSET. */
+static int scheme_forced(const struct sluice_op *op)
+{
+	int scheme = op->engine->env->settings->layout;
+
+	if ((scheme == SLUICE_SGL && !costs_of(op)->copy_ps_per_byte) ||
+	    (scheme == SLUICE_UMR && !costs_of(op)->window_block_ns))
+		return SLUICE_UNSET;
+	return scheme;
+}
+
+/* Whether visiting each block, at `block_ns`, is cheaper than the copy that it saves. */
+static bool blocks_pay(size_t blocks, size_t len, uint32_t block_ns)
+{
+	return len / blocks * SLUICE_MEMCPY_PS_PER_BYTE >= block_ns * (uint64_t)1000;
+}
+
+/* Whether `scheme`, which takes `block_ns` for each block, is forced, or free to win and pays. */
+static bool scheme_wins(const struct sluice_op *op, enum sluice_scheme scheme, uint32_t block_ns)
+{
+	int forced = scheme_forced(op);
+
+	if (forced != SLUICE_UNSET)
+		return forced == (int)scheme;
+	return block_ns &&
+	       blocks_pay(sluice_layout_block_count(&op->layout), op->layout.len, block_ns);
+}
+
+static struct iovec span_of(const struct sluice_layout *layout)
+{
+	uintptr_t low = UINTPTR_MAX, high = 0;
+
+	if (layout->kind != SLUICE_IOVEC)
+		return sluice_layout_extent(layout);
+	for (const struct iovec *iov = layout->iov; iov < layout->iov + layout->iov_count; iov++) {
+		if (iov->iov_len) {
+			low = sluice_min(low, (uintptr_t)iov->iov_base);
+			high = sluice_max(high, (uintptr_t)iov->iov_base + iov->iov_len);
+		}
+	}
+	return (struct iovec){ (void *)low, high - low };
+}
+
+static bool too_sparse_to_pin(const struct sluice_op *op)
+{
+	return costs_of(op)->offloaded &&
+	       span_of(&op->layout).iov_len / MAX_SPARSENESS > op->layout.len;
+}
+
+/* Iovecs are pinned one by one, and a shape from its first byte to its last. */
+static bool device_can_reach(const struct sluice_op *op)
+{
+	return op->layout.kind == SLUICE_IOVEC || !too_sparse_to_pin(op);
+}
+
+/* pack */
+
+static bool add_packed(struct sluice_op *op, size_t len)
+{
+	struct sluice_scheme_state *state = len ? state_of(op) : NULL;
+
+	if (!state)
+		return false;
+	state->packed = sluice_buffer_get(buffers_of(op), len);
+	state->packed_len = len;
+	return state->packed;
+}
+
+static bool land_packed(struct sluice_op *op, size_t len)
+{
+	if (!add_packed(op, len))
+		return false;
+	op->layout.scheme = SLUICE_PACK;
+	op->scheme->unpacked = op->layout;
+	op->scheme->landing = true;
+	sluice_layout_contiguous(&op->layout, op->scheme->packed, len);
+	return true;
+}
+
+void sluice_scheme_unpack(struct sluice_op *op)
+{
+	struct sluice_scheme_state *state = op->scheme;
+
+	if (!state->landing || (op->marks & SLUICE_MARK_FAILED && op->err != -FI_ETRUNC))
+		return;
+	op->layout = state->unpacked;
+	state->landing = false;
+	sluice_layout_scatter(&op->layout, 0, state->packed, state->packed_len);
+}
+
+void sluice_scheme_undo(struct sluice_op *op)
+{
+	struct sluice_scheme_state *state = op->scheme;
+
+	if (state->landing)
+		op->layout = state->unpacked;
+	if (state->packed)
+		sluice_buffer_put(buffers_of(op), state->packed, state->packed_len);
+	sluice_shape_put(state->remote_shape);
+	sluice_buffer_put(buffers_of(op), state, sizeof(*state));
+}
+
+void sluice_scheme_begin_sending(struct sluice_op *op)
+{
+	size_t len = op->layout.len;
+
+	/* So it stays if a protocol copies the buffer before any bulk or copy has read it. */
+	op->layout.scheme = SLUICE_PACK;
+	if (scheme_forced(op) != SLUICE_PACK || !add_packed(op, len))
+		return;
+	sluice_layout_gather(&op->layout, 0, op->scheme->packed, len);
+	sluice_op_drop_layout(op);
+	sluice_layout_contiguous(&op->layout, op->scheme->packed, len);
+}
+
+void sluice_scheme_begin_landing(struct sluice_op *op, size_t len)
+{
+	if (op->marks & SLUICE_MARK_EXPOSED)
+		return;
+	op->layout.scheme = SLUICE_PIPELINE;
+	if (scheme_forced(op) == SLUICE_PACK)
+		land_packed(op, len);
+}
+
+/* The choice between bulk and a one-sided copy is the protocols', once they know the blocks' cost.
+ */
+
+static uint64_t exposed_blocks_ns(const struct sluice_op *op)
+{
+	const struct sluice_costs *costs = costs_of(op);
+
+	return sluice_layout_block_count(&op->layout) *
+	       (costs->window_block_ns ? costs->window_block_ns : costs->remote_block_ns);
+}
+
+static bool worth_exposing(const struct sluice_op *op)
+{
+	return scheme_wins(op, SLUICE_UMR, costs_of(op)->window_block_ns) ||
+	       scheme_wins(op, SLUICE_SGL, costs_of(op)->remote_block_ns);
+}
+
+int sluice_scheme_depart(struct sluice_op *op, struct sluice_case *known, int forced)
+{
+	int scheme = scheme_forced(op);
+
+	sluice_scheme_begin_sending(op);
+	if (!sluice_scheme_needed(op))
+		return forced;
+	known->exposable &= worth_exposing(op);
+	known->blocks_ns = known->exposable ? exposed_blocks_ns(op) : 0;
+	if (scheme == SLUICE_PIPELINE && known->len > SLUICE_ALWAYS_BUFFERED)
+		known->may_copy = false;
+	if (forced == SLUICE_UNSET && (scheme == SLUICE_SGL || scheme == SLUICE_UMR))
+		return SLUICE_READ;
+	return forced;
+}
+
+bool sluice_scheme_rma_exposes(const struct sluice_op *op, const struct sluice_shape *remote)
+{
+	struct sluice_case known = { .costs = costs_of(op), .len = op->layout.len };
+	int scheme = scheme_forced(op);
+
+	if (scheme == SLUICE_SGL || scheme == SLUICE_UMR || scheme == SLUICE_PIPELINE)
+		return scheme != SLUICE_PIPELINE && known.len > SLUICE_MIN_ENVELOPE;
+	if (sluice_scheme_needed(op)) {
+		if (!worth_exposing(op))
+			return false;
+		known.blocks_ns = exposed_blocks_ns(op);
+	}
+	if (remote && scheme != SLUICE_PACK) {
+		if (!blocks_pay(remote->blocks, remote->len, known.costs->local_block_ns))
+			return false;
+		known.blocks_ns += remote->blocks * known.costs->local_block_ns;
+	}
+	return sluice_rma_copy_pays(&known);
+}
+
+enum sluice_wire_status sluice_scheme_resolve(const struct sluice_peer *peer,
+					      const struct sluice_wire_rma *request,
+					      const struct iovec *span,
+					      struct sluice_layout *layout)
+{
+	struct sluice_shape *shape = sluice_describe_find(peer, request->shape);
+
+	if (!shape || request->type == SLUICE_ENV_ATOMIC || request->spans != 1 ||
+	    span->iov_len != (size_t)(shape->high - shape->low))
+		return SLUICE_WIRE_BAD_RANGE;
+	sluice_layout_shaped(layout, (void *)((uintptr_t)span->iov_base - shape->low), shape);
+	return SLUICE_WIRE_OK;
+}
+
+/* sgl and umr, at the end that is exposed */
+
+static struct sluice_shape *shape_of(const struct sluice_layout *layout)
+{
+	struct sluice_part parts[SLUICE_IOV_LIMIT];
+	struct sluice_shape *shape;
+
+	if (layout->kind == SLUICE_SHAPED)
+		return sluice_shape_get(layout->shape);
+	assert(layout->iov_count <= SLUICE_IOV_LIMIT);
+	for (size_t i = 0; i < layout->iov_count; i++)
+		parts[i] = (struct sluice_part){ (ptrdiff_t)layout->iov[i].iov_base,
+						 layout->iov[i].iov_len, NULL };
+	return sluice_shape_indexed(parts, layout->iov_count, &shape) ? NULL : shape;
+}
+
+/* Exposes all from the first block to the last, and tells the peer which bytes count. */
+static bool expose_described(struct sluice_op *op, enum sluice_access access)
+{
+	struct sluice_route *route = op->peer->route;
+	struct iovec span = span_of(&op->layout);
+	struct sluice_layout whole;
+	struct sluice_shape *shape;
+
+	/* What lies between iovecs may be anybody's, so no device is let write there. */
+	if (too_sparse_to_pin(op) || (route->costs->offloaded && op->layout.kind == SLUICE_IOVEC &&
+				      access == SLUICE_PEER_WRITES))
+		return false;
+	sluice_layout_contiguous(&whole, span.iov_base, span.iov_len);
+	if (route->ops->expose(route, &whole, whole.len, access, &op->exposure))
+		return false;
+	shape = shape_of(&op->layout);
+	op->exposure.key.shape = shape ? sluice_describe(op->peer, shape, true) : 0;
+	sluice_shape_put(shape);
+	if (!op->exposure.key.shape)
+		route->ops->conceal(route, &op->exposure);
+	return op->exposure.key.shape;
+}
+
+bool sluice_scheme_expose(struct sluice_op *op, size_t len, enum sluice_access access)
+{
+	struct sluice_route *route = op->peer->route;
+	uint8_t before = op->layout.scheme;
+
+	if (scheme_wins(op, SLUICE_UMR, route->costs->window_block_ns) && device_can_reach(op)) {
+		op->layout.scheme = SLUICE_UMR;
+		if (!route->ops->expose(route, &op->layout, len, access, &op->exposure))
+			return true;
+	}
+	if (scheme_wins(op, SLUICE_SGL, route->costs->remote_block_ns) &&
+	    expose_described(op, access)) {
+		op->layout.scheme = SLUICE_SGL;
+		return true;
+	}
+	op->layout.scheme = before;
+	return false;
+}
+
+/* sgl and umr, at the end that copies */
+
+static bool take_remote_shape(struct sluice_op *op)
+{
+	struct sluice_shape *shape = sluice_describe_find(op->peer, op->copy.key.shape);
+	struct sluice_scheme_state *state;
+
+	if (!shape || shape->len < op->copy.len) {
+		sluice_peer_malformed(op->peer);
+		return false;
+	}
+	state = state_of(op);
+	if (!state)
+		return false;
+	sluice_shape_put(state->remote_shape);
+	state->remote_shape = sluice_shape_get(shape);
+	sluice_layout_shaped(&state->remote, (void *)(op->copy.key.addr - shape->low), shape);
+	op->copy.remote = &state->remote;
+	return true;
+}
+
+bool sluice_scheme_prepare_copy(struct sluice_op *op)
+{
+	const struct sluice_costs *costs = costs_of(op);
+
+	if (op->copy.key.shape && !take_remote_shape(op))
+		return false;
+	if (!sluice_scheme_needed(op))
+		return true;
+	if (device_can_reach(op)) {
+		op->layout.scheme = SLUICE_UMR;
+		if (scheme_wins(op, SLUICE_UMR, costs->window_block_ns))
+			return true;
+		op->layout.scheme = SLUICE_SGL;
+		if (scheme_wins(op, SLUICE_SGL, costs->local_block_ns))
+			return true;
+	}
+	op->layout.scheme = SLUICE_PIPELINE;
+	/* A device stages small blocks by itself, but slowly if the other end is in pieces too. */
+	if (costs->offloaded)
+		return !op->copy.remote;
+	/* The sender may have gone to compute, so reading a packed copy beats asking for a bulk. */
+	return !op->copy.write && scheme_forced(op) != SLUICE_PIPELINE &&
+	       land_packed(op, op->copy.len);
+}
+
+void sluice_scheme_count(const struct sluice_op *op)
+{
+	struct sluice_counters *counters = sluice_counters_of(op->engine);
+	uint8_t scheme = op->layout.scheme;
+
+	/* The peer was offered a one-sided copy, and sent a bulk. */
+	if (op->state == SLUICE_LANDING && op->high && scheme != SLUICE_PACK)
+		scheme = SLUICE_PIPELINE;
+	counters->layout_pack += scheme == SLUICE_PACK;
+	counters->layout_pipeline += scheme == SLUICE_PIPELINE;
+	counters->layout_sgl += scheme == SLUICE_SGL;
+	counters->layout_umr += scheme == SLUICE_UMR;
+}
