@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+/* Chunks grow with the backlog: in an all-to-all, every route has one short envelope waiting. */
+#define LEAST_CHUNK_BYTES 256
 #define CHUNK_BYTES (4 * SLUICE_KIB)
 
 /* Holds envelopes between head and tail, each behind its length. */
@@ -17,7 +19,8 @@ void *sluice_backlog_reserve(struct sluice_backlog *backlog, size_t len)
 
 	len += sizeof(uint32_t);
 	if (!chunk || chunk->size - chunk->tail < len) {
-		size_t size = sluice_max(len, CHUNK_BYTES);
+		size_t size = sluice_max(
+			len, sluice_clamp(4 * backlog->bytes, LEAST_CHUNK_BYTES, CHUNK_BYTES));
 
 		chunk = malloc(sizeof(*chunk) + size);
 		if (!chunk)
