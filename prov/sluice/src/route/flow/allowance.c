@@ -8,6 +8,11 @@
 /* Early peers keep their allowance while idle, so leave room for those still to come. */
 #define EXPECTED_PEERS 32
 #define LEAST_GRANT 8
+/* About what it takes a receiver to meet a peer. */
+#define STAGGER_NS_PER_PEER 1000
+#define LONGEST_STAGGER_NS (2 * SLUICE_MS)
+/* Staggering takes at most one part in this of a process's time. */
+#define STAGGER_RARITY 32
 
 void sluice_flow_share_queue(struct flow *flow)
 {
@@ -22,6 +27,38 @@ void sluice_flow_share_queue(struct flow *flow)
 	flow->depth = link->depth;
 	flow->crowded = peers > flow->depth / 2;
 	flow->base_allowance = sluice_clamp(flow->depth / 2 / peers, 1, SLUICE_MAX_WINDOW / 2);
+}
+
+/*
+ * No allowance is less than a packet, so a job with more ranks than a queue has places could
+ * overrun one by all calling at once. Each rank waits a different time, too short to notice.
+ */
+void sluice_flow_stagger(struct flow_route *route)
+{
+	struct flow *flow = flow_of(route);
+	struct sluice_env *env = flow->carrier.env;
+	uint64_t span_ns = sluice_min(env->job_size * STAGGER_NS_PER_PEER, LONGEST_STAGGER_NS);
+
+	if (env->job_size <= flow->link->max_depth ||
+	    sluice_clock_refresh(&env->clock) < flow->stagger_ns)
+		return;
+	flow->stagger_ns = flow_now(flow) + STAGGER_RARITY * span_ns;
+	flow->carrier.idle = false;
+	route->staggered = true;
+	route->limit = route->next_seq;
+	route->end_ns =
+		flow_now(flow) +
+		sluice_hash(env->addr.incarnation + route->route.addr.incarnation) % span_ns;
+	flow_wake_by(route, route->end_ns);
+}
+
+void sluice_flow_end_stagger(struct flow_route *route)
+{
+	route->staggered = false;
+	if (route->heard)
+		return;
+	route->limit = route->next_seq + 1;
+	sluice_flow_wake(route);
 }
 
 static uint32_t fair_grant(const struct flow *flow, const struct flow_route *route)

@@ -147,11 +147,16 @@ static int flow_connect(struct sluice_carrier *carrier, const struct sluice_addr
 {
 	struct flow *flow = flow_of_carrier(carrier);
 	struct flow_route *route = sluice_table_find(&flow->routes, addr->incarnation);
-	int err = route ? 0 : sluice_flow_route_new(flow, addr, &route);
 
-	if (!err)
-		*found = &route->route;
-	return err;
+	if (!route) {
+		int err = sluice_flow_route_new(flow, addr, &route);
+
+		if (err)
+			return err;
+		sluice_flow_stagger(route);
+	}
+	*found = &route->route;
+	return 0;
 }
 
 static bool sends_unreaped(struct flow *flow)

@@ -45,6 +45,7 @@ struct flow_route {
 	bool heard;	   /* so it knows our address */
 	bool expected;	   /* it owes the protocols something, and has been quiet */
 	bool deferred;	   /* the probe timer has been restarted after our own absence */
+	bool staggered;	   /* its first packet waits until end_ns */
 	bool timing, recovering, ended;
 	uint8_t leaving; /* goodbyes sent, plus 1 */
 	int err;	 /* once it is given up; `ended` follows */
@@ -104,7 +105,7 @@ struct flow {
 
 	struct flow_route **heap;
 	uint32_t heap_count, heap_size;
-	uint64_t polled_ns, resumed_ns, lossy_until_ns, idle_check_ns;
+	uint64_t polled_ns, resumed_ns, lossy_until_ns, idle_check_ns, stagger_ns;
 
 	struct sluice_slab packets;
 	struct sluice_buffers buffers;
@@ -198,6 +199,9 @@ void sluice_flow_drop_gaps(struct flow_route *route);
 void sluice_flow_share_queue(struct flow *flow);
 void sluice_flow_note_backlog(struct flow_route *route, uint16_t backlog);
 void sluice_flow_grant(struct flow *flow);
+/* May hold back the first packet of a new route for a moment. */
+void sluice_flow_stagger(struct flow_route *route);
+void sluice_flow_end_stagger(struct flow_route *route);
 
 static inline uint16_t flow_allowance(const struct flow *flow, const struct flow_route *route)
 {
@@ -205,7 +209,8 @@ static inline uint16_t flow_allowance(const struct flow *flow, const struct flow
 
 	if (likely(!route->peer_backlog && !route->gaps))
 		return allow;
-	if (route->peer_backlog && flow->crowded)
+	/* In a crowd, whoever has a grant or is in line for one lives on that alone. */
+	if (flow->crowded && (route->grant || !sluice_list_empty(&route->hungry)))
 		allow = 0;
 	return sluice_min(allow + route->grant + (route->gaps ? route->gaps->count : 0),
 			  SLUICE_MAX_WINDOW);
@@ -222,7 +227,9 @@ void sluice_flow_expect(struct sluice_route *route);
 void sluice_flow_abandon(struct sluice_route *route, int err);
 
 /* Longer than a computing peer's backstop takes to answer, so a sound fabric sees no probes. */
-#define FLOW_PATIENT_PROBE_NS (30 * SLUICE_MS)
+#define FLOW_PATIENT_PROBE_NS (26 * SLUICE_MS)
+/* Senders that lost packets to one full queue must not all probe it at the same moment. */
+#define FLOW_PROBE_SPREAD_MASK ((1U << 23) - 1)
 #define FLOW_QUICK_PROBE_NS (150 * SLUICE_US)
 #define FLOW_MAX_BACKOFF 24
 /* A grant is taken back from a sender that has been silent for this long. */
@@ -237,8 +244,10 @@ static inline void flow_wake_by(struct flow_route *route, uint64_t wake_ns)
 
 static inline uint64_t flow_probe_delay(const struct flow *flow, const struct flow_route *route)
 {
-	if (likely(flow_now(flow) >= flow->lossy_until_ns))
-		return FLOW_PATIENT_PROBE_NS;
+	/* One that only waits its turn for a grant would add to the crowd. */
+	if (likely(flow_now(flow) >= flow->lossy_until_ns) || route->limit == route->acked)
+		return FLOW_PATIENT_PROBE_NS +
+		       (flow->carrier.env->addr.incarnation & FLOW_PROBE_SPREAD_MASK);
 	return sluice_clamp(2 * (uint64_t)route->rtt_ns, FLOW_QUICK_PROBE_NS,
 			    FLOW_PATIENT_PROBE_NS);
 }

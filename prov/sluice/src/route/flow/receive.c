@@ -200,7 +200,8 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 	}
 	if (header->backlog | route->peer_backlog)
 		sluice_flow_note_backlog(route, header->backlog);
-	if (header->flags & SLUICE_PACKET_ACK_NOW) {
+	/* In a crowd, an early acknowledgement could bring no new grant. */
+	if (header->flags & SLUICE_PACKET_ACK_NOW && !(flow->crowded && route->grant)) {
 		sluice_flow_want(route, WANTS_ACK);
 	} else if (!route->ack_due_ns || header->flags & SLUICE_PACKET_ACK_SOON) {
 		due_ns = flow_now(flow) +

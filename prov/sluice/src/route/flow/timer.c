@@ -179,6 +179,8 @@ static void route_due(struct flow *flow, struct flow_route *route)
 		sluice_flow_route_end(route);
 		return;
 	}
+	if (route->staggered && now_ns >= route->end_ns)
+		sluice_flow_end_stagger(route);
 	if (route->ack_due_ns && now_ns >= route->ack_due_ns) {
 		route->ack_due_ns = 0;
 		sluice_flow_want(route, WANTS_ACK);
@@ -196,7 +198,7 @@ static void route_due(struct flow *flow, struct flow_route *route)
 		flow_wake_by(route, route->probe_due_ns);
 	if (route->grant)
 		flow_wake_by(route, route->heard_ns + FLOW_GRANT_LIFE_NS);
-	if (route->leaving || route->err)
+	if (route->leaving || route->err || route->staggered)
 		flow_wake_by(route, route->end_ns);
 }
 
