@@ -1,0 +1,93 @@
+/* Floods of messages that nobody has asked for. */
+#include "../sim/story.h"
+
+#define BUDGET (64 * SLUICE_MIB)
+
+static char buffer[256 * SLUICE_KIB];
+static size_t flood_len;
+static uint64_t flood_flags, flood_limit;
+
+static void flood(struct sim_rank *rank)
+{
+	struct sim_completion completion;
+
+	if (!rank->number)
+		return;
+	while (sim_rank_read(rank, &completion))
+		assert_int_equal(completion.err, 0);
+	if (rank->env.counters.sends >= flood_limit)
+		return;
+	/* Slowly enough to hear of any budget that the receiver offers. A refused sender tries
+	 * again. */
+	sim_send(rank, RANK(0), 1, buffer, flood_len, flood_flags);
+	sim_link_work(&rank->link, flood_len / 4);
+	sim_rank_wake(rank);
+}
+
+static void flood_until_sent(int senders, uint64_t count, size_t len, uint64_t flags)
+{
+	flood_len = len;
+	flood_flags = flags;
+	flood_limit = count;
+	sim_world.polled = flood;
+	sim_net.mtu = 8972;
+	sim_world_open(1 + senders, 1);
+	while (RANK(0)->env.counters.unexpected < senders * count)
+		assert_true(sim_step(SIM_EPOCH_NS + 10 * SLUICE_SECOND));
+	sim_run(SLUICE_SECOND);
+}
+
+/* Its tag is not the flood's, and it is sent behind all of it. */
+static void expect_late_message_to_pass(size_t len)
+{
+	assert_int_equal(sim_recv(RANK(0), RANK(1), 2, buffer, len), 0);
+	assert_int_equal(sim_send(RANK(1), RANK(0), 2, buffer, len, 0), 0);
+	assert_int_equal(story_await(RANK(0), 10 * SLUICE_MS), 0);
+}
+
+static void payload_is_bounded_and_blocks_nothing(void **state)
+{
+	const int senders = 40, count = 64;
+
+	sim_world.settings.protocol = SLUICE_EAGER;
+	flood_until_sent(senders, count, 64 * SLUICE_KIB, FI_DELIVERY_COMPLETE);
+	assert_in_range(RANK(0)->env.counters.unexpected_peak, SLUICE_MIB, BUDGET);
+	expect_late_message_to_pass(8);
+	expect_late_message_to_pass(sizeof(buffer));
+	for (int i = 0; i < senders * count; i++) {
+		assert_int_equal(sim_recv(RANK(0), NULL, 1, buffer, sizeof(buffer)), 0);
+		assert_int_equal(story_await(RANK(0), SLUICE_SECOND), 0);
+	}
+	assert_in_range(RANK(0)->env.counters.unexpected_peak, SLUICE_MIB, BUDGET);
+}
+
+static void injected_payload_is_bounded_too(void **state)
+{
+	flood_until_sent(4, 5000, SLUICE_INJECT_LIMIT, FI_INJECT);
+	assert_in_range(RANK(0)->env.counters.unexpected_peak, SLUICE_MIB, BUDGET);
+	expect_late_message_to_pass(sizeof(buffer));
+}
+
+static void envelopes_are_slowed_but_never_stopped(void **state)
+{
+	uint64_t before;
+
+	flood_until_sent(1, 80000, 8, FI_INJECT);
+	expect_late_message_to_pass(8);
+	before = RANK(0)->env.counters.unexpected;
+	flood_limit = UINT64_MAX;
+	sim_rank_wake(RANK(1));
+	sim_run(10 * SLUICE_MS);
+	assert_in_range(RANK(0)->env.counters.unexpected - before, 100, 1000);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		STORY(payload_is_bounded_and_blocks_nothing),
+		STORY(injected_payload_is_bounded_too),
+		STORY(envelopes_are_slowed_but_never_stopped),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,476 @@
+/*
+ * Random programs on random networks, checked against the reference in model.h. A seed fixes the
+ * whole run. SIM_RUNS=N runs N seeds of each test, from SIM_SEED on; SIM_SEED alone runs that one.
+ */
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "../lib/unit.h"
+#include "model.h"
+
+#define TIMEOUT_S 60
+#define DEFAULT_RUNS 100
+
+enum trouble {
+	FAULTS = 1 << 0,  /* loss, duplication, reordering, full queues, failing copies */
+	OUTAGES = 1 << 1, /* partitions, and ranks that compute or are stopped */
+	RESTARTS = 1 << 2,
+	STARVATION = 1 << 3,
+};
+
+struct scenario {
+	const char *name;
+	int protocol;
+	unsigned int troubles;
+};
+
+static struct {
+	unsigned int troubles;
+	size_t longest;
+	uint64_t tags, gap_ns, races;
+	double receive_share, wildcards;
+	struct sim_event heal;
+} run;
+
+static struct {
+	uint64_t by_protocol[SLUICE_PROTOCOLS];
+	uint64_t completions, truncations, cancellations, failures, retransmits, copies;
+} seen;
+
+static char replay[128];
+
+#define ONE_OF(...)                                        \
+	({                                                 \
+		const double choices_[] = { __VA_ARGS__ }; \
+		choices_[sim_below(ARRAY_SIZE(choices_))]; \
+	})
+
+static void choose_network(void)
+{
+	sim_net.mtu = ONE_OF(SLUICE_LINK_MIN_MTU, 1472, 4096, 8972);
+	sim_net.latency_ns = ONE_OF(1000, 5000, 100000);
+	sim_net.ps_per_byte = ONE_OF(40, 80, 800);
+	sim_world.first_seq = sim_chance(0.5) ? 0 : -(uint32_t)sim_below(200);
+	if (sim_chance(0.5)) {
+		sim_net.hold_ns = ONE_OF(2000, 50000);
+		sim_net.send_depth = ONE_OF(4, 128);
+		sim_net.reports_drops = sim_chance(0.5);
+		sim_net.slots = sim_world.credits = ONE_OF(0, 1, 3, 16, 256);
+	} else {
+		sim_net.bounces = sim_chance(0.5);
+	}
+	if (sim_chance(0.7)) {
+		sim_lanes.costs = (struct sluice_costs){ .latency_ns = sim_net.latency_ns,
+							 .bulk_ps_per_byte = 200,
+							 .copy_ps_per_byte = ONE_OF(40, 150),
+							 .copy_setup_ns = ONE_OF(500, 20000),
+							 .offloaded = sim_chance(0.7) };
+		sim_lanes.immediate = !sim_lanes.costs.offloaded;
+	}
+}
+
+static void choose_faults(void)
+{
+	sim_net.loss = ONE_OF(0, 0.01, 0.05, 0.2);
+	sim_net.duplication = ONE_OF(0, 0.01, 0.2);
+	sim_net.reordering = ONE_OF(0, 0.02, 0.5);
+	sim_net.reorder_ns = ONE_OF(5000, 200000, 20000000);
+	sim_net.refusal = ONE_OF(0, 0, 0.1);
+	sim_net.depth = ONE_OF(32, 128, 1024);
+	sim_world.job_size = ONE_OF(0, 0, 2000);
+	sim_net.max_depth = ONE_OF(0, 512);
+	sim_net.queue_bytes = ONE_OF(0, 0, 32768);
+	if (sim_net.hold_ns && sim_chance(0.2))
+		sim_net.slots = 8;
+	sim_lanes.refusal = ONE_OF(0, 0.2);
+	sim_lanes.failure = ONE_OF(0, 0.2);
+}
+
+static void heal(struct sim_event *event)
+{
+	for (int i = 0; i < sim_world.node_count; i++)
+		sim_world.nodes[i].side = 0;
+}
+
+/* Every order of magnitude is as likely, and so are the sizes at which behaviour changes. */
+static size_t random_len(void)
+{
+	if (sim_chance(0.2))
+		return (size_t)ONE_OF(SLUICE_TINY, sim_net.mtu - 40, SLUICE_INJECT_LIMIT, 16384) +
+		       sim_below(48) - 32;
+	return sim_below((run.longest >> sim_below(sim_chance(0.5) ? 3 : 18)) + 1);
+}
+
+static struct sim_rank *random_rank(void)
+{
+	return &sim_world.ranks[sim_below(sim_world.rank_count)];
+}
+
+static struct life *random_peer(struct life *life)
+{
+	struct life *peer = random_rank()->program;
+
+	return peer == life && sim_chance(0.8) ? random_rank()->program : peer;
+}
+
+static uint64_t random_tag(void)
+{
+	return sim_below(run.tags) * 0x0100000000000001;
+}
+
+static struct filter random_filter(struct life *life)
+{
+	struct filter filter = { .from = sim_chance(run.wildcards) ? NULL : random_peer(life),
+				 .kind = sim_chance(0.85) ? FI_TAGGED : FI_MSG };
+
+	if (filter.kind == FI_TAGGED) {
+		filter.tag = random_tag();
+		if (sim_chance(run.wildcards))
+			filter.ignore = sim_chance(0.3) ? UINT64_MAX : random_tag();
+	}
+	return filter;
+}
+
+static void random_send(struct life *life)
+{
+	uint64_t flags = FI_COMPLETION | (sim_chance(0.85) ? FI_TAGGED : FI_MSG);
+	size_t len = random_len();
+
+	if (sim_chance(0.3))
+		flags |= FI_REMOTE_CQ_DATA;
+	if (len <= SLUICE_INJECT_LIMIT && sim_chance(0.3))
+		flags = (flags | FI_INJECT) & ~(sim_chance(0.7) ? FI_COMPLETION : 0);
+	if (flags & FI_COMPLETION && sim_chance(0.3))
+		flags |= (uint64_t)ONE_OF(FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE,
+					  flags & FI_INJECT ? 0 : FI_MATCH_COMPLETE, FI_FENCE);
+	model_send(life, random_peer(life), flags, flags & FI_TAGGED ? random_tag() : 0, len);
+}
+
+static void random_recv(struct life *life)
+{
+	struct filter filter = random_filter(life);
+
+	/* Without memory a multi-receive buffer retires early, which the reference cannot foresee.
+	 */
+	if (sim_chance(0.04) && !(run.troubles & STARVATION)) {
+		filter.from = run.troubles & RESTARTS ? NULL : filter.from;
+		model_recv(life, filter, FI_MULTI_RECV, 1 + random_len());
+	} else {
+		model_recv(life, filter, 0, sim_chance(0.7) ? run.longest : random_len());
+	}
+}
+
+static void random_cancel(struct life *life)
+{
+	struct sluice_list *item = sim_chance(0.5) ? life->posted.prev : life->posted.next;
+
+	if (item != &life->posted)
+		model_cancel(container_of(item, struct task, posted));
+}
+
+/* A receive and its message at about the same time, so that invite, revoke and message cross. */
+static void race(struct life *life)
+{
+	struct filter filter = { random_peer(life), FI_TAGGED, sim_random(), 0 };
+	uint64_t trip_ns = 3 * (uint64_t)sim_net.latency_ns;
+	size_t len = random_len();
+
+	model_recv(life, filter, 0, sim_chance(0.8) ? run.longest : len / 2);
+	sim_run(sim_below(2 * trip_ns));
+	if (sim_chance(0.2)) {
+		random_cancel(life);
+		sim_run(sim_below(trip_ns));
+	}
+	if (filter.from->rank->state != SIM_WAITING)
+		return;
+	if (sim_chance(0.3))
+		random_send(filter.from);
+	model_send(filter.from, life, FI_TAGGED | FI_COMPLETION, filter.tag, len);
+}
+
+static void act(struct life *life)
+{
+	uint64_t dice = sim_below(100);
+
+	model_collect(life);
+	if (dice < run.races)
+		race(life);
+	else if (dice < 75 && sim_chance(run.receive_share))
+		random_recv(life);
+	else if (dice < 75)
+		random_send(life);
+	else if (dice < 81)
+		model_peek(life, random_filter(life), ONE_OF(0, FI_CLAIM, FI_DISCARD));
+	else if (dice < 85 && !sluice_list_empty(&life->claimed))
+		model_claim(life, ONE_OF(0, 0, FI_DISCARD), random_len());
+	else if (dice < 90)
+		random_cancel(life);
+	else
+		model_access(life, random_peer(life));
+}
+
+static void close_rank(struct sim_rank *rank)
+{
+	struct life *life = rank->program;
+
+	model_collect(life);
+	life->state = LIFE_CLOSING;
+	sim_rank_close(rank);
+}
+
+static void make_trouble(struct sim_rank *rank)
+{
+	uint64_t duration_ns = sim_below((uint64_t)ONE_OF(1e5, 1e6, 3e7, 3e9));
+
+	if (run.troubles & OUTAGES && sim_chance(0.04)) {
+		sim_rank_compute(rank, duration_ns);
+	} else if (run.troubles & OUTAGES && sim_chance(0.01)) {
+		sim_rank_stop(rank, duration_ns);
+	} else if (run.troubles & OUTAGES && sim_chance(0.005)) {
+		rank->link.node->side = 1;
+		sim_schedule(&run.heal, sim_now_ns + duration_ns);
+	} else if (run.troubles & RESTARTS && sim_chance(0.005)) {
+		sim_rank_kill(rank);
+	} else if (run.troubles & RESTARTS && sim_chance(0.005)) {
+		close_rank(rank);
+	}
+}
+
+static void play(int steps)
+{
+	for (; steps; steps--) {
+		struct sim_rank *rank = random_rank();
+
+		if (rank->state == SIM_CLOSED && sim_chance(0.2)) {
+			sim_rank_open(rank);
+			model_adopt(rank);
+		}
+		if (rank->state != SIM_WAITING) {
+			sim_run(sim_below((uint64_t)ONE_OF(1e4, 1e4, 1e6, 1e8)));
+			continue;
+		}
+		/* A poll that does not read the clock, as most of a real program's do not. */
+		if (sim_chance(0.2))
+			sluice_engine_progress(&rank->engine, false);
+		act(rank->program);
+		make_trouble(rank);
+		if (sim_chance(0.5))
+			sim_run(sim_below(run.gap_ns));
+	}
+}
+
+/* Takes every message, then cancels the receives that are left. True once nothing is. */
+static bool wind_down(struct life *life)
+{
+	struct message *message;
+
+	if (life->rank->state != SIM_WAITING)
+		return life->rank->state == SIM_CLOSED;
+	model_collect(life);
+	while (!sluice_list_empty(&life->claimed))
+		model_claim(life, 0, run.longest);
+	while (!sluice_list_empty(&life->unexpected)) {
+		message = sluice_list_first(&life->unexpected, struct message, link);
+		model_recv(life,
+			   (struct filter){ message->from, message->flags & (FI_MSG | FI_TAGGED),
+					    message->tag, 0 },
+			   0, message->len);
+	}
+	sluice_list_for_each(&life->coming, message, link) {
+		if (model_owed(message))
+			return false;
+	}
+	for (struct sluice_list *item = life->posted.next; item != &life->posted;) {
+		struct task *task = container_of(item, struct task, posted);
+
+		item = item->next;
+		model_cancel(task);
+	}
+	return sluice_list_empty(&life->tasks);
+}
+
+static void report_hang(void)
+{
+	struct message *message;
+	struct task *task;
+
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		struct life *life = sim_world.ranks[i].program;
+
+		sluice_list_for_each(&life->tasks, task, link)
+			sim_print("%d still waits for %p", i, (void *)task);
+		sluice_list_for_each(&life->coming, message, link) {
+			if (model_owed(message))
+				sim_print("%d lacks %zu bytes from %d", i, message->len,
+					  message->from->rank->number);
+		}
+	}
+	sim_fail("the job hangs");
+}
+
+static void settle(void)
+{
+	uint64_t start_ns = sim_now_ns;
+
+	sim_heap.failure = 0;
+	for (bool done = false; !done;) {
+		if (sim_now_ns > start_ns + 4 * TIMEOUT_S * SLUICE_SECOND)
+			report_hang();
+		sim_run(100 * SLUICE_US + (sim_now_ns - start_ns) / 2);
+		done = true;
+		for (int i = 0; i < sim_world.rank_count; i++)
+			done &= wind_down(sim_world.ranks[i].program);
+	}
+}
+
+static void check_and_close(void)
+{
+	bool whole = !(run.troubles & (RESTARTS | STARVATION));
+	uint64_t start_ns = sim_now_ns;
+
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		struct sim_rank *rank = &sim_world.ranks[i];
+		struct life *life = rank->program;
+
+		if (rank->state == SIM_CLOSED)
+			continue;
+		sim_check(life->notices == life->notices_due || !whole);
+		close_rank(rank);
+	}
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		while (sim_world.ranks[i].state != SIM_CLOSED)
+			sim_check(sim_step(start_ns + 2 * TIMEOUT_S * SLUICE_SECOND));
+	}
+	if (whole)
+		sim_check(!sim_lanes.stale_keys && !model.failures);
+	if (!run.troubles)
+		sim_check(!sim_world_count(retransmits) && !sim_net.counts.source_drops);
+}
+
+static void tally(void)
+{
+	for (int protocol = 0; protocol < SLUICE_PROTOCOLS; protocol++)
+		seen.by_protocol[protocol] += sim_world_sum(
+			offsetof(struct sluice_counters, eager) + protocol * sizeof(uint64_t));
+	seen.completions += model.completions;
+	seen.truncations += model.truncations;
+	seen.cancellations += model.cancellations;
+	seen.failures += model.failures;
+	seen.retransmits += sim_world_count(retransmits);
+	seen.copies += sim_lanes.copies;
+}
+
+static void run_seed(const struct scenario *scenario, uint64_t seed)
+{
+	snprintf(replay, sizeof(replay), "replay: SIM_SEED=%" PRIu64 " SIM_TRACE=1 properties %s\n",
+		 seed, scenario->name);
+	sim_world_start(seed);
+	model_start();
+	run = (__typeof__(run)){ .troubles = scenario->troubles, .heal.fire = heal };
+	run.longest = ONE_OF(20000, 70000, MODEL_MAX_LEN);
+	run.tags = ONE_OF(1, 4, 32);
+	run.races = ONE_OF(0, 10, 60);
+	run.gap_ns = ONE_OF(500, 20000, 500000);
+	run.receive_share = ONE_OF(0.2, 0.5, 0.7);
+	run.wildcards = ONE_OF(0, 0.1, 0.5);
+	sim_world.settings.timeout_s = TIMEOUT_S;
+	sim_world.settings.protocol = scenario->protocol;
+	if (scenario->protocol == SLUICE_PROTOCOLS)
+		sim_world.settings.protocol =
+			sim_chance(0.5) ? SLUICE_UNSET : (int)sim_below(SLUICE_PROTOCOLS);
+	choose_network();
+	if (run.troubles & FAULTS)
+		choose_faults();
+	sim_world_open((int)ONE_OF(2, 2, 3), (int)ONE_OF(1, 1, 2));
+	for (int i = 0; i < sim_world.rank_count; i++)
+		model_adopt(&sim_world.ranks[i]);
+	model.starving = run.troubles & STARVATION;
+	sim_heap.failure = model.starving ? ONE_OF(0.01, 0.1, 0.4) : 0;
+
+	play((int)ONE_OF(30, 150, 400));
+	settle();
+	check_and_close();
+	tally();
+	sim_cancel(&run.heal);
+	sim_world_finish();
+	model_finish();
+}
+
+static uint64_t setting(const char *name, uint64_t otherwise)
+{
+	const char *text = getenv(name);
+
+	return text ? strtoull(text, NULL, 10) : otherwise;
+}
+
+static void holds(void **state)
+{
+	const struct scenario *scenario = *state;
+	uint64_t runs = setting("SIM_RUNS", getenv("SIM_SEED") ? 1 : DEFAULT_RUNS);
+	uint64_t first =
+		setting("SIM_SEED", sluice_hash(scenario->troubles * 8 + scenario->protocol + 2));
+
+	memset(&seen, 0, sizeof(seen));
+	for (uint64_t i = 0; i < runs; i++)
+		run_seed(scenario, first + i);
+	print_message("%" PRIu64 " runs, %" PRIu64 " completions\n", runs, seen.completions);
+	if (runs < DEFAULT_RUNS)
+		return;
+	/* The runs reached what they are meant to test. */
+	assert_true(seen.truncations && seen.cancellations);
+	assert_true(seen.copies || scenario->protocol == SLUICE_STREAM);
+	if (scenario->protocol >= 0 && scenario->protocol < SLUICE_PROTOCOLS)
+		assert_true(seen.by_protocol[scenario->protocol] > runs);
+	assert_true(seen.retransmits || !(scenario->troubles & FAULTS));
+	assert_true(seen.failures || !(scenario->troubles & (RESTARTS | STARVATION)));
+}
+
+static void say_seed(int number)
+{
+	if (write(STDERR_FILENO, replay, strlen(replay)) < 0)
+		_exit(2);
+	_exit(1);
+}
+
+/* cmocka sets its own handlers for each test, which would go on from a broken heap. */
+static void holds_or_says_seed(void **state)
+{
+	signal(SIGABRT, say_seed);
+	signal(SIGSEGV, say_seed);
+	holds(state);
+}
+
+/* Sanitizers then end by a signal, so that the seed is said. */
+const char *sanitizer_options(void) __asm__("__asan_default_options");
+__attribute__((visibility("default"))) const char *sanitizer_options(void)
+{
+	return "abort_on_error=1";
+}
+
+int main(int argc, char **argv)
+{
+	static struct scenario scenarios[] = {
+		{ "calm", SLUICE_PROTOCOLS, 0 },
+		{ "chosen", SLUICE_UNSET, FAULTS | OUTAGES },
+		{ "eager", SLUICE_EAGER, FAULTS | OUTAGES },
+		{ "hybrid", SLUICE_HYBRID, FAULTS | OUTAGES },
+		{ "stream", SLUICE_STREAM, FAULTS | OUTAGES },
+		{ "read", SLUICE_READ, FAULTS | OUTAGES },
+		{ "write", SLUICE_WRITE, FAULTS | OUTAGES },
+		{ "invite", SLUICE_INVITE, FAULTS | OUTAGES },
+		{ "restarts", SLUICE_PROTOCOLS, FAULTS | OUTAGES | RESTARTS },
+		{ "starvation", SLUICE_PROTOCOLS, FAULTS | OUTAGES | RESTARTS | STARVATION },
+	};
+	struct CMUnitTest tests[ARRAY_SIZE(scenarios)];
+
+	for (size_t i = 0; i < ARRAY_SIZE(scenarios); i++)
+		tests[i] = (struct CMUnitTest){ .name = scenarios[i].name,
+						.test_func = holds_or_says_seed,
+						.initial_state = &scenarios[i] };
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,304 @@
+/* Stories of loss, delay and death, told by real flows over the simulated link. */
+#include <stdio.h>
+
+#include "../sim/story.h"
+#include "route/flow/wire.h"
+
+#define MINUTE (60 * SLUICE_SECOND)
+
+static char transcript[1024], captured[2048], sent[SLUICE_MIB], received[SLUICE_MIB];
+static size_t captured_len;
+static uint32_t doomed_seq;
+static size_t narrowest;
+
+static bool transcribe(struct sim_link *from, struct sim_link *to, const void *data, size_t len)
+{
+	static const char *const names[] = { "", "DATA", "ACK", "PROBE", "BYE" };
+	const struct sluice_wire_packet *header = data;
+	bool carries = header->kind == SLUICE_PACKET_DATA;
+	bool lost = carries && header->seq == doomed_seq;
+	size_t at = strlen(transcript);
+
+	snprintf(transcript + at, sizeof(transcript) - at, "%s%s %u%s", at ? "; " : "",
+		 names[header->kind], carries ? header->seq : header->ack, lost ? " lost" : "");
+	if (lost)
+		doomed_seq = UINT32_MAX;
+	if (carries)
+		memcpy(captured, data, captured_len = len);
+	return !lost;
+}
+
+/* Rank 0 has sent packet 0 to each of the others, and all is quiet. */
+static void open_acquainted(int ranks)
+{
+	sim_world_open(ranks, 1);
+	for (int i = 1; i < ranks; i++)
+		story_exchange(RANK(0), RANK(i));
+	sim_run(SLUICE_SECOND);
+	transcript[0] = 0;
+	doomed_seq = UINT32_MAX;
+	sim_net.tap = transcribe;
+	for (size_t i = 0; i < sizeof(sent); i++)
+		sent[i] = (char)(i * 7 / 5);
+	memset(received, 0, sizeof(received));
+}
+
+static void lost_last_packet_is_found_by_a_probe(void **state)
+{
+	open_acquainted(2);
+	doomed_seq = 1;
+	story_exchange(RANK(0), RANK(1));
+	assert_string_equal(transcript, "DATA 1 lost; PROBE 0; ACK 1; DATA 1; ACK 2");
+}
+
+static void gap_resends_only_what_is_missing(void **state)
+{
+	open_acquainted(2);
+	doomed_seq = 3;
+	assert_int_equal(sim_recv(RANK(1), RANK(0), 1, received, 50000), 0);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 50000, 0), 0);
+	assert_int_equal(story_await(RANK(1), SLUICE_MS), 0);
+	assert_memory_equal(sent, received, 50000);
+	assert_int_equal(sim_world_count(retransmits), 1);
+	assert_int_equal(sim_world_count(duplicates), 0);
+}
+
+static void transfer_despite(void (*absence)(struct sim_rank *rank, uint64_t ns), uint64_t ns)
+{
+	open_acquainted(2);
+	absence(RANK(1), ns);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 100, FI_DELIVERY_COMPLETE), 0);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 2, sent, sizeof(sent), FI_MATCH_COMPLETE), 0);
+	sim_run(ns);
+	assert_int_equal(sim_recv(RANK(1), RANK(0), 2, received, sizeof(received)), 0);
+	assert_int_equal(story_await(RANK(1), SLUICE_SECOND), 0);
+	assert_int_equal(story_await(RANK(0), SLUICE_SECOND), 0);
+	assert_int_equal(story_await(RANK(0), SLUICE_SECOND), 0);
+	assert_memory_equal(sent, received, sizeof(sent));
+	assert_int_equal(sim_world_count(retransmits), 0);
+	assert_int_equal(sim_world_count(dead_peers), 0);
+}
+
+static void delay_is_not_loss(void **state)
+{
+	transfer_despite(sim_rank_stop, SLUICE_SECOND);
+	assert_true(sim_world_count(probes) > 0);
+}
+
+static void peer_that_computes_ten_minutes_is_waited_for(void **state)
+{
+	transfer_despite(sim_rank_compute, 10 * MINUTE);
+	assert_int_equal(sim_world.log_lines, 0);
+}
+
+static void peer_that_is_stopped_two_minutes_is_waited_for(void **state)
+{
+	transfer_despite(sim_rank_stop, 2 * MINUTE);
+	assert_int_equal(sim_world.log_lines, 1);
+	assert_contains(sim_world.last_line, "silent for 30 s");
+}
+
+static void suspended_job_survives(void **state)
+{
+	open_acquainted(2);
+	sim_rank_stop(RANK(1), 61 * MINUTE);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 100, FI_DELIVERY_COMPLETE), 0);
+	sim_run(SLUICE_SECOND);
+	sim_rank_stop(RANK(0), 60 * MINUTE);
+	assert_int_equal(story_await(RANK(0), 62 * MINUTE), 0);
+}
+
+/* A send and a receive wait for rank 1, which is dead. */
+static void outlive_rank_1(int err, uint64_t within_ns)
+{
+	open_acquainted(3);
+	sim_rank_kill(RANK(1));
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, sizeof(sent), FI_DELIVERY_COMPLETE),
+			 0);
+	assert_int_equal(sim_recv(RANK(0), RANK(1), 1, received, 100), 0);
+	assert_int_equal(story_await(RANK(0), within_ns), err);
+	assert_int_equal(story_await(RANK(0), SLUICE_MS), err);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 8, 0), 0);
+	assert_int_equal(story_await(RANK(0), SLUICE_MS), err);
+	story_exchange(RANK(0), RANK(2));
+	assert_int_equal(sim_world_count(dead_peers), 1);
+	assert_int_equal(sim_world.log_lines, 1);
+	assert_contains(sim_world.last_line, "192.0.2.1");
+}
+
+static void silent_peer_is_given_up_and_others_carry_on(void **state)
+{
+	uint64_t start_ns = sim_now_ns;
+
+	outlive_rank_1(-FI_ETIMEDOUT, 6 * MINUTE);
+	assert_true(sim_now_ns - start_ns >= 5 * MINUTE);
+}
+
+static void closed_port_ends_the_wait_early(void **state)
+{
+	sim_net.bounces = true;
+	outlive_rank_1(-FI_ECONNREFUSED, SLUICE_SECOND);
+}
+
+static void receive_alone_notices_a_dead_peer(void **state)
+{
+	open_acquainted(2);
+	sim_rank_kill(RANK(1));
+	assert_int_equal(sim_recv(RANK(0), RANK(1), 1, received, 100), 0);
+	assert_int_equal(story_await(RANK(0), 6 * MINUTE), -FI_ETIMEDOUT);
+}
+
+static bool pass_short(struct sim_link *from, struct sim_link *to, const void *data, size_t len)
+{
+	return len <= narrowest;
+}
+
+static void path_that_drops_long_packets_is_named(void **state)
+{
+	open_acquainted(2);
+	narrowest = 1300;
+	sim_net.tap = pass_short;
+	assert_int_equal(sim_recv(RANK(1), RANK(0), 1, received, 50000), 0);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 50000, FI_DELIVERY_COMPLETE), 0);
+	assert_int_equal(story_await(RANK(0), MINUTE), -FI_EMSGSIZE);
+	assert_contains(sim_world.last_line, "FI_SLUICE_MTU");
+}
+
+static void bad_packets_are_counted_and_dropped(void **state)
+{
+	const struct sluice_counters *counters;
+	struct sluice_wire_packet good, bad[7];
+
+	open_acquainted(2);
+	counters = &RANK(1)->env.counters;
+	story_exchange(RANK(0), RANK(1));
+	memcpy(&good, captured, sizeof(good));
+	good.len = sizeof(good);
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		bad[i] = good;
+	bad[0].to++;
+	bad[1].from++;
+	bad[2].len++;
+	bad[3].kind = 0;
+	bad[4].kind = 200;
+	bad[5].ack += 1000;
+	bad[6].flags |= SLUICE_PACKET_HELLO;
+	transcript[0] = 0;
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		sim_link_inject(&RANK(1)->link, &bad[i], sizeof(bad[i]));
+	for (size_t len = 1; len < sizeof(good); len++)
+		sim_link_inject(&RANK(1)->link, &good, len);
+	sim_run(SLUICE_SECOND);
+	assert_int_equal(counters->strays, 2);
+	assert_int_equal(counters->malformed, 5 + sizeof(good) - 1);
+	assert_string_equal(transcript, "");
+
+	sim_link_inject(&RANK(1)->link, captured, captured_len);
+	sim_run(SLUICE_SECOND);
+	assert_int_equal(counters->duplicates, 1);
+	assert_int_equal(counters->unexpected, 0);
+	story_exchange(RANK(0), RANK(1));
+}
+
+static void successor_at_the_same_address_gets_nothing_old(void **state)
+{
+	open_acquainted(2);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 100, 0), 0);
+	assert_int_equal(story_await(RANK(0), SLUICE_MS), 0);
+	sim_rank_kill(RANK(1));
+	sim_rank_open(RANK(1));
+	sim_run(SLUICE_SECOND);
+	assert_true(RANK(1)->env.counters.strays > 0);
+	assert_int_equal(RANK(1)->env.counters.unexpected, 0);
+	story_exchange(RANK(0), RANK(1));
+}
+
+static void close_delivers_what_has_completed(void **state)
+{
+	const size_t len = 4000, count = 50;
+
+	open_acquainted(2);
+	sim_net.loss = 0.2;
+	sim_rank_stop(RANK(1), 20 * SLUICE_SECOND);
+	for (size_t i = 0; i < count; i++) {
+		assert_int_equal(sim_send(RANK(0), RANK(1), i, sent + i * len, len, FI_INJECT), 0);
+		assert_int_equal(story_await(RANK(0), SLUICE_MS), 0);
+	}
+	sim_rank_close(RANK(0));
+	sim_run(25 * SLUICE_SECOND);
+	assert_int_equal(RANK(0)->state, SIM_CLOSED);
+	for (size_t i = 0; i < count; i++) {
+		assert_int_equal(sim_recv(RANK(1), RANK(0), i, received + i * len, len), 0);
+		assert_int_equal(story_await(RANK(1), SLUICE_MS), 0);
+	}
+	assert_memory_equal(sent, received, count * len);
+	assert_int_equal(sim_world_count(dead_peers), 0);
+}
+
+static void incast_overruns_no_queue_and_strands_nobody(void **state)
+{
+	const int senders = 200, count = 8;
+
+	sim_net.depth = 32;
+	sim_net.max_depth = 96;
+	sim_world_open(1 + senders, 1);
+	for (int i = 0; i < senders * count; i++) {
+		assert_int_equal(sim_recv(RANK(0), NULL, 1, received, 1000), 0);
+		assert_int_equal(sim_send(RANK(1 + i / count), RANK(0), 1, sent, 1000, 0), 0);
+	}
+	for (int i = 0; i < senders * count; i++)
+		assert_int_equal(story_await(RANK(0), 2 * SLUICE_MS), 0);
+	assert_int_equal(sim_net.counts.queue_drops, 0);
+	assert_int_equal(sim_world_count(probes), 0);
+}
+
+static void full_node_drops_nothing_at_the_source(void **state)
+{
+	const int ranks = 12;
+
+	sim_net.hold_ns = 50 * SLUICE_US;
+	sim_net.slots = sim_world.credits = 8;
+	sim_world_open(1, ranks);
+	for (int i = 0; i < ranks * ranks; i++) {
+		assert_int_equal(sim_recv(RANK(i / ranks), NULL, 1, received, 20000), 0);
+		assert_int_equal(sim_send(RANK(i / ranks), RANK(i % ranks), 1, sent, 20000, 0), 0);
+	}
+	for (int i = 0; i < 2 * ranks * ranks; i++)
+		assert_int_equal(story_await(RANK(i % ranks), SLUICE_SECOND), 0);
+	assert_int_equal(sim_net.counts.source_drops, 0);
+	assert_int_equal(sim_world_count(retransmits), 0);
+	assert_true(sim_world_count(credit_stalls) > 0);
+}
+
+static void idle_peers_cost_no_packets(void **state)
+{
+	open_acquainted(3);
+	sim_run(10 * MINUTE);
+	assert_string_equal(transcript, "");
+}
+
+int main(void)
+{
+	/* Each line is said once in a process, so the stories that count lines come in this order.
+	 */
+	const struct CMUnitTest tests[] = {
+		STORY(lost_last_packet_is_found_by_a_probe),
+		STORY(gap_resends_only_what_is_missing),
+		STORY(delay_is_not_loss),
+		STORY(peer_that_computes_ten_minutes_is_waited_for),
+		STORY(peer_that_is_stopped_two_minutes_is_waited_for),
+		STORY(suspended_job_survives),
+		STORY(silent_peer_is_given_up_and_others_carry_on),
+		STORY(closed_port_ends_the_wait_early),
+		STORY(receive_alone_notices_a_dead_peer),
+		STORY(path_that_drops_long_packets_is_named),
+		STORY(bad_packets_are_counted_and_dropped),
+		STORY(successor_at_the_same_address_gets_nothing_old),
+		STORY(close_delivers_what_has_completed),
+		STORY(incast_overruns_no_queue_and_strands_nobody),
+		STORY(full_node_drops_nothing_at_the_source),
+		STORY(idle_peers_cost_no_packets),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

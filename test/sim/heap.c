@@ -1,0 +1,88 @@
+#include "heap.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <string.h>
+
+#include "sim.h"
+
+struct sim_heap sim_heap;
+
+#define WRAP(type, name, parameters)                             \
+	type real_##name parameters __asm__("__real_" #name);    \
+	type watched_##name parameters __asm__("__wrap_" #name); \
+	type watched_##name parameters
+
+static bool refuse(void)
+{
+	if (!sim_chance(sim_heap.failure))
+		return false;
+	sim_trace("an allocation fails");
+	errno = ENOMEM;
+	return true;
+}
+
+static void *count(void *block)
+{
+	if (block) {
+		sim_heap.blocks++;
+		sim_heap.bytes += malloc_usable_size(block);
+		sim_heap.peak_bytes = sluice_max(sim_heap.peak_bytes, sim_heap.bytes);
+	}
+	return block;
+}
+
+static void *discount(void *block)
+{
+	if (block) {
+		sim_heap.blocks--;
+		sim_heap.bytes -= malloc_usable_size(block);
+	}
+	return block;
+}
+
+WRAP(void *, malloc, (size_t size))
+{
+	return refuse() ? NULL : count(real_malloc(size));
+}
+
+WRAP(void *, calloc, (size_t items, size_t size))
+{
+	return refuse() ? NULL : count(real_calloc(items, size));
+}
+
+WRAP(void *, aligned_alloc, (size_t alignment, size_t size))
+{
+	return refuse() ? NULL : count(real_aligned_alloc(alignment, size));
+}
+
+WRAP(void *, realloc, (void *block, size_t size))
+{
+	return refuse() ? NULL : count(real_realloc(discount(block), size));
+}
+
+WRAP(void, free, (void *block))
+{
+	real_free(discount(block));
+}
+
+void *sim_alloc(size_t size)
+{
+	void *block =
+		real_aligned_alloc(SLUICE_CACHE_LINE, sluice_align(size + 1, SLUICE_CACHE_LINE));
+
+	sim_check(block);
+	return memset(block, 0, size);
+}
+
+void *sim_resize(void *block, size_t size)
+{
+	block = real_realloc(block, size);
+	sim_check(block);
+	return block;
+}
+
+void sim_free(void *block)
+{
+	real_free(block);
+}

@@ -1,0 +1,382 @@
+#include "net.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "heap.h"
+#include "route/flow/wire.h"
+
+#define MAX_BURST 16
+#define MAX_MTU 9000
+#define BOUNCE_BYTES 64
+#define QUEUE_GROWTH 64
+
+struct packet {
+	struct sim_event event;
+	struct sluice_list link; /* in flight, or in a link's queue */
+	struct sim_link *from, *to;
+	struct packet *completion; /* an empty packet that ends the send */
+	uint32_t generation;	   /* of `from` */
+	uint32_t len;
+	int bounced;
+	bool dropped;
+	char data[];
+};
+
+struct sim_net sim_net;
+
+static struct sluice_list in_flight;
+static struct sim_link **links;
+static uint32_t link_count;
+static char burst[MAX_BURST * MAX_MTU];
+
+static struct sim_link *sim_link(struct sluice_link *link)
+{
+	return container_of(link, struct sim_link, link);
+}
+
+static struct packet *packet_of(struct sim_event *event)
+{
+	return container_of(event, struct packet, event);
+}
+
+/* Exactly as long as its data, so that a sanitizer sees any read past the end. */
+static struct packet *create(struct sim_link *from, struct sim_link *to, const void *data,
+			     size_t len)
+{
+	struct packet *packet = sim_resize(NULL, offsetof(struct packet, data) + len);
+
+	memset(packet, 0, offsetof(struct packet, data));
+	memcpy(packet->data, data, len);
+	packet->from = from;
+	packet->to = to;
+	packet->generation = from->generation;
+	packet->len = len;
+	sluice_list_append(&in_flight, &packet->link);
+	return packet;
+}
+
+static void destroy(struct packet *packet)
+{
+	sim_cancel(&packet->event);
+	sluice_list_remove(&packet->link);
+	sim_free(packet);
+}
+
+static void destroy_all(struct sluice_list *list)
+{
+	struct packet *packet;
+
+	sluice_list_for_each_safe(list, packet, link)
+		destroy(packet);
+}
+
+static void forward(struct packet *packet, void (*stage)(struct sim_event *event), uint64_t at_ns)
+{
+	packet->event.fire = stage;
+	sim_schedule(&packet->event, at_ns);
+}
+
+static void lose(struct packet *packet, uint64_t *count, const char *cause)
+{
+	sim_trace("%u > %u: %u bytes lost: %s", packet->from->id, packet->to->id, packet->len,
+		  cause);
+	(*count)++;
+	destroy(packet);
+}
+
+static void complete(struct sim_event *event)
+{
+	struct packet *completion = packet_of(event);
+	struct sim_link *from = completion->from;
+
+	from->node->slots_busy -= !completion->dropped;
+	if (from->open && from->generation == completion->generation) {
+		from->finished++;
+		from->dropped += completion->dropped && sim_net.reports_drops;
+		from->wake(from);
+	}
+	destroy(completion);
+}
+
+static void deliver(struct sim_event *event)
+{
+	struct packet *packet = packet_of(event);
+	struct sim_link *to = packet->to;
+
+	if (!to->open && sim_net.bounces && !packet->bounced) {
+		packet->to = packet->from;
+		packet->bounced = ECONNREFUSED;
+		packet->len = sluice_min(packet->len, BOUNCE_BYTES);
+		forward(packet, deliver, sim_now_ns + sim_net.latency_ns);
+	} else if (!to->open) {
+		lose(packet, &sim_net.counts.lost, "closed");
+	} else if (to->waiting >= to->link.depth) {
+		lose(packet, &sim_net.counts.queue_drops, "receive queue full");
+	} else {
+		sluice_list_remove(&packet->link);
+		sluice_list_append(&to->arrived, &packet->link);
+		to->waiting++;
+		to->wake(to);
+	}
+}
+
+/* Returns when the packet has crossed the port. */
+static uint64_t cross(uint64_t *free_ps, const struct packet *packet)
+{
+	*free_ps = sluice_max(*free_ps, sim_now_ns * 1000) +
+		   (uint64_t)(packet->len + sim_net.header_bytes) * sim_net.ps_per_byte;
+	return *free_ps / 1000;
+}
+
+static uint64_t detour_ns(void)
+{
+	return sim_chance(sim_net.reordering) ? sim_below(sim_net.reorder_ns) : 0;
+}
+
+static void reach_port(struct sim_event *event)
+{
+	struct packet *packet = packet_of(event), *completion = packet->completion;
+	struct sim_node *node = packet->to->node;
+	uint64_t at_ns = sim_now_ns;
+
+	if (node->side != packet->from->node->side || sim_chance(sim_net.loss)) {
+		lose(packet, &sim_net.counts.lost, "in the fabric");
+	} else if (sim_net.queue_bytes &&
+		   node->in_free_ps >
+			   at_ns * 1000 + (uint64_t)sim_net.queue_bytes * sim_net.ps_per_byte) {
+		lose(packet, &sim_net.counts.port_drops, "port queue full");
+	} else {
+		at_ns = cross(&node->in_free_ps, packet);
+		if (sim_chance(sim_net.duplication))
+			forward(create(packet->from, packet->to, packet->data, packet->len),
+				deliver, at_ns + sim_below(sim_net.reorder_ns));
+		forward(packet, deliver, at_ns + detour_ns());
+	}
+	if (completion)
+		forward(completion, complete, sluice_max(completion->event.at_ns, at_ns));
+}
+
+static void reach_nic(struct sim_event *event)
+{
+	struct packet *packet = packet_of(event), *completion = packet->completion;
+	struct sim_node *node = packet->from->node;
+
+	if (completion) {
+		completion->event.at_ns = sim_now_ns + sim_net.hold_ns;
+		completion->dropped = sim_net.slots && node->slots_busy >= sim_net.slots;
+		if (completion->dropped) {
+			forward(completion, complete, sim_now_ns + sim_net.latency_ns);
+			lose(packet, &sim_net.counts.source_drops, "no slot");
+			return;
+		}
+		node->slots_busy++;
+	}
+	forward(packet, reach_port, cross(&node->out_free_ps, packet) + sim_net.latency_ns);
+}
+
+void sim_link_work(struct sim_link *link, uint64_t duration_ns)
+{
+	link->cpu_free_ns = sluice_max(link->cpu_free_ns, sim_now_ns) + duration_ns;
+}
+
+static void handle(struct sim_link *link, size_t len)
+{
+	sim_link_work(link, sim_net.cpu_packet_ns + len * sim_net.cpu_ps_per_byte / 1000);
+}
+
+static uint32_t room(const struct sim_link *link)
+{
+	return sim_net.hold_ns ? sim_net.send_depth - link->unreaped : MAX_BURST;
+}
+
+static int link_send(struct sluice_link *link, struct sluice_path *path, const void *data,
+		     size_t len)
+{
+	struct sim_link *from = sim_link(link), *to = links[path->number];
+	const struct sluice_wire_packet *header = data;
+	struct packet *packet;
+
+	sim_check(from->open && len >= sizeof(*header) && len <= path->mtu);
+	if (!room(from) || sim_chance(sim_net.refusal))
+		return -EAGAIN;
+	sim_trace("%u > %u: kind %u, flags %#x, seq %u, ack %u, allow %u, backlog %u, %zu bytes",
+		  from->id, to->id, header->kind, header->flags, header->seq, header->ack,
+		  header->allow, header->backlog, len);
+	handle(from, len);
+	sim_net.counts.packets++;
+	packet = create(from, to, data, len);
+	if (sim_net.hold_ns) {
+		packet->completion = create(from, to, "", 0);
+		from->unreaped++;
+	}
+	if (!sim_net.tap || sim_net.tap(from, to, data, len)) {
+		forward(packet, reach_nic, from->cpu_free_ns);
+		return 0;
+	}
+	if (packet->completion) {
+		from->node->slots_busy++;
+		forward(packet->completion, complete, from->cpu_free_ns + sim_net.hold_ns);
+	}
+	lose(packet, &sim_net.counts.lost, "tapped");
+	return 0;
+}
+
+static struct sluice_burst link_claim(struct sluice_link *link, struct sluice_path *path,
+				      uint32_t want)
+{
+	struct sim_link *from = sim_link(link);
+
+	from->claimed = sluice_min(sluice_min(want, MAX_BURST), room(from));
+	return (struct sluice_burst){ burst, MAX_MTU, from->claimed };
+}
+
+static uint32_t link_flush(struct sluice_link *link, struct sluice_path *path, uint32_t count,
+			   size_t last_len)
+{
+	uint32_t sent = 0;
+
+	sim_check(count <= sim_link(link)->claimed);
+	sim_link(link)->claimed = 0;
+	while (sent < count && !link_send(link, path, burst + (size_t)sent * MAX_MTU,
+					  sent + 1 < count ? path->mtu : last_len))
+		sent++;
+	return sent;
+}
+
+static void link_deepen(struct sluice_link *link, uint32_t depth)
+{
+	while (link->depth < sluice_min(depth, link->max_depth))
+		link->depth = sluice_min(link->depth + QUEUE_GROWTH, link->max_depth);
+}
+
+static int link_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
+{
+	struct sim_link *own = sim_link(link);
+	int count = 0;
+
+	destroy_all(&own->polled);
+	/* As on verbs, a queue that is found nearly full grows. */
+	if (own->waiting >= link->depth / 4 * 3)
+		link_deepen(link, link->depth + 1);
+	for (; count < SLUICE_LINK_POLL_MAX && own->waiting; own->waiting--) {
+		struct packet *packet = sluice_list_first(&own->arrived, struct packet, link);
+
+		sluice_list_remove(&packet->link);
+		sluice_list_append(&own->polled, &packet->link);
+		arrivals[count++] = (struct sluice_arrival){ packet->data, packet->len, packet->len,
+							     packet->bounced };
+		handle(own, packet->len);
+	}
+	return count;
+}
+
+static uint32_t link_reap(struct sluice_link *link, uint32_t *dropped)
+{
+	struct sim_link *own = sim_link(link);
+	uint32_t count = own->finished;
+
+	*dropped += own->dropped;
+	own->unreaped -= count;
+	own->finished = 0;
+	own->dropped = 0;
+	return count;
+}
+
+static int link_resolve(struct sluice_link *link, const struct sluice_addr *addr,
+			struct sluice_path *path)
+{
+	if (!sim_link_find(addr))
+		return -EHOSTUNREACH;
+	*path = (struct sluice_path){ .number = addr->qpn, .mtu = link->mtu };
+	return 0;
+}
+
+static void link_close(struct sluice_link *link)
+{
+	struct sim_link *own = sim_link(link);
+
+	destroy_all(&own->arrived);
+	destroy_all(&own->polled);
+	own->open = false;
+	own->waiting = own->unreaped = own->finished = own->dropped = 0;
+}
+
+#define LINK_OPS                                                                              \
+	.resolve = link_resolve, .send = link_send, .claim = link_claim, .flush = link_flush, \
+	.poll = link_poll, .deepen = link_deepen, .close = link_close
+
+static const struct sluice_link_ops udp_ops = { LINK_OPS };
+static const struct sluice_link_ops verbs_ops = { LINK_OPS, .reap = link_reap };
+
+void sim_link_attach(struct sim_link *link, struct sim_node *node)
+{
+	links = sim_resize(links, (link_count + 1) * sizeof(void *));
+	links[link_count] = link;
+	link->id = link_count++;
+	link->node = node;
+	sluice_list_init(&link->arrived);
+	sluice_list_init(&link->polled);
+}
+
+struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
+{
+	sim_check(sim_net.mtu <= MAX_MTU);
+	link->open = true;
+	link->generation++;
+	link->link = (struct sluice_link){
+		.ops = sim_net.hold_ns ? &verbs_ops : &udp_ops,
+		.kind = sim_net.hold_ns ? SLUICE_LINK_VERBS : SLUICE_LINK_UDP,
+		.fd = -1,
+		.mtu = sim_net.mtu,
+		.depth = sim_net.depth,
+		.max_depth = sluice_max(sim_net.depth, sim_net.max_depth),
+		.latency_ns = sim_net.latency_ns,
+		.ps_per_byte = sluice_max(sim_net.ps_per_byte, sim_net.cpu_ps_per_byte),
+	};
+	env->addr = (struct sluice_addr){
+		.version = SLUICE_WIRE_VERSION,
+		.links = link->link.kind,
+		.udp_port = link->id + 1,
+		.machine = link->id + 1,
+		.incarnation = sim_random() | 1,
+		.ip = { [10] = 0xff, 0xff, 192, 0, 2, link->id },
+		.gid = { [10] = 0xff, 0xff, 192, 0, 2, link->id },
+		.qpn = link->id,
+		.udp_mtu = sim_net.mtu,
+		.pid = link->id,
+	};
+	return &link->link;
+}
+
+struct sim_link *sim_link_find(const struct sluice_addr *addr)
+{
+	return addr->qpn < link_count ? links[addr->qpn] : NULL;
+}
+
+void sim_link_inject(struct sim_link *link, const void *data, size_t len)
+{
+	forward(create(link, link, data, len), deliver, sim_now_ns);
+}
+
+void sim_net_start(void)
+{
+	sluice_list_init(&in_flight);
+	sim_net = (struct sim_net){
+		.mtu = 1472,
+		.latency_ns = 5000,
+		.ps_per_byte = 80,
+		.depth = 1024,
+		.send_depth = 128,
+		.cpu_packet_ns = 100,
+		.cpu_ps_per_byte = 100,
+	};
+}
+
+void sim_net_finish(void)
+{
+	destroy_all(&in_flight);
+	sim_free(links);
+	links = NULL;
+	link_count = 0;
+}

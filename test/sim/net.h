@@ -1,0 +1,83 @@
+/*
+ * The simulated link. A datagram takes a slot of its node's NIC, crosses that node's port, the
+ * fabric and the receiving node's port, and waits in the receiver's queue. Faults strike between.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "link/link.h"
+#include "sim.h"
+
+struct sim_link;
+
+struct sim_net {
+	uint32_t mtu;
+	uint32_t latency_ns;
+	uint32_t ps_per_byte;	   /* of a node's port, each way */
+	uint32_t header_bytes;	   /* that the wire adds to a datagram */
+	uint32_t queue_bytes;	   /* before a receiving port; 0 never overflows */
+	uint32_t depth, max_depth; /* of an endpoint's receive queue */
+
+	/*
+	 * With `hold_ns`, sends complete as on verbs: after that long, and not before the receiving
+	 * port has taken them. One that finds all `slots` of its node busy is dropped; 0 is no
+	 * limit.
+	 */
+	uint32_t hold_ns, slots;
+	uint32_t send_depth; /* sends that an endpoint may have unreaped */
+	bool reports_drops;
+	bool bounces; /* a datagram for a closed endpoint comes back, as on UDP */
+
+	/* What it costs a process to send or receive a datagram. */
+	uint32_t cpu_packet_ns, cpu_ps_per_byte;
+
+	/* Faults, which may change at any time. */
+	double loss, duplication, reordering, refusal;
+	uint32_t reorder_ns;
+	/* Sees each datagram as it is sent; false loses it. */
+	bool (*tap)(struct sim_link *from, struct sim_link *to, const void *data, size_t len);
+
+	struct sim_net_counts {
+		uint64_t packets, lost, source_drops, port_drops, queue_drops;
+	} counts;
+};
+
+/* Zeroed to begin with. */
+struct sim_node {
+	uint64_t out_free_ps, in_free_ps;
+	uint32_t slots_busy;
+	int side; /* nodes on different sides of a partition cannot talk */
+};
+
+/* One endpoint's place on the network. It outlives its link, and may be opened again. */
+struct sim_link {
+	struct sluice_link link;
+	struct sim_node *node;
+	uint32_t id;
+	bool open;
+	uint64_t cpu_free_ns;		     /* its process is busy until then */
+	void (*wake)(struct sim_link *link); /* there is something to poll or reap */
+
+	struct sluice_list arrived, polled;
+	uint32_t waiting;		      /* arrived and not yet polled */
+	uint32_t unreaped, finished, dropped; /* sends */
+	uint32_t generation;
+	uint32_t claimed;
+};
+
+extern struct sim_net sim_net;
+
+/* A perfect, fast network with links like UDP's. Change sim_net before opening any. */
+void sim_net_start(void);
+/* Discards what is in flight. */
+void sim_net_finish(void);
+
+void sim_link_attach(struct sim_link *link, struct sim_node *node);
+/* Fills in env->addr with a new incarnation. */
+struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env);
+struct sim_link *sim_link_find(const struct sluice_addr *addr);
+
+/* Puts any bytes in the receive queue. */
+void sim_link_inject(struct sim_link *link, const void *data, size_t len);
+/* Occupies the link's process. */
+void sim_link_work(struct sim_link *link, uint64_t duration_ns);

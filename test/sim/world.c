@@ -1,0 +1,261 @@
+#include "world.h"
+
+#include <stdio.h>
+
+#include "base/log.h"
+
+#define SPIN_NS 100
+#define BACKSTOP_NS (10 * SLUICE_MS)
+
+struct sim_world sim_world;
+
+static uint64_t read_clock(struct sluice_clock *clock)
+{
+	return sim_now_ns;
+}
+
+static void hear(const char *message)
+{
+	sim_trace("said: %s", message);
+	snprintf(sim_world.last_line, sizeof(sim_world.last_line), "%s", message);
+	sim_world.log_lines++;
+}
+
+static void poll_at(struct sim_rank *rank, uint64_t at_ns)
+{
+	if (rank->state == SIM_CLOSED || rank->state == SIM_STOPPED)
+		return;
+	at_ns = sluice_max(at_ns, rank->link.cpu_free_ns);
+	if (rank->state == SIM_COMPUTING)
+		at_ns = sluice_max(at_ns, rank->since_ns + BACKSTOP_NS);
+	if (!rank->poll.place || at_ns < rank->poll.at_ns)
+		sim_schedule(&rank->poll, at_ns);
+}
+
+void sim_rank_wake(struct sim_rank *rank)
+{
+	poll_at(rank, sim_now_ns + SPIN_NS);
+}
+
+static void wake_link(struct sim_link *link)
+{
+	sim_rank_wake(container_of(link, struct sim_rank, link));
+}
+
+static void enter(struct sim_rank *rank, enum sim_state state)
+{
+	static const char *const names[] = { "closed", "waiting", "computing", "stopped",
+					     "closing" };
+
+	sim_trace("%d is %s", rank->number, names[state]);
+	rank->state = state;
+	rank->since_ns = sim_now_ns;
+	sim_cancel(&rank->poll);
+	sim_cancel(&rank->resume);
+	sim_rank_wake(rank);
+}
+
+static bool poll_as_application(struct sim_rank *rank)
+{
+	bool worked;
+
+	/* The polls that the simulator skipped found nothing. */
+	if (sim_now_ns > rank->since_ns + SPIN_NS)
+		rank->engine.polled_ns = sim_now_ns - SPIN_NS;
+	worked = sluice_engine_progress(&rank->engine, true);
+	if (sim_world.polled)
+		sim_world.polled(rank);
+	return worked;
+}
+
+static bool finished_closing(struct sim_rank *rank)
+{
+	return sluice_engine_drained(&rank->engine) ||
+	       sim_now_ns > rank->since_ns + sim_world.settings.timeout_s * SLUICE_SECOND;
+}
+
+static void take_turn(struct sim_event *event)
+{
+	struct sim_rank *rank = container_of(event, struct sim_rank, poll);
+	bool worked = rank->state == SIM_WAITING ? poll_as_application(rank) :
+						   sluice_engine_serve(&rank->engine);
+
+	if (rank->state == SIM_CLOSING && finished_closing(rank))
+		sim_rank_kill(rank);
+	else if (worked || rank->link.waiting)
+		sim_rank_wake(rank);
+	else if (rank->state != SIM_CLOSED)
+		poll_at(rank, sluice_max(sluice_engine_arm(&rank->engine), sim_now_ns + SPIN_NS));
+}
+
+static void resume(struct sim_event *event)
+{
+	enter(container_of(event, struct sim_rank, resume), SIM_WAITING);
+}
+
+void sim_rank_compute(struct sim_rank *rank, uint64_t duration_ns)
+{
+	enter(rank, SIM_COMPUTING);
+	sim_schedule(&rank->resume, sim_now_ns + duration_ns);
+}
+
+void sim_rank_stop(struct sim_rank *rank, uint64_t duration_ns)
+{
+	enter(rank, SIM_STOPPED);
+	sim_schedule(&rank->resume, sim_now_ns + duration_ns);
+}
+
+void sim_rank_close(struct sim_rank *rank)
+{
+	enter(rank, SIM_CLOSING);
+}
+
+void sim_rank_kill(struct sim_rank *rank)
+{
+	struct sim_completion completion;
+
+	if (sim_world.closed)
+		sim_world.closed(rank);
+	sluice_engine_close(&rank->engine);
+	while (sim_rank_read(rank, &completion))
+		;
+	sluice_commons_free(&rank->commons);
+	if (rank->credits)
+		sluice_credits_leave(rank->credits);
+	enter(rank, SIM_CLOSED);
+}
+
+void sim_rank_open(struct sim_rank *rank)
+{
+	struct sluice_flow_attr attr = { .first_seq = sim_world.first_seq };
+	struct sluice_carrier *carrier;
+	double failure = sim_heap.failure;
+
+	sim_heap.failure = 0;
+	rank->env = (struct sluice_env){ .clock = { sim_now_ns, read_clock },
+					 .settings = &sim_world.settings,
+					 .job_size = sluice_max(sim_world.job_size,
+								sim_world.rank_count) };
+	if (sim_world.credits) {
+		struct sluice_member_attr member = {
+			.pool = sim_world.pools[rank->link.node - sim_world.nodes],
+			.total = sim_world.credits,
+		};
+
+		rank->credits = attr.credits = sluice_credits_join(&member, sim_now_ns);
+	}
+	attr.link = sim_link_open(&rank->link, &rank->env);
+	attr.lane = sim_lane_open(&rank->link);
+	sluice_commons_init(&rank->commons);
+	sim_check(!sluice_engine_open(&rank->engine, &rank->env, &rank->commons));
+	sim_check(!sluice_flow_open(&rank->env, &attr, &carrier));
+	sluice_engine_add_carrier(&rank->engine, carrier);
+	sluice_list_init(&rank->outbox.ops);
+	for (int kind = 0; kind < SLUICE_OP_OWN; kind++)
+		rank->engine.sinks[kind].outbox = &rank->outbox;
+	rank->engine.remote_access = FI_REMOTE_READ | FI_REMOTE_WRITE;
+	sim_heap.failure = failure;
+	enter(rank, SIM_WAITING);
+}
+
+bool sim_rank_read(struct sim_rank *rank, struct sim_completion *completion)
+{
+	struct sluice_op *op = sluice_outbox_first(&rank->outbox);
+
+	if (!op)
+		return false;
+	*completion = (struct sim_completion){ .entry = op->entry, .source = op->source };
+	if (op->marks & SLUICE_MARK_FAILED) {
+		completion->err = op->err;
+		completion->olen = op->olen;
+	}
+	sluice_outbox_drop(&rank->commons, op);
+	return true;
+}
+
+int sim_send(struct sim_rank *rank, const struct sim_rank *to, uint64_t tag, const void *buffer,
+	     size_t len, uint64_t flags)
+{
+	struct sluice_request request = { .flags = FI_TAGGED | FI_COMPLETION | flags, .tag = tag };
+	struct sluice_peer *peer;
+	int err = sluice_peer_get(&rank->engine, &to->env.addr, &peer);
+
+	sluice_layout_contiguous(&request.layout, buffer, len);
+	if (!err)
+		err = sluice_send(peer, &request);
+	/* A refused caller hears of the next change by itself. */
+	if (!err)
+		sim_rank_wake(rank);
+	return err;
+}
+
+int sim_recv(struct sim_rank *rank, const struct sim_rank *from, uint64_t tag, void *buffer,
+	     size_t len)
+{
+	struct sluice_request request = { .flags = FI_TAGGED | FI_COMPLETION, .tag = tag };
+
+	sluice_layout_contiguous(&request.layout, buffer, len);
+	sim_rank_wake(rank);
+	return sluice_recv(&rank->engine, from ? from->env.addr.incarnation : 0, &request);
+}
+
+void sim_world_start(uint64_t seed)
+{
+	sim_start(seed);
+	sim_net_start();
+	sim_lanes = (struct sim_lanes){ 0 };
+	sim_heap = (struct sim_heap){ 0 };
+	sim_world = (struct sim_world){ 0 };
+	sluice_settings_default(&sim_world.settings);
+	sluice_log_redirect(hear);
+}
+
+void sim_world_open(int nodes, int ranks_per_node)
+{
+	sim_world.node_count = nodes;
+	sim_world.rank_count = nodes * ranks_per_node;
+	sim_world.nodes = sim_alloc(nodes * sizeof(*sim_world.nodes));
+	sim_world.pools = sim_alloc(nodes * sizeof(void *));
+	sim_world.ranks = sim_alloc(sim_world.rank_count * sizeof(*sim_world.ranks));
+	for (int i = 0; sim_world.credits && i < nodes; i++)
+		sim_world.pools[i] = sim_alloc(sluice_pool_size(sim_world.credits));
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		struct sim_rank *rank = &sim_world.ranks[i];
+
+		rank->number = i;
+		rank->poll.fire = take_turn;
+		rank->resume.fire = resume;
+		rank->link.wake = wake_link;
+		sim_link_attach(&rank->link, &sim_world.nodes[i / ranks_per_node]);
+		sim_rank_open(rank);
+	}
+}
+
+void sim_world_finish(void)
+{
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		if (sim_world.ranks[i].state != SIM_CLOSED)
+			sim_rank_kill(&sim_world.ranks[i]);
+	}
+	sim_net_finish();
+	sim_finish();
+	sim_check(!sim_heap.blocks);
+	sim_check(!sim_lanes.exposures);
+	for (int i = 0; sim_world.credits && i < sim_world.node_count; i++) {
+		sim_check(sluice_pool_count_free(sim_world.pools[i], sim_world.credits,
+						 sim_now_ns) == sim_world.credits);
+		sim_free(sim_world.pools[i]);
+	}
+	sim_free(sim_world.ranks);
+	sim_free(sim_world.pools);
+	sim_free(sim_world.nodes);
+}
+
+uint64_t sim_world_sum(size_t offset)
+{
+	uint64_t sum = 0;
+
+	for (int i = 0; i < sim_world.rank_count; i++)
+		sum += *(uint64_t *)((char *)&sim_world.ranks[i].env.counters + offset);
+	return sum;
+}

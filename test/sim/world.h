@@ -1,0 +1,87 @@
+/*
+ * A simulated job: nodes with their transmit pools, and ranks that run the real engine and flow
+ * code. A rank that waits is polled whenever something could have changed, as if it were spinning.
+ */
+#pragma once
+
+#include "heap.h"
+#include "lane.h"
+#include "proto/engine.h"
+#include "route/credit/member.h"
+
+enum sim_state {
+	SIM_CLOSED,
+	SIM_WAITING,   /* in the library, polling */
+	SIM_COMPUTING, /* only its backstop polls */
+	SIM_STOPPED,
+	SIM_CLOSING
+};
+
+struct sim_rank {
+	struct sim_link link;
+	struct sim_event poll, resume;
+	enum sim_state state;
+	uint64_t since_ns; /* in this state */
+	int number;
+	struct sluice_env env;
+	struct sluice_commons commons;
+	struct sluice_engine engine;
+	struct sluice_outbox outbox; /* for every kind of operation */
+	struct sluice_credits *credits;
+	void *program; /* the test's */
+};
+
+extern struct sim_world {
+	/* Set between sim_world_start() and sim_world_open(). */
+	struct sluice_settings settings;
+	uint32_t credits; /* of each node; 0 is unlimited */
+	uint32_t first_seq;
+	size_t job_size;		       /* as the ranks believe it, if more than it is */
+	void (*polled)(struct sim_rank *rank); /* after each poll of a waiting rank; may post */
+	void (*closed)(struct sim_rank *rank); /* just before its engine goes */
+
+	int node_count, rank_count;
+	struct sim_node *nodes;
+	struct sluice_pool **pools;
+	struct sim_rank *ranks;
+
+	int log_lines;
+	char last_line[1024];
+} sim_world;
+
+/* Resets the clock, the network, the lanes and the settings. */
+void sim_world_start(uint64_t seed);
+void sim_world_open(int nodes, int ranks_per_node);
+/* Kills the ranks that are left, and checks that nothing leaked. */
+void sim_world_finish(void);
+
+/* Sums a counter over the ranks. */
+#define sim_world_count(name) sim_world_sum(offsetof(struct sluice_counters, name))
+uint64_t sim_world_sum(size_t offset);
+
+/* Starts a new process in the rank's place. */
+void sim_rank_open(struct sim_rank *rank);
+/* Both end by themselves. */
+void sim_rank_compute(struct sim_rank *rank, uint64_t duration_ns);
+void sim_rank_stop(struct sim_rank *rank, uint64_t duration_ns);
+/* Drains as fi_close() does, and becomes SIM_CLOSED in its own time. */
+void sim_rank_close(struct sim_rank *rank);
+void sim_rank_kill(struct sim_rank *rank);
+/* Must follow any call to the rank's engine from outside a poll. */
+void sim_rank_wake(struct sim_rank *rank);
+
+/* Tagged, contiguous and with a completion; they return what the engine does. */
+int sim_send(struct sim_rank *rank, const struct sim_rank *to, uint64_t tag, const void *buffer,
+	     size_t len, uint64_t flags);
+/* `from` may be NULL. */
+int sim_recv(struct sim_rank *rank, const struct sim_rank *from, uint64_t tag, void *buffer,
+	     size_t len);
+
+struct sim_completion {
+	struct fi_cq_tagged_entry entry;
+	uint64_t source;
+	size_t olen;
+	int err;
+};
+
+bool sim_rank_read(struct sim_rank *rank, struct sim_completion *completion);
