@@ -51,8 +51,8 @@ struct shm_route {
 	pid_t pid;
 	uint64_t cookie_at;
 
-	uint32_t heartbeat, silent_s;
-	uint64_t checked_ns;
+	uint32_t heartbeat;
+	uint64_t checked_ns, silent_ms;
 };
 
 struct shm {

@@ -14,6 +14,8 @@
 #define QUICK_TICK_NS (100 * SLUICE_US)
 #define CROWD_NS (20 * SLUICE_MS)
 #define CHECK_INTERVAL_NS (900 * SLUICE_MS)
+/* After a longer gap between checks, it was we who were not running. */
+#define LONGEST_GAP_NS (2 * SLUICE_SECOND)
 #define WARN_AFTER_S 30
 
 static struct shm *shm_of_carrier(struct sluice_carrier *carrier)
@@ -38,18 +40,21 @@ static void shm_expect(struct sluice_route *base)
 	struct shm_route *route = shm_route_of(base);
 	struct sluice_env *env = base->carrier->env;
 	uint32_t heartbeat = route->header ? atomic_load(&route->header->heartbeat) : 0;
+	uint64_t gap_ns = env->clock.now_ns - route->checked_ns;
 	char text[SLUICE_ADDR_TEXT];
 
-	if (route->err || env->clock.now_ns < route->checked_ns + CHECK_INTERVAL_NS)
+	if (route->err || gap_ns < CHECK_INTERVAL_NS)
 		return;
 	route->checked_ns = env->clock.now_ns;
-	route->silent_s = heartbeat == route->heartbeat ? route->silent_s + 1 : 0;
+	route->silent_ms += sluice_min(gap_ns, LONGEST_GAP_NS) / SLUICE_MS;
+	if (heartbeat != route->heartbeat)
+		route->silent_ms = 0;
 	route->heartbeat = heartbeat;
 	if (sluice_shm_peer_exited(route))
 		sluice_shm_abandon(base, -ECONNREFUSED);
-	else if (route->silent_s > (uint32_t)env->settings->timeout_s)
+	else if (route->silent_ms / 1000 > (uint64_t)env->settings->timeout_s)
 		sluice_shm_abandon(base, -ETIMEDOUT);
-	else if (route->silent_s == WARN_AFTER_S)
+	else if (route->silent_ms / 1000 >= WARN_AFTER_S)
 		sluice_log_once("%s has not run for %d s, and will be given up after %d s; check "
 				"whether it is stopped",
 				sluice_addr_describe(&base->addr, text), WARN_AFTER_S,
@@ -182,6 +187,9 @@ static bool try_to_end(struct shm *shm, struct shm_route *route)
 {
 	bool gone = route->err == -ESHUTDOWN || route->err == -ECONNREFUSED;
 
+	/* Its hello may have come since the last look. */
+	if (gone && !route->header)
+		sluice_shm_accept(shm);
 	if (gone && !route->unreadable && !sluice_shm_ring_empty(route))
 		return false;
 	if (gone && route->in.ring && atomic_load(&route->in.ring->closed))
