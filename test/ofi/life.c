@@ -126,11 +126,14 @@ static void a_killed_peer_fails_its_operations_and_no_others(void **state)
 {
 	const size_t len = rig_scaled(16 * SLUICE_MIB);
 	char *buf = rig_buffer(len), process[32];
+	struct fi_msg_tagged silent = { .tag = 1, .context = CONTEXT(5) };
 	struct process killed, running;
 	const char *said;
 
+	/* A failure is reported even where success would not be. */
 	setenv("FI_SLUICE_TIMEOUT", "4", 1);
-	a = node_open((struct node_options){ .tx_flags = FI_DELIVERY_COMPLETE });
+	a = node_open((struct node_options){
+		.tx_flags = FI_DELIVERY_COMPLETE, .rx_flags = FI_COMPLETION, .selective = true });
 	unsetenv("FI_SLUICE_TIMEOUT");
 	killed = process_start(a, echo);
 	running = process_start(a, echo);
@@ -140,12 +143,14 @@ static void a_killed_peer_fails_its_operations_and_no_others(void **state)
 	post(fi_tsend(a->ep, buf, len, NULL, killed.addr, 1, CONTEXT(2)));
 	post(fi_read(a->ep, rig_buffer(8), 8, NULL, killed.addr, 0, 0, CONTEXT(3)));
 	post(fi_trecv(a->ep, rig_buffer(8), 8, NULL, killed.addr, 1, 0, CONTEXT(4)));
+	silent.addr = killed.addr;
+	post(fi_tsendmsg(a->ep, &silent, FI_INJECT | FI_DELIVERY_COMPLETE));
 	stderr_capture();
 	process_kill(killed);
-	for (int context = 1; context <= 4; context++)
+	for (int context = 1; context <= 5; context++)
 		assert_int_not_equal(await_any(a, context).err, 0);
-	if (!fi_tsend(a->ep, buf, 8, NULL, killed.addr, 1, CONTEXT(5)))
-		assert_int_not_equal(await_any(a, 5).err, 0);
+	if (!fi_tsend(a->ep, buf, 8, NULL, killed.addr, 1, CONTEXT(6)))
+		assert_int_not_equal(await_any(a, 6).err, 0);
 	ping(running);
 	said = stderr_release();
 	sprintf(process, "process %d on ", killed.pid);

@@ -199,7 +199,8 @@ static int send_long(struct sluice_op *op, struct sluice_request *request)
 
 static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_request *request)
 {
-	bool inject = request->flags & FI_INJECT && !(request->flags & FI_COMPLETION);
+	bool inject =
+		(request->flags & (FI_INJECT | FI_COMPLETION | SLUICE_CONFIRM_FLAGS)) == FI_INJECT;
 	size_t len = request->layout.len;
 	struct sluice_op *op;
 	int err;
