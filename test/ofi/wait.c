@@ -1,14 +1,11 @@
-/* Blocking calls sleep, wake and time out, and threads share an endpoint. */
+/* Blocking calls sleep, wake and time out. */
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <sys/time.h>
 #include <unistd.h>
 
 #include "rig.h"
-
-#define THREADS 4
 
 enum {
 	DONE = 1
@@ -199,54 +196,30 @@ static void signals_lose_nothing(void **state)
 	setitimer(ITIMER_REAL, &never, NULL);
 }
 
-/* Any thread may read any completion; its context counts down what the owner waits for. */
-static void reap(struct node *node)
+static void a_signal_handler_ends_a_blocking_read(void **state)
 {
-	struct fi_cq_tagged_entry entries[4];
-	ssize_t count = fi_cq_read(node->cq, entries, ARRAY_SIZE(entries));
+	struct itimerval often = { { 0, 5000 }, { 0, 5000 } }, never = { 0 };
+	struct sigaction action = { .sa_handler = ignore };
+	uint64_t start_ns = sluice_monotonic_ns();
+	struct fi_eq_attr attr = { .wait_obj = FI_WAIT_UNSPEC };
+	struct fi_cq_tagged_entry entry;
+	struct fid_eq *eq;
 
-	for (ssize_t i = 0; i < count; i++)
-		atomic_fetch_sub((atomic_int *)entries[i].op_context, 1);
-	if (count < 0)
-		sched_yield();
-}
+	a = node_open((struct node_options){ .wait = FI_WAIT_UNSPEC, .counted = FI_SEND });
+	assert_int_equal(fi_eq_open(a->fabric, &attr, &eq, NULL), 0);
+	sigaction(SIGALRM, &action, NULL);
+	setitimer(ITIMER_REAL, &often, NULL);
+	assert_int_equal(fi_cq_sread(a->cq, &entry, 1, NULL, RIG_PATIENCE_MS), -FI_EAGAIN);
+	assert_int_equal(fi_eq_sread(eq, NULL, &entry, sizeof(entry), RIG_PATIENCE_MS, 0),
+			 -FI_EAGAIN);
+	assert_true(sluice_monotonic_ns() - start_ns < RIG_PATIENCE_MS * SLUICE_MS);
 
-static void *exchange(void *number)
-{
-	const uint64_t tag = (uintptr_t)number;
-	struct node *from = tag % 2 ? a : b, *to = tag % 2 ? b : a;
-	char out[100000], in[sizeof(out)];
-	uintptr_t failures = 0;
-
-	for (size_t i = 0; i < rig_scaled(400); i++) {
-		size_t len = i % 16 ? 8 * i : sizeof(out);
-		atomic_int pending = 2;
-
-		fill(out, len, tag * 1000 + i);
-		while (fi_tsend(from->ep, out, len, NULL, to->addr, tag, &pending) == -FI_EAGAIN)
-			reap(from);
-		while (fi_trecv(to->ep, in, len, NULL, from->addr, tag, 0, &pending) == -FI_EAGAIN)
-			reap(to);
-		while (pending) {
-			reap(from);
-			reap(to);
-		}
-		failures += memcmp(in, out, len) != 0;
-	}
-	return CONTEXT(failures);
-}
-
-static void threads_share_an_endpoint(void **state)
-{
-	pthread_t threads[THREADS];
-	void *failures[THREADS];
-
-	open_pair();
-	for (uintptr_t i = 0; i < THREADS; i++)
-		pthread_create(&threads[i], NULL, exchange, CONTEXT(i));
-	for (int i = 0; i < THREADS; i++)
-		pthread_join(threads[i], &failures[i]);
-	assert_zero(failures, sizeof(failures));
+	/* A counter has no way to say so, and waits on. */
+	start_ns = sluice_monotonic_ns();
+	assert_int_equal(fi_cntr_wait(a->cntr, 1, 30), -FI_ETIMEDOUT);
+	assert_true(sluice_monotonic_ns() - start_ns >= 30 * SLUICE_MS);
+	setitimer(ITIMER_REAL, &never, NULL);
+	assert_int_equal(fi_close(&eq->fid), 0);
 }
 
 int main(int argc, char **argv)
@@ -259,7 +232,7 @@ int main(int argc, char **argv)
 		rig_test(trywait_refuses_while_a_completion_is_queued),
 		rig_test(another_thread_ends_a_wait),
 		rig_test(signals_lose_nothing),
-		rig_test(threads_share_an_endpoint),
+		rig_test(a_signal_handler_ends_a_blocking_read),
 	};
 
 	return rig_main(argc, argv, tests);

@@ -174,6 +174,8 @@ static int cq_close(struct fid *fid)
 	struct sluice_domain *domain = cq->wait.domain;
 	struct sluice_op *op;
 
+	if (sluice_domain_inherited(domain))
+		return 0;
 	if (cq->wait.users)
 		return -FI_EBUSY;
 	sluice_lock(&domain->lock);
@@ -230,6 +232,7 @@ int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 	cq->fid.fid = (struct fid){ FI_CLASS_CQ, context, &cq_fid_ops };
 	cq->fid.ops = &cq_ops;
 	cq->entry_size = entry_sizes[attr->format];
+	cq->wait.interruptible = true;
 	cq->outbox.bell.ring = cq_ring;
 	sluice_list_init(&cq->outbox.ops);
 	cq->wait.domain->users++;

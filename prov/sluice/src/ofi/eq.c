@@ -1,5 +1,4 @@
-/* Event queues. Nothing in sluice is asynchronous, so they hold only what the application writes.
- */
+/* Event queues. They hold only what the application writes, since no event is sluice's own. */
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -69,8 +68,8 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 	sleep.wake_ns =
 		timeout_ms < 0 ? SLUICE_NEVER : sluice_monotonic_ns() + timeout_ms * SLUICE_MS;
 	while ((result = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN &&
-	       sluice_monotonic_ns() < sleep.wake_ns)
-		sluice_sleep(&sleep);
+	       sluice_monotonic_ns() < sleep.wake_ns && sluice_sleep(&sleep))
+		;
 	return result;
 }
 

@@ -1,6 +1,8 @@
 /* The libfabric objects. All that belongs to a domain is guarded by its lock. */
 #pragma once
 
+#include <unistd.h>
+
 #include "base/lock.h"
 #include "link/verbs/verbs.h"
 #include "ofi/abi.h"
@@ -49,6 +51,12 @@ struct sluice_domain {
 	bool served;
 };
 
+/* In a forked child the domain is still the parent's, so closing any of it must do nothing. */
+static inline bool sluice_domain_inherited(const struct sluice_domain *domain)
+{
+	return domain->pid != getpid();
+}
+
 struct sluice_av {
 	struct fid_av fid;
 	struct sluice_domain *domain;
@@ -68,6 +76,7 @@ struct sluice_waitable {
 	enum fi_wait_obj kind;
 	unsigned int sleepers;
 	bool rung;
+	bool interruptible; /* a signal handler ends a wait */
 	int users;
 };
 

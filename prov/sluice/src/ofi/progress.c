@@ -54,13 +54,13 @@ bool sluice_domain_prepare_sleep(struct sluice_domain *domain, struct sluice_sle
 	return !serve(domain);
 }
 
-void sluice_sleep(struct sluice_sleep *sleep)
+bool sluice_sleep(struct sluice_sleep *sleep)
 {
 	uint64_t now_ns = sluice_monotonic_ns(),
 		 nap_ns = sleep->wake_ns - sluice_min(sleep->wake_ns, now_ns);
 	struct timespec nap = { (time_t)(nap_ns / SLUICE_SECOND), (long)(nap_ns % SLUICE_SECOND) };
 
-	ppoll(sleep->fds, sleep->count, &nap, NULL);
+	return ppoll(sleep->fds, sleep->count, &nap, NULL) >= 0 || errno != EINTR;
 }
 
 /* False while other sleepers have yet to see the last ring. */
@@ -91,16 +91,17 @@ static bool waitable_has_event(struct sluice_waitable *waitable)
 	return waitable && waitable->event_fd >= 0;
 }
 
-static void doze(struct sluice_domain *domain, struct sluice_waitable *waitable,
+/* False if a signal handler ended it. */
+static bool doze(struct sluice_domain *domain, struct sluice_waitable *waitable,
 		 struct sluice_sleep *sleep)
 {
-	bool ringable = waitable_has_event(waitable);
+	bool ringable = waitable_has_event(waitable), undisturbed;
 
 	if (ringable && !waitable_arm(waitable)) {
 		sluice_unlock(&domain->lock);
 		sched_yield();
 		sluice_lock(&domain->lock);
-		return;
+		return true;
 	}
 	if (ringable) {
 		sleep_add(sleep, waitable->event_fd);
@@ -109,10 +110,11 @@ static void doze(struct sluice_domain *domain, struct sluice_waitable *waitable,
 		sleep->wake_ns = sluice_min(sleep->wake_ns, sluice_monotonic_ns() + BLIND_NAP_NS);
 	}
 	sluice_unlock(&domain->lock);
-	sluice_sleep(sleep);
+	undisturbed = sluice_sleep(sleep);
 	sluice_lock(&domain->lock);
 	if (ringable && !--waitable->sleepers && waitable->epoll_fd < 0)
 		waitable->bell->armed = false;
+	return undisturbed;
 }
 
 bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *waitable,
@@ -143,8 +145,9 @@ bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *wa
 		sleep.wake_ns = deadline_ns;
 		if (!sluice_domain_prepare_sleep(domain, &sleep))
 			spin_until_ns = now_ns + SPIN_NS;
-		else if (!ready(argument))
-			doze(domain, waitable, &sleep);
+		else if (!ready(argument) && !doze(domain, waitable, &sleep) && waitable &&
+			 waitable->interruptible)
+			return ready(argument);
 	}
 	return true;
 }

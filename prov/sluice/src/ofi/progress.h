@@ -44,7 +44,8 @@ static SLUICE_INLINE void sluice_domain_unlock_idle(struct sluice_domain *domain
 
 /* Serves the domain, then arms it and adds it to `sleep`. False if there was work instead. */
 bool sluice_domain_prepare_sleep(struct sluice_domain *domain, struct sluice_sleep *sleep);
-void sluice_sleep(struct sluice_sleep *sleep);
+/* False if a signal handler ended it. */
+bool sluice_sleep(struct sluice_sleep *sleep);
 
 /*
  * Under the domain's lock, which it releases to sleep: makes progress until `ready` says so or
