@@ -147,7 +147,8 @@ void node_close(struct node *node)
 		if (nodes[i] == node)
 			nodes[i] = NULL;
 	}
-	assert_int_equal(fi_close(&node->ep->fid), 0);
+	if (node->ep)
+		assert_int_equal(fi_close(&node->ep->fid), 0);
 	for (size_t i = 0; i < region_count; i++) {
 		if (regions[i].node == node) {
 			assert_int_equal(fi_close(&regions[i].mr->fid), 0);

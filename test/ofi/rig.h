@@ -42,7 +42,7 @@ struct node {
 	struct fid_av *av;
 	struct fid_cq *cq;
 	struct fid_cntr *cntr;
-	struct fid_ep *ep;
+	struct fid_ep *ep; /* NULL if a test has closed it */
 	char name[RIG_NAME_SIZE];
 	fi_addr_t addr; /* in the address vector of every node that it has met */
 	bool busy;	/* as if computing: nothing polls it */

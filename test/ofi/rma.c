@@ -1,4 +1,8 @@
 /* Remote reads and writes: data, completion, counters, order, and the checks on the target. */
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "rig.h"
 
 #define REMOTE (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -235,6 +239,87 @@ static void a_dynamic_window_spans_the_address_space(void **state)
 	assert_string_equal(target, "dynamic");
 }
 
+static struct fid_mr *counted_region(struct node *node, void *window, size_t len)
+{
+	struct fid_mr *mr = rig_register(node, window, len, REMOTE, KEY);
+
+	assert_int_equal(fi_mr_bind(mr, &node->cntr->fid, FI_REMOTE_WRITE), 0);
+	assert_int_equal(fi_mr_enable(mr), 0);
+	return mr;
+}
+
+static void a_region_counts_each_write_once(void **state)
+{
+	struct iovec iov = { rig_pattern(16, 1), 16 };
+	struct fi_rma_iov remote[] = { { 0, 8, KEY }, { 24, 8, KEY } };
+	struct fi_msg_rma msg = { &iov, NULL, 1, 1, remote, 2, CONTEXT(DONE), 0 };
+
+	open_pair(.more_caps = FI_RMA_EVENT, .counted = FI_SEND);
+	counted_region(b, rig_buffer(32), 32);
+	post(fi_writemsg(a->ep, &msg, 0));
+	await(a, DONE);
+	post(fi_readmsg(a->ep, &msg, 0));
+	await(a, DONE);
+	assert_int_equal(fi_cntr_read(b->cntr), 1);
+}
+
+#define UNFINISHED rig_scaled(16 * SLUICE_MIB)
+
+static void stop_in_mid_write(struct node *self, fi_addr_t parent)
+{
+	post(fi_write(self->ep, rig_pattern(UNFINISHED, 1), UNFINISHED, NULL, parent, 0, KEY,
+		      NULL));
+	raise(SIGSTOP);
+}
+
+/* Returns the window, which an endpoint that reads it in by itself may have filled. */
+static char *begin_unfinished_write(struct fid_mr **mr)
+{
+	char *window = rig_buffer(UNFINISHED);
+	struct process writer;
+
+	setenv("FI_SLUICE_TIMEOUT", "2", 1);
+	a = node_open((struct node_options){ .more_caps = FI_RMA_EVENT, .counted = FI_SEND });
+	unsetenv("FI_SLUICE_TIMEOUT");
+	*mr = counted_region(a, window, UNFINISHED);
+	writer = process_start(a, stop_in_mid_write);
+	assert_int_equal(waitpid(writer.pid, NULL, WUNTRACED), writer.pid);
+	for (int i = 0; i < 100; i++) {
+		rig_poll();
+		usleep(200);
+	}
+	stderr_capture();
+	return window;
+}
+
+static void a_region_does_not_count_a_write_that_close_cuts_short(void **state)
+{
+	struct fid_mr *mr;
+	char *window = begin_unfinished_write(&mr);
+
+	assert_int_equal(fi_close(&a->ep->fid), 0);
+	a->ep = NULL;
+	if (pattern_mismatch(window, UNFINISHED, 1) < UNFINISHED)
+		assert_int_equal(fi_cntr_read(a->cntr), 0);
+}
+
+/* As when an exit handler finalizes. Waiting for the write would take the parent's packets. */
+static void a_forked_child_closes_everything_without_touching_it(void **state)
+{
+	struct process child = { 0 };
+	struct fid_mr *mr;
+
+	begin_unfinished_write(&mr);
+	child.pid = fork();
+	if (!child.pid) {
+		stderr_capture();
+		_exit(fi_close(&mr->fid) || fi_close(&a->ep->fid) || fi_close(&a->cntr->fid) ||
+		      fi_close(&a->cq->fid) || fi_close(&a->av->fid) || fi_close(&a->domain->fid) ||
+		      fi_close(&a->fabric->fid) || *stderr_release());
+	}
+	process_join(child);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -248,6 +333,9 @@ int main(int argc, char **argv)
 		rig_test(a_wrong_key_range_or_right_touches_nothing),
 		rig_test(a_key_names_one_region),
 		rig_test(a_dynamic_window_spans_the_address_space),
+		rig_test(a_region_counts_each_write_once),
+		rig_test(a_region_does_not_count_a_write_that_close_cuts_short),
+		rig_test(a_forked_child_closes_everything_without_touching_it),
 	};
 
 	return rig_main(argc, argv, tests);

@@ -176,6 +176,8 @@ static int av_close(struct fid *fid)
 {
 	struct sluice_av *av = container_of(fid, struct sluice_av, fid.fid);
 
+	if (sluice_domain_inherited(av->domain))
+		return 0;
 	if (av->users)
 		return -FI_EBUSY;
 	av->domain->users--;

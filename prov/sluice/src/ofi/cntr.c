@@ -132,6 +132,8 @@ static int cntr_close(struct fid *fid)
 {
 	struct sluice_cntr *cntr = cntr_of(fid);
 
+	if (sluice_domain_inherited(cntr->wait.domain))
+		return 0;
 	if (cntr->wait.users)
 		return -FI_EBUSY;
 	sluice_waitable_free(&cntr->wait);

@@ -9,6 +9,10 @@ static int domain_close(struct fid *fid)
 {
 	struct sluice_domain *domain = container_of(fid, struct sluice_domain, fid.fid);
 
+	if (sluice_domain_inherited(domain)) {
+		domain->fabric->users--;
+		return 0;
+	}
 	if (domain->users)
 		return -FI_EBUSY;
 	sluice_commons_free(&domain->commons);

@@ -1,6 +1,5 @@
 /* The endpoint object: opening, binding, options, and a close that drains. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "ofi/monitor.h"
 #include "ofi/progress.h"
@@ -196,8 +195,7 @@ static int ep_close(struct fid *fid)
 	struct sluice_domain *domain = ep->domain;
 	int count = list_waitables(ep, waitables);
 
-	/* In a forked child, the endpoint is still the parent's. */
-	if (domain->pid != getpid())
+	if (sluice_domain_inherited(domain))
 		return 0;
 	sluice_monitor_stop(ep);
 	sluice_lock(&domain->lock);

@@ -23,6 +23,8 @@ static int mr_close(struct fid *fid)
 	struct mr *mr = container_of(fid, struct mr, fid.fid);
 	struct sluice_domain *domain = mr->domain;
 
+	if (sluice_domain_inherited(domain))
+		return 0;
 	sluice_lock(&domain->lock);
 	if (mr->region.access)
 		sluice_table_remove(&domain->commons.regions, mr->region.key);

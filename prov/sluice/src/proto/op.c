@@ -117,16 +117,8 @@ void sluice_op_complete_early(struct sluice_op *op)
 
 static void leave_regions(struct sluice_op *op)
 {
-	for (int i = 0; i < SLUICE_RMA_IOV_LIMIT && op->regions[i]; i++) {
-		struct sluice_tally *writes = op->regions[i]->writes;
-
+	for (int i = 0; i < SLUICE_RMA_IOV_LIMIT && op->regions[i]; i++)
 		op->regions[i]->users--;
-		if (writes && op->kind == SLUICE_OP_REMOTE_WRITE &&
-		    !(op->marks & SLUICE_MARK_FAILED)) {
-			writes->succeeded++;
-			sluice_bell_ring(&writes->bell);
-		}
-	}
 }
 
 void sluice_op_rename(struct sluice_op *op)
@@ -180,6 +172,19 @@ static void count(struct sluice_tally *tally, const struct sluice_op *op)
 	sluice_bell_ring(&tally->bell);
 }
 
+/* Once for each region, however many of the spans lie in it. */
+static void count_in_regions(const struct sluice_op *op)
+{
+	for (int i = 0; i < SLUICE_RMA_IOV_LIMIT && op->regions[i]; i++) {
+		int first = 0;
+
+		while (op->regions[first] != op->regions[i])
+			first++;
+		if (first == i && op->regions[i]->writes)
+			count(op->regions[i]->writes, op);
+	}
+}
+
 static void finish_one(struct sluice_op *op)
 {
 	struct sluice_engine *engine = op->engine;
@@ -194,6 +199,8 @@ static void finish_one(struct sluice_op *op)
 		sluice_scheme_unpack(op);
 	if (sink->tally && !(op->marks & SLUICE_MARK_MULTI))
 		count(sink->tally, op);
+	if (op->kind == SLUICE_OP_REMOTE_WRITE && !(op->marks & SLUICE_MARK_FAILED))
+		count_in_regions(op);
 	if (!reported || !sink->outbox) {
 		sluice_op_discard(op);
 		return;
