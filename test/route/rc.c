@@ -119,9 +119,11 @@ static void start_copy(struct message *message, bool write)
 		start_bulk(message);
 		return;
 	}
-	message->copy =
-		(struct sluice_copy){ write ? &message->source : &message->target, message->len,
-				      message->exposure.key, write, copy_done };
+	message->copy = (struct sluice_copy){ .layout = write ? &message->source : &message->target,
+					      .len = message->len,
+					      .key = message->exposure.key,
+					      .write = write,
+					      .done = copy_done };
 	if (near->ops->copy(near, &back(exposer)->route, &message->copy)) {
 		conceal(message);
 		start_bulk(message);

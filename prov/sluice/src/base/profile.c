@@ -359,7 +359,7 @@ static bool read_file(struct sluice_profile *profile, const char *path, int rank
 	/* Without O_NONBLOCK a named pipe would hang the job here. */
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	const char *problem = NULL;
-	struct stat file;
+	struct stat file = { 0 };
 	char *text = NULL;
 	size_t len = 0;
 	bool parsed;

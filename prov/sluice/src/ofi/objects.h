@@ -125,7 +125,7 @@ const char *sluice_describe_error(int err, char *buf, size_t len);
 
 /* info.c */
 int sluice_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
-		   const struct fi_info *hints, struct fi_info **info);
+		   const struct fi_info *hints, struct fi_info **list);
 /* The devices that these settings allow, best first; or an error, already logged. */
 int sluice_info_devices(const struct sluice_settings *settings, struct sluice_device_info *devices);
 
@@ -133,18 +133,18 @@ int sluice_info_devices(const struct sluice_settings *settings, struct sluice_de
 struct fid_nic *sluice_nic_new(const struct sluice_device_info *device);
 
 /* Constructors, each in the file of its name. */
-int sluice_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
-int sluice_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
+int sluice_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context);
+int sluice_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **fid,
 		   void *context);
-int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
 		       void *context);
-int sluice_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+int sluice_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
 		   void *context);
-int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
 		   void *context);
-int sluice_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
+int sluice_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
 		     void *context);
-int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
 		   void *context);
 
 extern struct fi_ops_mr sluice_mr_ops;

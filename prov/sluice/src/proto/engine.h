@@ -115,7 +115,7 @@ void sluice_engine_close(struct sluice_engine *engine);
 
 /* Finds the peer, or settles its route. -FI_EAGAIN asks for progress and a retry. */
 int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr,
-		    struct sluice_peer **peer);
+		    struct sluice_peer **found);
 
 /* For all of these, -FI_EAGAIN asks for progress and a retry; any error means nothing began. */
 int sluice_send(struct sluice_peer *peer, struct sluice_request *request);

@@ -93,7 +93,7 @@ static void check_pool(struct sluice_exam *exam, const struct sluice_settings *s
 				 "the pool's file cannot be made in %s", folder);
 		sluice_exam_advise(exam, "each rank keeps to a small fixed share of the credits",
 				   "set " PREFIX "POOL_DIR to a writable folder that is local to "
-						 "the node and common to its ranks");
+				   "the node and common to its ranks");
 	}
 }
 

@@ -57,4 +57,4 @@ void **sluice_flow_lane_state(struct sluice_route *route);
 /* Sends reliably, in order with envelopes, to the peer's lane. Returns 0 or -ENOMEM. */
 int sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len);
 /* Sends the bulk from bulk->sent onward as datagrams. */
-void sluice_flow_send_bulk(struct sluice_route *route, struct sluice_bulk *bulk);
+void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk);

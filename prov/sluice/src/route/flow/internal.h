@@ -154,7 +154,7 @@ static inline uint32_t flow_window(const struct flow_route *route)
 /* flow.c */
 
 int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
-			  struct flow_route **route);
+			  struct flow_route **made);
 /* Ends everything under way on a route that has been given up, and tells the owner. */
 void sluice_flow_route_end(struct flow_route *route);
 
@@ -162,8 +162,8 @@ void sluice_flow_route_end(struct flow_route *route);
 
 void *sluice_flow_reserve(struct sluice_route *route, size_t len);
 void sluice_flow_commit(struct sluice_route *route, size_t len, bool more);
-void sluice_flow_offer_bulk(struct sluice_route *route, struct sluice_bulk *bulk);
-size_t sluice_flow_room(struct sluice_route *route);
+void sluice_flow_offer_bulk(struct sluice_route *base, struct sluice_bulk *bulk);
+size_t sluice_flow_room(struct sluice_route *base);
 /* Puts the route in line to send data, or a control packet. */
 void sluice_flow_wake(struct flow_route *route);
 void sluice_flow_want(struct flow_route *route, enum flow_wants wants);
@@ -223,8 +223,8 @@ bool sluice_flow_timers_grow(struct flow *flow);
 void sluice_flow_wake_earlier(struct flow_route *route, uint64_t wake_ns);
 void sluice_flow_run_timers(struct flow *flow);
 void sluice_flow_saw_loss(struct flow *flow);
-void sluice_flow_expect(struct sluice_route *route);
-void sluice_flow_abandon(struct sluice_route *route, int err);
+void sluice_flow_expect(struct sluice_route *base);
+void sluice_flow_abandon(struct sluice_route *base, int err);
 
 /* Longer than a computing peer's backstop takes to answer, so a sound fabric sees no probes. */
 #define FLOW_PATIENT_PROBE_NS (26 * SLUICE_MS)

@@ -108,7 +108,7 @@ static inline bool shm_is_owed(const struct shm_route *route)
 
 /* Finds or makes the route, with neither ring yet. NULL without memory or a free slot. */
 struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr);
-void sluice_shm_abandon(struct sluice_route *route, int err);
+void sluice_shm_abandon(struct sluice_route *base, int err);
 
 /* sockets.c: how endpoints find, wake and check on each other. Nothing has a name in a file system.
  */
@@ -139,10 +139,10 @@ bool sluice_shm_ask_for_bells(struct shm *shm);
 
 /* send.c */
 
-void *sluice_shm_reserve(struct sluice_route *route, size_t len);
-void sluice_shm_commit(struct sluice_route *route, size_t len, bool more);
-void sluice_shm_send_bulk(struct sluice_route *route, struct sluice_bulk *bulk);
-size_t sluice_shm_room(struct sluice_route *route);
+void *sluice_shm_reserve(struct sluice_route *base, size_t len);
+void sluice_shm_commit(struct sluice_route *base, size_t len, bool more);
+void sluice_shm_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk);
+size_t sluice_shm_room(struct sluice_route *base);
 /* Moves on what waited for the reader. Returns whether anything did. */
 bool sluice_shm_push(struct shm_route *route);
 void sluice_shm_ring_bell(struct shm_route *route);
@@ -166,6 +166,6 @@ bool sluice_shm_can_attach(const struct shm_route *route);
 int sluice_shm_expose(struct sluice_route *route, struct sluice_layout *layout, size_t len,
 		      enum sluice_access access, struct sluice_exposure *exposure);
 void sluice_shm_conceal(struct sluice_route *route, struct sluice_exposure *exposure);
-int sluice_shm_copy(struct sluice_route *route, struct sluice_copy *copy);
+int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy);
 
 extern const struct sluice_costs sluice_shm_costs, sluice_shm_costs_with_attach;
