@@ -3,6 +3,8 @@
 
 #define FILLER 0xee
 #define SPOILT 0xdd
+#define GUARD 0xcc
+#define GAP 24
 
 const char *buffer_pattern(size_t len)
 {
@@ -16,30 +18,54 @@ const char *buffer_pattern(size_t len)
 	return (const char *)words + sim_below(MODEL_MAX_LEN);
 }
 
+struct sluice_shape *buffer_shape(const struct sluice_part *parts, size_t count)
+{
+	double failure = sim_heap.failure;
+	struct sluice_shape *shape;
+
+	sim_heap.failure = 0;
+	sim_check(!sluice_shape_indexed(parts, count, &shape));
+	sim_heap.failure = failure;
+	return shape;
+}
+
 void buffer_create(struct buffer *buffer, size_t len, const char *bytes, bool in_pieces)
 {
-	size_t at = 0;
+	bool shaped = in_pieces && sim_chance(0.5), even = sim_chance(0.3);
+	size_t most = shaped && sim_chance(0.3) ? MODEL_MAX_PIECES : SLUICE_IOV_LIMIT;
+	size_t count = in_pieces ? 1 + sim_below(1 + sim_below(most)) : 1, at = 0;
+	struct sluice_part parts[MODEL_MAX_PIECES];
 
-	buffer->len = len;
-	buffer->count = in_pieces ? 1 + sim_below(SLUICE_IOV_LIMIT) : 1;
-	for (size_t i = 0; i < buffer->count; i++) {
-		size_t piece = i + 1 < buffer->count ? sim_below((len - at) / 4 + 1) : len - at;
-		void *base = sim_resize(NULL, piece + !piece);
+	*buffer = (struct buffer){ .memory = sim_resize(NULL, len + count * GAP),
+				   .iov = sim_resize(NULL, count * sizeof(struct iovec)),
+				   .count = count,
+				   .len = len };
+	for (size_t i = 0; i < count; i++) {
+		size_t mean = (len - at) / (count - i);
+		size_t piece = even || i + 1 == count ? mean : sim_below(2 * mean + 1);
+		char *base = buffer->memory + at + i * GAP;
 
 		if (bytes)
 			memcpy(base, bytes + at, piece);
 		else
 			memset(base, FILLER, piece);
+		memset(base + piece, GUARD, GAP);
 		buffer->iov[i] = (struct iovec){ base, piece };
+		parts[i] = (struct sluice_part){ base - buffer->memory, piece, NULL };
 		at += piece;
 	}
+	if (shaped)
+		buffer->shape = buffer_shape(parts, count);
 }
 
 struct sluice_layout buffer_layout(const struct buffer *buffer)
 {
 	struct sluice_layout layout = { 0 };
 
-	sim_check(sluice_layout_iovec(&layout, buffer->iov, buffer->count));
+	if (buffer->shape)
+		sluice_layout_shaped(&layout, buffer->memory, buffer->shape);
+	else
+		sim_check(sluice_layout_iovec(&layout, buffer->iov, buffer->count));
 	return layout;
 }
 
@@ -62,8 +88,14 @@ bool buffer_holds(const struct buffer *buffer, const char *bytes, size_t len)
 void buffer_destroy(struct buffer *buffer)
 {
 	for (size_t i = 0; i < buffer->count; i++) {
+		unsigned char *gap =
+			(unsigned char *)buffer->iov[i].iov_base + buffer->iov[i].iov_len;
+
+		sim_check(gap[0] == GUARD && !memcmp(gap, gap + 1, GAP - 1));
 		memset(buffer->iov[i].iov_base, SPOILT, buffer->iov[i].iov_len);
-		sim_free(buffer->iov[i].iov_base);
 	}
-	buffer->count = 0;
+	sluice_shape_put(buffer->shape);
+	sim_free(buffer->iov);
+	sim_free(buffer->memory);
+	*buffer = (struct buffer){ 0 };
 }

@@ -99,7 +99,7 @@ static void send_complete(struct task *task, const struct sim_completion *comple
 		if (task->flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE))
 			sim_check(delivered(message) || model.starving);
 		if (task->flags & FI_MATCH_COMPLETE)
-			sim_check(message->matched);
+			sim_check(message->matched || message->to->state != LIFE_RUNNING);
 	}
 	task_destroy(task);
 }
@@ -169,7 +169,7 @@ static bool check_delivery(const struct message *message, size_t room,
 static void check_unmatched_end(struct task *task, int err)
 {
 	if (err == -FI_ECANCELED) {
-		sim_check(task->cancelled || task->life->state == LIFE_CLOSING);
+		sim_check(task->cancelled);
 		model.cancellations++;
 	} else {
 		sim_check(err && task->peer && model_broken(task->life, task->peer));
@@ -186,6 +186,7 @@ static void recv_complete(struct task *task, const struct sim_completion *comple
 			sim_check(buffer_holds(&task->buffer, NULL, 0));
 	} else if (check_delivery(task->message, task->buffer.len, completion)) {
 		sim_check(buffer_holds(&task->buffer, task->message->bytes, completion->entry.len));
+		model.outrun_cancels += task->cancelled;
 	}
 	task_destroy(task);
 }

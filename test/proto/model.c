@@ -65,7 +65,13 @@ void model_collect(struct life *life)
 			continue;
 		}
 		task = task_at(life, completion.entry.op_context);
-		task->complete(task, &completion);
+		/* Closing withdraws some receives unreported, so it is open which of the rest
+		 * match. */
+		if (life->state == LIFE_RUNNING ||
+		    !(completion.entry.flags & (FI_RECV | FI_MULTI_RECV)))
+			task->complete(task, &completion);
+		else if (!(task->flags & FI_MULTI_RECV))
+			task_destroy(task);
 	}
 }
 

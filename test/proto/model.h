@@ -5,14 +5,20 @@
 #pragma once
 
 #include "../sim/world.h"
+#include "mem/shape.h"
 
 #define MODEL_MAX_LEN (256 * SLUICE_KIB)
 #define MODEL_CELLS 4
 #define MODEL_CELL_BYTES (40 * SLUICE_KIB)
 
-/* A user's buffer, in separately allocated pieces. */
+/* Enough that a shape's description may take several envelopes. */
+#define MODEL_MAX_PIECES 128
+
+/* A user's buffer: pieces with guarded gaps, in one block so that the heap decides nothing. */
 struct buffer {
-	struct iovec iov[SLUICE_IOV_LIMIT];
+	char *memory;
+	struct iovec *iov;
+	struct sluice_shape *shape; /* of the pieces, or NULL to give them as iovecs */
 	size_t count, len;
 };
 
@@ -72,7 +78,7 @@ struct task {
 extern struct model {
 	bool starving; /* allocations fail, which may cost any connection */
 	struct sluice_list lives, messages;
-	uint64_t completions, truncations, cancellations, failures;
+	uint64_t completions, truncations, cancellations, outrun_cancels, failures;
 } model;
 
 /* buffer.c */
@@ -85,6 +91,8 @@ struct sluice_layout buffer_layout(const struct buffer *buffer);
 /* Whether it holds `len` of `bytes`, then the filler. */
 bool buffer_holds(const struct buffer *buffer, const char *bytes, size_t len);
 void buffer_destroy(struct buffer *buffer);
+/* Never fails, even while allocations do. */
+struct sluice_shape *buffer_shape(const struct sluice_part *parts, size_t count);
 
 /* model.c */
 

@@ -12,13 +12,20 @@
 #include "model.h"
 
 #define TIMEOUT_S 60
-#define DEFAULT_RUNS 100
+#define DEFAULT_RUNS 200
 
 enum trouble {
 	FAULTS = 1 << 0,  /* loss, duplication, reordering, full queues, failing copies */
 	OUTAGES = 1 << 1, /* partitions, and ranks that compute or are stopped */
 	RESTARTS = 1 << 2,
 	STARVATION = 1 << 3,
+	SOME = 1 << 4, /* each seed has only some of the others */
+};
+
+/* Beside those of enum sluice_protocol, and SLUICE_UNSET. */
+enum {
+	BY_RUN = SLUICE_PROTOCOLS, /* each seed forces one, or none */
+	BY_MESSAGE
 };
 
 struct scenario {
@@ -29,6 +36,7 @@ struct scenario {
 
 static struct {
 	unsigned int troubles;
+	bool mixed;
 	size_t longest;
 	uint64_t tags, gap_ns, races;
 	double receive_share, wildcards;
@@ -37,7 +45,8 @@ static struct {
 
 static struct {
 	uint64_t by_protocol[SLUICE_PROTOCOLS];
-	uint64_t completions, truncations, cancellations, failures, retransmits, copies;
+	uint64_t completions, truncations, cancellations, outrun_cancels, wasted_invites, failures;
+	uint64_t retransmits, copies, chunks, shapes;
 } seen;
 
 static char replay[128];
@@ -68,7 +77,13 @@ static void choose_network(void)
 							 .copy_ps_per_byte = ONE_OF(40, 150),
 							 .copy_setup_ns = ONE_OF(500, 20000),
 							 .offloaded = sim_chance(0.7) };
+		sim_lanes.costs.local_block_ns = ONE_OF(0, 20, 70);
+		sim_lanes.costs.remote_block_ns = ONE_OF(0, 20, 280);
 		sim_lanes.immediate = !sim_lanes.costs.offloaded;
+		if (sim_lanes.costs.offloaded) {
+			sim_lanes.costs.window_block_ns = ONE_OF(0, 17);
+			sim_lanes.chunk_bytes = ONE_OF(0, 8192, 65536);
+		}
 	}
 }
 
@@ -196,6 +211,8 @@ static void act(struct life *life)
 	uint64_t dice = sim_below(100);
 
 	model_collect(life);
+	if (run.mixed)
+		sim_world.settings.protocol = (int)sim_below(SLUICE_PROTOCOLS + 1) + SLUICE_UNSET;
 	if (dice < run.races)
 		race(life);
 	else if (dice < 75 && sim_chance(run.receive_share))
@@ -262,6 +279,29 @@ static void play(int steps)
 	}
 }
 
+/* Whether the engine has let go of all that it held for operations, and owes no budget unsaid. */
+static bool at_rest(struct life *life)
+{
+	struct sluice_engine *engine = &life->rank->engine;
+
+	if (!sluice_list_empty(&engine->active) || engine->held_count)
+		return false;
+	sim_check(!engine->held_bytes && !engine->copied_bytes && !engine->timed);
+	for (int i = 0; i < sim_world.rank_count && !model.starving; i++) {
+		struct sim_rank *other = &sim_world.ranks[i];
+		struct sluice_peer *ours, *theirs;
+
+		if (other->state == SIM_CLOSED)
+			continue;
+		ours = sluice_table_find(&engine->peers, other->env.addr.incarnation);
+		theirs = sluice_table_find(&other->engine.peers, life->addr.incarnation);
+		if (ours && theirs && !model_broken(life, other->program) &&
+		    (ours->outgoing || ours->budget + theirs->owed != theirs->share))
+			return false;
+	}
+	return true;
+}
+
 /* Takes every message, then cancels the receives that are left. True once nothing is. */
 static bool wind_down(struct life *life)
 {
@@ -289,7 +329,7 @@ static bool wind_down(struct life *life)
 		item = item->next;
 		model_cancel(task);
 	}
-	return sluice_list_empty(&life->tasks);
+	return sluice_list_empty(&life->tasks) && at_rest(life);
 }
 
 static void report_hang(void)
@@ -300,6 +340,8 @@ static void report_hang(void)
 	for (int i = 0; i < sim_world.rank_count; i++) {
 		struct life *life = sim_world.ranks[i].program;
 
+		if (life->rank->state == SIM_WAITING && !at_rest(life))
+			sim_print("%d still holds an operation, a message or budget", i);
 		sluice_list_for_each(&life->tasks, task, link)
 			sim_print("%d still waits for %p", i, (void *)task);
 		sluice_list_for_each(&life->coming, message, link) {
@@ -361,6 +403,32 @@ static void tally(void)
 	seen.failures += model.failures;
 	seen.retransmits += sim_world_count(retransmits);
 	seen.copies += sim_lanes.copies;
+	seen.chunks += sim_lanes.chunks;
+	seen.outrun_cancels += model.outrun_cancels;
+	seen.wasted_invites += sim_world_count(invites_wasted);
+	seen.shapes += sim_world_count(layouts_described);
+}
+
+static void choose_settings(int protocol)
+{
+	if (protocol == BY_RUN)
+		protocol = (int)ONE_OF(SLUICE_UNSET, BY_MESSAGE, sim_below(SLUICE_PROTOCOLS));
+	run.mixed = protocol == BY_MESSAGE;
+	sim_world.settings.protocol = run.mixed ? SLUICE_UNSET : protocol;
+	sim_world.settings.layout = (int)ONE_OF(SLUICE_UNSET, sim_below(SLUICE_SCHEMES));
+	sim_world.settings.timeout_s = TIMEOUT_S;
+}
+
+static unsigned int choose_troubles(unsigned int troubles)
+{
+	if (!(troubles & SOME))
+		return troubles;
+	troubles &= ~SOME;
+	for (unsigned int trouble = FAULTS; trouble < SOME; trouble *= 2) {
+		if (sim_chance(trouble <= OUTAGES ? 0.2 : 0.55))
+			troubles &= ~trouble;
+	}
+	return troubles;
 }
 
 static void run_seed(const struct scenario *scenario, uint64_t seed)
@@ -369,18 +437,15 @@ static void run_seed(const struct scenario *scenario, uint64_t seed)
 		 seed, scenario->name);
 	sim_world_start(seed);
 	model_start();
-	run = (__typeof__(run)){ .troubles = scenario->troubles, .heal.fire = heal };
+	run = (__typeof__(run)){ .troubles = choose_troubles(scenario->troubles),
+				 .heal.fire = heal };
 	run.longest = ONE_OF(20000, 70000, MODEL_MAX_LEN);
 	run.tags = ONE_OF(1, 4, 32);
 	run.races = ONE_OF(0, 10, 60);
 	run.gap_ns = ONE_OF(500, 20000, 500000);
 	run.receive_share = ONE_OF(0.2, 0.5, 0.7);
 	run.wildcards = ONE_OF(0, 0.1, 0.5);
-	sim_world.settings.timeout_s = TIMEOUT_S;
-	sim_world.settings.protocol = scenario->protocol;
-	if (scenario->protocol == SLUICE_PROTOCOLS)
-		sim_world.settings.protocol =
-			sim_chance(0.5) ? SLUICE_UNSET : (int)sim_below(SLUICE_PROTOCOLS);
+	choose_settings(scenario->protocol);
 	choose_network();
 	if (run.troubles & FAULTS)
 		choose_faults();
@@ -420,10 +485,14 @@ static void holds(void **state)
 	if (runs < DEFAULT_RUNS)
 		return;
 	/* The runs reached what they are meant to test. */
-	assert_true(seen.truncations && seen.cancellations);
+	assert_true(seen.truncations && seen.cancellations && seen.chunks && seen.shapes);
 	assert_true(seen.copies || scenario->protocol == SLUICE_STREAM);
 	if (scenario->protocol >= 0 && scenario->protocol < SLUICE_PROTOCOLS)
 		assert_true(seen.by_protocol[scenario->protocol] > runs);
+	for (int i = 0; scenario->protocol == BY_MESSAGE && i < SLUICE_PROTOCOLS; i++)
+		assert_true(seen.by_protocol[i] > runs / 4);
+	if (scenario->protocol == SLUICE_INVITE)
+		assert_true(seen.wasted_invites && seen.outrun_cancels);
 	assert_true(seen.retransmits || !(scenario->troubles & FAULTS));
 	assert_true(seen.failures || !(scenario->troubles & (RESTARTS | STARVATION)));
 }
@@ -453,7 +522,7 @@ __attribute__((visibility("default"))) const char *sanitizer_options(void)
 int main(int argc, char **argv)
 {
 	static struct scenario scenarios[] = {
-		{ "calm", SLUICE_PROTOCOLS, 0 },
+		{ "calm", BY_RUN, 0 },
 		{ "chosen", SLUICE_UNSET, FAULTS | OUTAGES },
 		{ "eager", SLUICE_EAGER, FAULTS | OUTAGES },
 		{ "hybrid", SLUICE_HYBRID, FAULTS | OUTAGES },
@@ -461,8 +530,10 @@ int main(int argc, char **argv)
 		{ "read", SLUICE_READ, FAULTS | OUTAGES },
 		{ "write", SLUICE_WRITE, FAULTS | OUTAGES },
 		{ "invite", SLUICE_INVITE, FAULTS | OUTAGES },
-		{ "restarts", SLUICE_PROTOCOLS, FAULTS | OUTAGES | RESTARTS },
-		{ "starvation", SLUICE_PROTOCOLS, FAULTS | OUTAGES | RESTARTS | STARVATION },
+		{ "mixed", BY_MESSAGE, FAULTS | OUTAGES },
+		{ "restarts", BY_RUN, FAULTS | OUTAGES | RESTARTS },
+		{ "starvation", BY_RUN, FAULTS | OUTAGES | RESTARTS | STARVATION },
+		{ "soak", BY_RUN, SOME | FAULTS | OUTAGES | RESTARTS | STARVATION },
 	};
 	struct CMUnitTest tests[ARRAY_SIZE(scenarios)];
 

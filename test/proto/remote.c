@@ -96,6 +96,19 @@ static void spoil(struct task *task, struct fi_rma_iov *span)
 	}
 }
 
+/* Says the same by a shape in one span. */
+static void merge_spans(struct sluice_rma_request *request, struct fi_rma_iov *spans)
+{
+	struct sluice_part parts[SLUICE_RMA_IOV_LIMIT];
+
+	for (size_t i = 0; i < request->span_count; i++)
+		parts[i] = (struct sluice_part){ (ptrdiff_t)(spans[i].addr - spans[0].addr),
+						 spans[i].len, NULL };
+	request->shape = buffer_shape(parts, request->span_count);
+	request->span_count = 1;
+	spans[0].len = request->shape->high;
+}
+
 static int start(struct task *task, enum verb verb, struct sluice_rma_request *request)
 {
 	struct sluice_peer *peer = task_peer(task);
@@ -125,6 +138,7 @@ void model_access(struct life *life, struct life *target)
 	const char *operands;
 	struct task *task;
 	size_t len;
+	int err;
 
 	if (target->cell_busy[cell])
 		return;
@@ -141,6 +155,8 @@ void model_access(struct life *life, struct life *target)
 	predict(task, verb, &request, operands, compares);
 	if (sim_chance(0.1))
 		spoil(task, &spans[sim_below(request.span_count)]);
+	else if (verb < ADD && sim_chance(0.3))
+		merge_spans(&request, spans);
 	if (verb == WRITE && sim_chance(0.3))
 		task->flags |= FI_REMOTE_CQ_DATA;
 	if (verb == WRITE && len <= SLUICE_INJECT_LIMIT && sim_chance(0.3))
@@ -158,7 +174,9 @@ void model_access(struct life *life, struct life *target)
 	}
 	sim_trace("%d accesses %d with %p: verb %d, %zu bytes, to end with %d", life->rank->number,
 		  target->rank->number, (void *)task, verb, len, task->expected_err);
-	if (!task_accepted(task, start(task, verb, &request)))
+	err = start(task, verb, &request);
+	sluice_shape_put(request.shape);
+	if (!task_accepted(task, err))
 		return;
 	target->cell_busy[cell] = true;
 	if (task->flags & FI_INJECT)

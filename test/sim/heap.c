@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <string.h>
 
+#include "mem/slab.h"
 #include "sim.h"
 
 struct sim_heap sim_heap;
@@ -64,6 +65,17 @@ WRAP(void *, realloc, (void *block, size_t size))
 WRAP(void, free, (void *block))
 {
 	real_free(discount(block));
+}
+
+/* Freeing a pool would hide the objects that were never put back. */
+WRAP(void, sluice_slab_free, (struct sluice_slab * slab))
+{
+	uint32_t spare = 0;
+
+	for (void **object = slab->spare; object && spare <= slab->count; object = *object)
+		spare++;
+	sim_check(spare == slab->count);
+	real_sluice_slab_free(slab);
 }
 
 void *sim_alloc(size_t size)

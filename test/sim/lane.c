@@ -4,10 +4,26 @@
 
 #include "heap.h"
 
+#define CHUNKS_OUT 6
+
 struct lane {
 	struct sluice_lane lane;
 	struct sim_link *link;
 	struct sluice_list moving, finished;
+	struct sluice_list bulks; /* of all routes, in the order given */
+	uint64_t wire_free_ns;
+};
+
+struct lane_bulk {
+	struct sluice_list link;
+	struct sluice_route *route;
+	struct sluice_bulk *bulk;
+};
+
+/* Offers a chunk; or without one, releases `len` bytes of the oldest bulk. */
+struct note {
+	uint64_t token, offset;
+	uint32_t name, len;
 };
 
 struct window {
@@ -18,6 +34,7 @@ struct window {
 	size_t len;
 	enum sluice_access access;
 	uint64_t token;
+	char chunk[]; /* in a window that the lane opened itself */
 };
 
 struct transfer {
@@ -25,13 +42,15 @@ struct transfer {
 	struct sluice_list link;
 	struct lane *lane;
 	struct sluice_route *route;
-	struct sluice_copy *copy;
+	struct sluice_copy *copy; /* NULL when it reads an offered chunk */
+	struct note offer;
+	char *chunk;
 	int err;
 };
 
 struct sim_lanes sim_lanes;
 
-static struct sluice_list windows = { &windows, &windows };
+static struct sluice_list windows = { &windows, &windows }, chunks = { &chunks, &chunks };
 static uint64_t last_token;
 
 static struct lane *lane_of(struct sluice_lane *lane)
@@ -39,10 +58,97 @@ static struct lane *lane_of(struct sluice_lane *lane)
 	return container_of(lane, struct lane, lane);
 }
 
+static struct window *find_window(struct sluice_list *list, uint64_t token)
+{
+	struct window *window;
+
+	sluice_list_for_each(list, window, link) {
+		if (window->token == token && window->route)
+			return window;
+	}
+	return NULL;
+}
+
+static void close_window(struct window *window)
+{
+	sluice_list_remove(&window->link);
+	sim_free(window);
+}
+
+static void offer_chunk(struct lane *lane, struct sluice_route *route, struct sluice_bulk *bulk)
+{
+	uint32_t len = sluice_min(bulk->len - bulk->sent, sim_lanes.chunk_bytes);
+	struct window *window = sim_resize(NULL, sizeof(*window) + len);
+	struct note offer = { ++last_token, bulk->sent, bulk->name, len };
+
+	*window = (struct window){ .lane = lane, .route = route, .len = len, .token = offer.token };
+	sluice_list_append(&chunks, &window->link);
+	sluice_layout_gather(bulk->layout, bulk->sent, window->chunk, len);
+	bulk->sent += len;
+	sluice_flow_send_note(route, &offer, sizeof(offer));
+}
+
+static void offer_more(struct lane *lane, struct sluice_route *route)
+{
+	uint64_t room = CHUNKS_OUT * (uint64_t)sim_lanes.chunk_bytes;
+	struct lane_bulk *queued;
+
+	sluice_list_for_each(&lane->bulks, queued, link) {
+		struct sluice_bulk *bulk = queued->bulk;
+
+		if (queued->route != route)
+			continue;
+		while (bulk->sent < bulk->len && bulk->sent - bulk->released < room)
+			offer_chunk(lane, route, bulk);
+		room -= sluice_min(room, bulk->sent - bulk->released);
+	}
+}
+
 static bool lane_send_bulk(struct sluice_lane *lane, struct sluice_route *route,
 			   struct sluice_bulk *bulk)
 {
-	return false;
+	struct lane_bulk *queued;
+
+	if (!sim_lanes.chunk_bytes || bulk->len < sim_lanes.chunk_bytes / 2 ||
+	    sim_chance(sim_lanes.refusal))
+		return false;
+	queued = sim_alloc(sizeof(*queued));
+	queued->route = route;
+	queued->bulk = bulk;
+	sluice_list_append(&lane_of(lane)->bulks, &queued->link);
+	offer_more(lane_of(lane), route);
+	return true;
+}
+
+static struct lane_bulk *oldest_bulk(struct lane *lane, const struct sluice_route *route)
+{
+	struct lane_bulk *queued;
+
+	sluice_list_for_each(&lane->bulks, queued, link) {
+		if (queued->route == route)
+			return queued;
+	}
+	return NULL;
+}
+
+static void end_bulk(struct lane_bulk *queued, int err)
+{
+	struct sluice_bulk *bulk = queued->bulk;
+
+	sluice_list_remove(&queued->link);
+	sim_free(queued);
+	bulk->done(bulk, err);
+}
+
+static void release(struct lane *lane, struct sluice_route *route, uint32_t len)
+{
+	struct lane_bulk *queued = oldest_bulk(lane, route);
+
+	sim_check(queued);
+	queued->bulk->released += len;
+	if (queued->bulk->released == queued->bulk->len)
+		end_bulk(queued, 0);
+	offer_more(lane, route);
 }
 
 static int lane_expose(struct sluice_lane *lane, struct sluice_route *route,
@@ -62,7 +168,9 @@ static int lane_expose(struct sluice_lane *lane, struct sluice_route *route,
 				   .access = access,
 				   .token = ++last_token };
 	sluice_list_append(&windows, &window->link);
-	*exposure = (struct sluice_exposure){ { .token = window->token }, window };
+	*exposure = (struct sluice_exposure){
+		{ .addr = (uintptr_t)layout->base, .token = window->token }, window
+	};
 	sim_lanes.exposures++;
 	return 0;
 }
@@ -70,32 +178,62 @@ static int lane_expose(struct sluice_lane *lane, struct sluice_route *route,
 static void lane_conceal(struct sluice_lane *lane, struct sluice_route *route,
 			 struct sluice_exposure *exposure)
 {
-	struct window *window = exposure->hold;
-
-	sluice_list_remove(&window->link);
-	sim_free(window);
+	close_window(exposure->hold);
 	sim_lanes.exposures--;
+}
+
+/* What the key, and any shape, name in a window. They must stay within it. */
+static struct sluice_layout far_end(const struct sluice_copy *copy, const struct window *window)
+{
+	struct sluice_layout theirs = window->layout;
+	uint64_t offset = copy->key.addr - (uintptr_t)theirs.base, len = copy->len;
+
+	sim_check(theirs.kind == SLUICE_CONTIGUOUS || (!offset && !copy->remote));
+	if (copy->remote) {
+		struct iovec extent = sluice_layout_extent(copy->remote);
+
+		sim_check(copy->len <= copy->remote->len);
+		offset = (uintptr_t)extent.iov_base - (uintptr_t)theirs.base;
+		len = extent.iov_len;
+		theirs = *copy->remote;
+	} else if (offset) {
+		sluice_layout_contiguous(&theirs, theirs.base + offset, len);
+	}
+	sim_check(offset <= window->len && len <= window->len - offset);
+	return theirs;
 }
 
 static int move(struct sluice_copy *copy)
 {
 	size_t len = sim_chance(sim_lanes.failure) ? sim_below(copy->len) : copy->len;
-	struct window *window;
+	struct window *window = find_window(&windows, copy->key.token);
+	struct sluice_layout theirs;
 
-	sluice_list_for_each(&windows, window, link) {
-		if (window->token != copy->key.token || !window->route)
-			continue;
-		sim_check(copy->len <= window->len && copy->len <= copy->layout->len);
-		sim_check(window->access == (copy->write ? SLUICE_PEER_WRITES : SLUICE_PEER_READS));
-		if (copy->write)
-			sluice_layout_copy(&window->layout, copy->layout, len);
-		else
-			sluice_layout_copy(copy->layout, &window->layout, len);
-		sim_lanes.copies++;
-		return len == copy->len ? 0 : -EIO;
+	if (!window) {
+		sim_lanes.stale_keys++;
+		return -EACCES;
 	}
-	sim_lanes.stale_keys++;
-	return -EACCES;
+	sim_check(copy->len <= copy->layout->len);
+	sim_check(window->access == (copy->write ? SLUICE_PEER_WRITES : SLUICE_PEER_READS));
+	theirs = far_end(copy, window);
+	if (copy->write)
+		sluice_layout_copy(&theirs, copy->layout, len);
+	else
+		sluice_layout_copy(copy->layout, &theirs, len);
+	sim_lanes.copies++;
+	return len == copy->len ? 0 : -EIO;
+}
+
+static int read_chunk(struct transfer *transfer)
+{
+	struct window *window = find_window(&chunks, transfer->offer.token);
+
+	if (!window)
+		return -EACCES;
+	transfer->chunk = memcpy(sim_resize(NULL, window->len), window->chunk, window->len);
+	close_window(window);
+	sim_lanes.chunks++;
+	return 0;
 }
 
 static void arrive(struct sim_event *event)
@@ -103,38 +241,54 @@ static void arrive(struct sim_event *event)
 	struct transfer *transfer = container_of(event, struct transfer, event);
 	struct lane *lane = transfer->lane;
 
-	transfer->err = move(transfer->copy);
+	transfer->err = transfer->copy ? move(transfer->copy) : read_chunk(transfer);
 	sluice_list_remove(&transfer->link);
 	sluice_list_append(&lane->finished, &transfer->link);
 	lane->lane.active = true;
 	lane->link->wake(lane->link);
 }
 
+/* A read or a write is a round trip, and a lane's payloads cross the wire one after another. */
+static struct transfer *start(struct lane *lane, struct sluice_route *route, uint64_t len)
+{
+	struct transfer *transfer = sim_alloc(sizeof(*transfer));
+
+	*transfer = (struct transfer){ .event.fire = arrive, .lane = lane, .route = route };
+	sim_link_work(lane->link, sim_net.cpu_packet_ns);
+	lane->wire_free_ns = sluice_max(lane->wire_free_ns, lane->link->cpu_free_ns) +
+			     len * lane->lane.costs.copy_ps_per_byte / 1000;
+	sluice_list_append(&lane->moving, &transfer->link);
+	sim_schedule(&transfer->event, lane->wire_free_ns + 2 * (uint64_t)sim_net.latency_ns);
+	return transfer;
+}
+
 static int lane_copy(struct sluice_lane *lane, struct sluice_route *route, struct sluice_copy *copy)
 {
-	uint64_t duration_ns =
-		lane->costs.copy_setup_ns + copy->len * lane->costs.copy_ps_per_byte / 1000;
-	struct transfer *transfer;
-
 	if (sim_chance(sim_lanes.refusal))
 		return -EAGAIN;
-	if (sim_lanes.immediate) {
-		sim_link_work(lane_of(lane)->link, duration_ns);
-		copy->done(copy, move(copy));
+	if (!sim_lanes.immediate) {
+		start(lane_of(lane), route, copy->len)->copy = copy;
 		return 0;
 	}
-	transfer = sim_alloc(sizeof(*transfer));
-	*transfer = (struct transfer){
-		.event.fire = arrive, .lane = lane_of(lane), .route = route, .copy = copy
-	};
-	sluice_list_append(&lane_of(lane)->moving, &transfer->link);
-	sim_schedule(&transfer->event, sim_now_ns + duration_ns);
+	sim_link_work(lane_of(lane)->link,
+		      lane->costs.copy_setup_ns + copy->len * lane->costs.copy_ps_per_byte / 1000);
+	copy->done(copy, move(copy));
 	return 0;
 }
 
 static bool lane_note(struct sluice_lane *lane, struct sluice_route *route, const void *data,
 		      size_t len)
 {
+	struct note note;
+
+	if (!sim_lanes.chunk_bytes)
+		return true;
+	sim_check(len == sizeof(note));
+	memcpy(&note, data, len);
+	if (note.token)
+		start(lane_of(lane), route, note.len)->offer = note;
+	else
+		release(lane_of(lane), route, note.len);
 	return true;
 }
 
@@ -142,15 +296,29 @@ static void destroy(struct transfer *transfer)
 {
 	sim_cancel(&transfer->event);
 	sluice_list_remove(&transfer->link);
+	sim_free(transfer->chunk);
 	sim_free(transfer);
 }
 
+static void land(struct transfer *transfer)
+{
+	struct sluice_route *route = transfer->route;
+	struct note offer = transfer->offer, receipt = { .len = offer.len };
+
+	route->carrier->up->land(route->peer, offer.name, offer.offset, transfer->chunk, offer.len);
+	sluice_flow_send_note(route, &receipt, sizeof(receipt));
+}
+
+/* A chunk cannot be read only if its sender has given this end up, which silence will tell. */
 static void finish(struct transfer *transfer, int err)
 {
 	struct sluice_copy *copy = transfer->copy;
 
+	if (!copy && !err)
+		land(transfer);
 	destroy(transfer);
-	copy->done(copy, err);
+	if (copy)
+		copy->done(copy, err);
 }
 
 static void lane_lost(struct sluice_lane *lane, struct sluice_route *route, int err)
@@ -162,6 +330,12 @@ static void lane_lost(struct sluice_lane *lane, struct sluice_route *route, int 
 		if (window->route == route)
 			window->route = NULL;
 	}
+	sluice_list_for_each_safe(&chunks, window, link) {
+		if (window->route == route)
+			close_window(window);
+	}
+	while (oldest_bulk(lane_of(lane), route))
+		end_bulk(oldest_bulk(lane_of(lane), route), err);
 	sluice_list_for_each_safe(&lane_of(lane)->moving, transfer, link) {
 		if (transfer->route == route)
 			finish(transfer, err);
@@ -190,10 +364,17 @@ static uint64_t lane_arm(struct sluice_lane *lane)
 static void lane_close(struct sluice_lane *lane)
 {
 	struct transfer *transfer;
+	struct lane_bulk *queued;
 	struct window *window;
 
 	sluice_list_for_each(&windows, window, link)
 		sim_check(window->lane != lane_of(lane));
+	sluice_list_for_each_safe(&chunks, window, link) {
+		if (window->lane == lane_of(lane))
+			close_window(window);
+	}
+	sluice_list_for_each_safe(&lane_of(lane)->bulks, queued, link)
+		sim_free(queued);
 	sluice_list_for_each_safe(&lane_of(lane)->moving, transfer, link)
 		destroy(transfer);
 	sluice_list_for_each_safe(&lane_of(lane)->finished, transfer, link)
@@ -224,5 +405,6 @@ struct sluice_lane *sim_lane_open(struct sim_link *link)
 	lane->link = link;
 	sluice_list_init(&lane->moving);
 	sluice_list_init(&lane->finished);
+	sluice_list_init(&lane->bulks);
 	return &lane->lane;
 }

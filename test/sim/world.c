@@ -9,9 +9,11 @@
 
 struct sim_world sim_world;
 
+/* A call into a rank is one event, in which the rank's own time runs ahead by the work it does. */
 static uint64_t read_clock(struct sluice_clock *clock)
 {
-	return sim_now_ns;
+	return sluice_max(sim_now_ns,
+			  container_of(clock, struct sim_rank, env.clock)->link.cpu_free_ns);
 }
 
 static void hear(const char *message)
