@@ -126,7 +126,8 @@ run_test() {
 
 # One boot serves them all. A test that it never reached has failed.
 run_in_guest() {
-	local test name limit total=120
+	# The guest cannot append to a file that others write meanwhile.
+	local test name limit total=120 verdicts=$RESULTS.guest
 
 	for test; do
 		IFS='|' read -r _ limit _ <<<"$test"
@@ -134,11 +135,31 @@ run_in_guest() {
 	done
 	echo "test/run: booting the Soft-RoCE guest"
 	h4d-model --build
+	: >"$verdicts"
 	# shellcheck disable=SC2016 # expanded in the guest
-	(cd "$LOGS" && IN_GUEST=1 rxe-run -t "$total" -k "$SOURCE" -k "$BUILD" -k "${FABTESTS:-$BUILD}" -- \
+	(cd "$LOGS" && IN_GUEST=1 RESULTS=$verdicts \
+		rxe-run -t "$total" -k "$SOURCE" -k "$BUILD" -k "${FABTESTS:-$BUILD}" -- \
 		bash -c 'source "$SOURCE/test/lib/runner.sh"; for test; do run_test "$test"; done' - "$@") || true
+	cat "$verdicts" >>"$RESULTS"
 	for test; do
 		name=${test%%|*}
-		grep -qF " $name " "$RESULTS" || record FAIL "$name" "the guest ended first"
+		grep -qF " $name " "$verdicts" || record FAIL "$name" "the guest ended first"
 	done
+}
+
+# A job is one test, or all the guest's tests, a line each.
+run_job() {
+	local tests needs
+
+	mapfile -t tests <<<"$1"
+	IFS='|' read -r _ _ needs _ <<<"$1"
+	if [[ " $needs " == *" guest "* ]]; then run_in_guest "${tests[@]}"; else run_test "$1"; fi
+}
+
+# run_jobs AT_ONCE JOB...
+run_jobs() {
+	(($# > 1)) || return 0
+	# shellcheck disable=SC2016 # expanded for each job
+	printf '%s\0' "${@:2}" |
+		xargs -0 -n 1 -P "$1" bash -euo pipefail -c 'source "$SOURCE/test/lib/runner.sh"; run_job "$1"' -
 }
