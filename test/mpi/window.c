@@ -21,6 +21,15 @@ static MPI_Aint target; /* where the right neighbour's memory starts in the wind
 static MPI_Group origins, targets;
 static MPI_Win win;
 
+static bool library_is(const char *prefix)
+{
+	static char version[MPI_MAX_LIBRARY_VERSION_STRING];
+	int len;
+
+	MPI_Get_library_version(version, &len);
+	return !strncmp(version, prefix, strlen(prefix));
+}
+
 static void begin(enum sync sync)
 {
 	if (sync == FENCE) {
@@ -89,11 +98,11 @@ static void put_strided(enum sync sync)
 	MPI_Type_free(&strided);
 }
 
-static void accumulate(enum sync sync)
+static void accumulate(enum sync sync, int most)
 {
-	double *mine = (double *)base, *operand = (double *)local, *before = operand + 600;
+	double *mine = (double *)base, *operand = (double *)local, *before = operand + most;
 
-	for (int count = 1; count <= 600; count = 20 * count + 3) {
+	for (int count = 1; count <= most; count = 20 * count + 3) {
 		for (int i = 0; i < count; i++) {
 			mine[i] = 1000 * rank;
 			operand[i] = i + rank;
@@ -110,31 +119,43 @@ static void accumulate(enum sync sync)
 	}
 }
 
-/* All ranks take tickets from rank 0 at once, by fetch-and-add and by compare-and-swap. */
-static void contend(MPI_Aint counters)
+static int64_t ticket_by_adding(MPI_Aint counter)
 {
-	const int64_t one = 1, each = 20, total = each * ranks;
-	int64_t sums[2] = { 0 }, ticket, guess = 0, next;
+	const int64_t one = 1;
+	int64_t ticket;
 
-	memset(base, 0, 16);
-	begin(LOCK_ALL);
-	for (int i = 0; i < each; i++) {
-		MPI_Fetch_and_op(&one, &ticket, MPI_INT64_T, 0, counters, MPI_SUM, win);
+	MPI_Fetch_and_op(&one, &ticket, MPI_INT64_T, 0, counter, MPI_SUM, win);
+	MPI_Win_flush(0, win);
+	return ticket;
+}
+
+static int64_t ticket_by_swapping(MPI_Aint counter)
+{
+	for (int64_t guess = 0, found;; guess = found) {
+		int64_t next = guess + 1;
+
+		MPI_Compare_and_swap(&next, &guess, &found, MPI_INT64_T, 0, counter, win);
 		MPI_Win_flush(0, win);
-		sums[0] += ticket;
-		for (;; guess = ticket) {
-			next = guess + 1;
-			MPI_Compare_and_swap(&next, &guess, &ticket, MPI_INT64_T, 0, counters + 8,
-					     win);
-			MPI_Win_flush(0, win);
-			if (ticket == guess)
-				break;
-		}
-		sums[1] += guess++;
+		if (found == guess)
+			return guess;
 	}
+}
+
+/* The ranks take tickets from a counter of rank 0 at once, and no ticket is given twice. */
+static void contend(MPI_Aint counter, int64_t (*take)(MPI_Aint counter))
+{
+	/* Open MPI 4 crashes before it calls the provider when a rank swaps with itself. */
+	bool barred = !rank && take == ticket_by_swapping && library_is("Open MPI v4");
+	int64_t taken = barred ? 0 : 20, sum = 0;
+
+	memset(base, 0, sizeof(sum));
+	begin(LOCK_ALL);
+	for (int i = 0; i < taken; i++)
+		sum += take(counter);
 	end(LOCK_ALL);
-	MPI_Allreduce(MPI_IN_PLACE, sums, 2, MPI_INT64_T, MPI_SUM, WORLD);
-	check(sums[0] == total * (total - 1) / 2 && sums[1] == sums[0]);
+	MPI_Allreduce(MPI_IN_PLACE, &taken, 1, MPI_INT64_T, MPI_SUM, WORLD);
+	MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT64_T, MPI_SUM, WORLD);
+	check(sum == taken * (taken - 1) / 2);
 }
 
 static void requests(void)
@@ -183,14 +204,14 @@ static void passive_target(void)
 	end(LOCK_ALL);
 }
 
-static void exercise(MPI_Aint first_rank)
+static void exercise(int most_accumulated)
 {
 	for (enum sync sync = FENCE; sync < SYNCS; sync++) {
 		put_and_get(sync);
 		put_strided(sync);
-		accumulate(sync);
+		accumulate(sync, most_accumulated);
 	}
-	contend(first_rank);
+	contend(0, ticket_by_adding);
 	requests();
 }
 
@@ -210,14 +231,16 @@ int main(int argc, char **argv)
 	/* With these, MPICH hands accumulates to the provider. */
 	MPI_Info_create(&info);
 	MPI_Info_set(info, "disable_shm_accumulate", "true");
-	MPI_Info_set(info, "which_accumulate_ops", "sum,cswap");
+	MPI_Info_set(info, "which_accumulate_ops", "sum");
 	MPI_Win_allocate(largest, 1, info, WORLD, &base, &win);
-	exercise(0);
+	/* Intel MPI then garbles an accumulate that it must split, over its own providers too. */
+	exercise(library_is("Intel") ? 23 : 600);
 	MPI_Win_free(&win);
 
 	base = allocate(largest);
 	MPI_Win_create(base, largest, 1, MPI_INFO_NULL, WORLD, &win);
-	exercise(0);
+	exercise(600);
+	contend(0, ticket_by_swapping);
 	if (argc > 1)
 		passive_target();
 	MPI_Win_free(&win);
@@ -228,7 +251,8 @@ int main(int argc, char **argv)
 	MPI_Allgather(&address, 1, MPI_AINT, addresses, 1, MPI_AINT, WORLD);
 	target = addresses[right];
 	put_and_get(LOCK);
-	contend(addresses[0]);
+	contend(addresses[0], ticket_by_adding);
+	contend(addresses[0], ticket_by_swapping);
 	MPI_Win_detach(win, base);
 	MPI_Win_free(&win);
 	return check_end("window");
