@@ -1,10 +1,12 @@
 /*
  * Times the schemes for non-contiguous data between two processes, on each pattern of faces.h.
  *
- *   layouts [-m exchange|pingpong|write] [-r ROUNDS] [-s] [-u] [NAME | BLOCKxCOUNT]...
+ *   layouts [-m exchange|pingpong|write] [-r ROUNDS] [-f] [-s] [-u] [NAME | BLOCKxCOUNT]...
  *
- * Each scheme is forced on an endpoint of its own. Their rounds alternate, and the median counts.
- * -s splits the first process's time into its phases; -u adds umr. FI_SLUICE_LINKS picks the route.
+ * Each scheme is forced on an endpoint of its own. Their short rounds alternate, and the median
+ * counts; two schemes are compared round by round, so that the machine's drift cancels.
+ * -f writes the data afresh before each send, which the times then include; -s splits the first
+ * process's time into its phases; -u adds umr. FI_SLUICE_LINKS picks the route.
  */
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
@@ -23,9 +25,13 @@
 #include "faces.h"
 
 #define MAX_ROUNDS 99
-#define ROUND_US 2000
-/* More uses than it takes for a buffer to be registered. */
+#define ROUND_US 400
+/* A scheme that is this many times as slow as the chosen one gets only the first few rounds. */
+#define HOPELESS 4
+#define FEW_ROUNDS 3
+/* More uses than it takes for a buffer to be registered, and for the chooser to end its race. */
 #define WARM_UP 8
+#define CHOSEN_WARM_UP 80
 
 enum mode {
 	EXCHANGE, /* both send at once, as in a halo exchange */
@@ -49,7 +55,7 @@ static const char *const way_names[] = { "by_hand", "chosen", "pack", "pipeline"
 
 static struct {
 	atomic_uint arrivals;
-	int times;
+	double step_us[WAYS];
 	char names[2][WAYS][FI_NAME_MAX];
 } * shared;
 
@@ -71,8 +77,8 @@ static struct {
 
 static struct fi_sluice_layout_ops *ops;
 static enum mode mode;
-static int rank, ways = UMR, rounds = 7;
-static bool split;
+static int rank, ways = UMR, rounds = 21;
+static bool fresh, split;
 
 static ssize_t check(ssize_t result, const char *call)
 {
@@ -157,11 +163,18 @@ static void post_recv(enum way way)
 		      ops->recv(ports[way].ep, &msg, 0));
 }
 
+static void refresh(void)
+{
+	if (fresh)
+		face_copy(cell.face, cell.offsets, cell.out, cell.packed_out, true);
+}
+
 static void post_send(enum way way)
 {
 	struct fi_sluice_msg msg = { .buf = cell.out, .layout = cell.layout };
 	ssize_t err;
 
+	refresh();
 	if (way == BY_HAND)
 		face_copy(cell.face, cell.offsets, cell.out, cell.packed_out, false);
 	do {
@@ -197,6 +210,7 @@ static void step(enum way way)
 						 .key = 1,
 						 .remote_layout = cell.layout };
 
+		refresh();
 		CHECK(ops->write(ports[way].ep, &msg, FI_DELIVERY_COMPLETE));
 		complete(way, 1);
 	}
@@ -251,26 +265,48 @@ static void cell_close(void)
 	free(cell.packed_in);
 }
 
-/* Warms a way up, checks what it delivers, and returns how many steps make a round. */
-static int prepare(enum way way)
+/* Warms a way up, checks what it delivers, and tells both processes about how long a step takes. */
+static void prepare(enum way way)
 {
 	double us;
 
 	memset(cell.in, 0, face_extent(cell.face));
-	run_us(way, WARM_UP);
+	run_us(way, way == CHOSEN ? CHOSEN_WARM_UP : WARM_UP);
 	if ((rank || mode != WRITE) && memcmp(cell.in, cell.out, face_extent(cell.face)) != 0) {
 		fprintf(stderr, "layouts: %s delivered wrong data\n", way_names[way]);
 		exit(1);
 	}
 	us = run_us(way, 2);
 	if (!rank)
-		shared->times = 1 + (int)(ROUND_US / us);
+		shared->step_us[way] = us;
 	barrier(&ports[way]);
-	return shared->times;
 }
 
-static void print_phases(enum way way, int times)
+static int steps_per_round(enum way way)
 {
+	return 1 + (int)(ROUND_US / shared->step_us[way]);
+}
+
+static int rounds_for(enum way way)
+{
+	bool hopeless = shared->step_us[way] > HOPELESS * shared->step_us[CHOSEN];
+
+	return hopeless && rounds > FEW_ROUNDS ? FEW_ROUNDS : rounds;
+}
+
+/* The median, over the rounds, of the chosen scheme's time divided by that of `way`. */
+static double chosen_over(enum way way, double us[WAYS][MAX_ROUNDS])
+{
+	double ratios[MAX_ROUNDS];
+
+	for (int round = 0; round < rounds_for(way); round++)
+		ratios[round] = us[CHOSEN][round] / us[way][round];
+	return median(ratios, rounds_for(way));
+}
+
+static void print_phases(enum way way)
+{
+	int times = 4 * steps_per_round(way);
 	double scale = 1e-3 / times / (mode == PINGPONG ? 2 : 1), us;
 	struct fi_sluice_layout_times sums;
 
@@ -288,33 +324,35 @@ static void print_phases(enum way way, int times)
 /* Returns whether the chosen scheme came within 10% of the best forced one. */
 static bool measure(const struct face *face)
 {
-	int first = mode == WRITE ? CHOSEN : BY_HAND, times[WAYS];
-	double us[WAYS][MAX_ROUNDS], medians[WAYS] = { 0 }, best = 1e18;
+	int first = mode == WRITE ? CHOSEN : BY_HAND;
+	double us[WAYS][MAX_ROUNDS], ratio = 0;
 
 	cell_open(face);
 	for (int way = first; way < ways; way++)
-		times[way] = prepare(way);
+		prepare(way);
 	for (int round = 0; round < rounds; round++) {
 		for (int way = first; way < ways; way++) {
-			run_us(way, 1); /* the last way left its own buffers in the caches */
-			us[way][round] = run_us(way, times[way]);
+			if (round >= rounds_for(way))
+				continue;
+			run_us(way, 2); /* the last way left its own buffers in the caches */
+			us[way][round] = run_us(way, steps_per_round(way));
 		}
 	}
-	for (int way = first; way < ways; way++) {
-		medians[way] = median(us[way], rounds);
-		if (way > CHOSEN && medians[way] < best)
-			best = medians[way];
+	for (int way = PACK; way < ways; way++) {
+		double over = chosen_over(way, us);
+
+		ratio = over > ratio ? over : ratio;
 	}
 	if (!rank) {
 		printf("%-14s %6zu %6zu", face->name, face->block, face->count * face->rows);
 		for (int way = first; way < ways; way++)
-			printf(" %9.2f", medians[way]);
-		printf(" %11.2f\n", medians[CHOSEN] / best);
+			printf(" %9.2f", median(us[way], rounds_for(way)));
+		printf(" %11.2f\n", ratio);
 	}
 	for (int way = PACK; split && way < ways; way++)
-		print_phases(way, times[way]);
+		print_phases(way);
 	cell_close();
-	return medians[CHOSEN] <= 1.1 * best;
+	return ratio <= 1.1;
 }
 
 /* The first process takes the first CPU that it may use, and the second the next. */
@@ -369,7 +407,7 @@ static bool parse(int argc, char **argv)
 	size_t count = list_faces(faces);
 	char *end;
 
-	for (int option; (option = getopt(argc, argv, "m:r:su")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "fm:r:su")) != -1;) {
 		if (option == 'm') {
 			for (mode = 0; mode < MODES && strcmp(optarg, mode_names[mode]) != 0;)
 				mode++;
@@ -380,6 +418,7 @@ static bool parse(int argc, char **argv)
 		} else if (option == '?') {
 			return false;
 		}
+		fresh |= option == 'f';
 		split |= option == 's';
 		ways = option == 'u' ? WAYS : ways;
 	}
@@ -402,7 +441,7 @@ int main(int argc, char **argv)
 
 	if (!parse(argc, argv)) {
 		fprintf(stderr,
-			"usage: layouts [-m exchange|pingpong|write] [-r 1..%d] [-s] [-u] "
+			"usage: layouts [-m exchange|pingpong|write] [-r 1..%d] [-f] [-s] [-u] "
 			"[NAME | BLOCKxCOUNT]...\n",
 			MAX_ROUNDS);
 		return 2;

@@ -181,4 +181,5 @@ void sluice_engine_close(struct sluice_engine *engine)
 		free(peer);
 	}
 	sluice_table_free(&engine->peers);
+	free(engine->races);
 }

@@ -65,6 +65,7 @@ struct sluice_engine {
 	bool pacing, closing;
 	struct sluice_list active, claimed;
 	struct sluice_table peers;
+	struct sluice_races *races; /* of layouts, once one has entered */
 	struct sluice_matcher matchers[2]; /* untagged, tagged */
 };
 

@@ -2,9 +2,13 @@
 #include "proto/scheme.h"
 
 #include "mem/shape.h"
+#include "proto/race.h"
 
 /* Pinning a buffer pins its gaps too. This allows any face of a grid of 256 cells a side. */
 #define MAX_SPARSENESS 512
+/* In bench/layouts a packed exchange takes up to about this many copies, and this a block. */
+#define COPIES_IN_PACKING 16
+#define PACKING_BLOCK_NS 10
 
 /* What an operation with SLUICE_MARK_SCHEME has. */
 struct sluice_scheme_state {
@@ -163,8 +167,7 @@ void sluice_scheme_begin_landing(struct sluice_op *op, size_t len)
 		land_packed(op, len);
 }
 
-/* The choice between bulk and a one-sided copy is the protocols', once they know the blocks' cost.
- */
+/* Bulk or a one-sided copy: the protocols choose, given the blocks' cost, until a race has. */
 
 static uint64_t exposed_blocks_ns(const struct sluice_op *op)
 {
@@ -180,26 +183,60 @@ static bool worth_exposing(const struct sluice_op *op)
 	       scheme_wins(op, SLUICE_SGL, costs_of(op)->remote_block_ns);
 }
 
+/* Transfers that agree in all this cost the same, whichever buffers they use. */
+static enum sluice_way way_for(const struct sluice_op *op, size_t remote_blocks)
+{
+	const uint64_t traits[] = { op->kind, op->layout.len,
+				    sluice_layout_block_count(&op->layout), remote_blocks };
+	uint64_t name = op->peer->incarnation;
+
+	if (op->layout.len <= SLUICE_ALWAYS_BUFFERED || !costs_of(op)->copy_ps_per_byte ||
+	    scheme_forced(op) != SLUICE_UNSET)
+		return SLUICE_WAY_ESTIMATED;
+	for (size_t i = 0; i < ARRAY_SIZE(traits); i++)
+		name = name * 0x9e3779b97f4a7c15 + traits[i];
+	return sluice_race_use(&op->engine->races, name, &op->engine->env->clock);
+}
+
+/*
+ * Whether to free the buffer early by packing it. A receiver that is merely unpacking looks late
+ * too, and a whole copy at each end makes it later still, so the wait must be longer than that.
+ */
+static bool copy_pays(const struct sluice_op *op, const struct sluice_case *known)
+{
+	return sluice_answer_delay_ns(known) + 2 * (uint64_t)known->costs->latency_ns >
+	       COPIES_IN_PACKING * sluice_memcpy_ns(known) +
+		       PACKING_BLOCK_NS * sluice_layout_block_count(&op->layout);
+}
+
 int sluice_scheme_depart(struct sluice_op *op, struct sluice_case *known, int forced)
 {
 	int scheme = scheme_forced(op);
+	enum sluice_way way;
 
 	sluice_scheme_begin_sending(op);
 	if (!sluice_scheme_needed(op))
 		return forced;
 	known->exposable &= worth_exposing(op);
 	known->blocks_ns = known->exposable ? exposed_blocks_ns(op) : 0;
-	if (scheme == SLUICE_PIPELINE && known->len > SLUICE_ALWAYS_BUFFERED)
+	if (known->len > SLUICE_ALWAYS_BUFFERED &&
+	    (scheme == SLUICE_PIPELINE || (forced == SLUICE_UNSET && !copy_pays(op, known))))
 		known->may_copy = false;
-	if (forced == SLUICE_UNSET && (scheme == SLUICE_SGL || scheme == SLUICE_UMR))
+	if (forced != SLUICE_UNSET)
+		return forced;
+	way = known->exposable ? way_for(op, 1) : SLUICE_WAY_ESTIMATED;
+	if (way == SLUICE_WAY_STAGED)
+		known->exposable = known->invited_to_write = known->may_copy = false;
+	if (way == SLUICE_WAY_DIRECT || scheme == SLUICE_SGL || scheme == SLUICE_UMR)
 		return SLUICE_READ;
-	return forced;
+	return SLUICE_UNSET;
 }
 
 bool sluice_scheme_rma_exposes(const struct sluice_op *op, const struct sluice_shape *remote)
 {
 	struct sluice_case known = { .costs = costs_of(op), .len = op->layout.len };
 	int scheme = scheme_forced(op);
+	enum sluice_way way;
 
 	if (scheme == SLUICE_SGL || scheme == SLUICE_UMR || scheme == SLUICE_PIPELINE)
 		return scheme != SLUICE_PIPELINE && known.len > SLUICE_MIN_ENVELOPE;
@@ -213,7 +250,9 @@ bool sluice_scheme_rma_exposes(const struct sluice_op *op, const struct sluice_s
 			return false;
 		known.blocks_ns += remote->blocks * known.costs->local_block_ns;
 	}
-	return sluice_rma_copy_pays(&known);
+	way = way_for(op, remote ? remote->blocks : 1);
+	return way == SLUICE_WAY_ESTIMATED ? sluice_rma_copy_pays(&known) :
+					     way == SLUICE_WAY_DIRECT;
 }
 
 enum sluice_wire_status sluice_scheme_resolve(const struct sluice_peer *peer,

@@ -1,0 +1,27 @@
+/*
+ * Settles by measurement how a layout that is used again and again should move. Whether a one-sided
+ * copy beats two staged ones turns on the caches and on what else both sides have to do, which no
+ * estimate knows. So the ways take turns, and the one under which the program comes back soonest
+ * wins. Where its other work drowns the difference, the estimate stands.
+ */
+#pragma once
+
+#include "base/clock.h"
+
+enum sluice_way {
+	SLUICE_WAY_ESTIMATED, /* as the route's costs suggest */
+	SLUICE_WAY_STAGED,    /* pipelined */
+	SLUICE_WAY_DIRECT,    /* by a one-sided copy */
+	SLUICE_WAYS
+};
+
+/* A race is three heats, in which each way has a stint of this many uses. It is rerun at times. */
+#define SLUICE_RACE_STINT 8
+#define SLUICE_RACE_USES (3 * SLUICE_WAYS * SLUICE_RACE_STINT)
+#define SLUICE_RACE_PERIOD 2048
+
+struct sluice_races;
+
+/* Counts a use of the transfer called `name`. *races begins as NULL, and is given to free(). */
+enum sluice_way sluice_race_use(struct sluice_races **races, uint64_t name,
+				struct sluice_clock *clock);

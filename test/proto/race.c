@@ -1,0 +1,90 @@
+/* The race between the ways to move a layout, against a clock that the test sets. */
+#include "proto/race.h"
+
+#include <stdlib.h>
+
+#include "../lib/unit.h"
+
+static struct sluice_races *races;
+static uint64_t time_ns;
+
+static uint64_t read_time(struct sluice_clock *clock)
+{
+	return time_ns;
+}
+
+static enum sluice_way use(uint64_t name, const uint64_t ns[SLUICE_WAYS])
+{
+	enum sluice_way way =
+		sluice_race_use(&races, name, &(struct sluice_clock){ .read = read_time });
+
+	time_ns += ns[way];
+	return way;
+}
+
+/* The way that `name` takes after that many uses, each of which takes its way's time. */
+static enum sluice_way after(int uses, uint64_t name, uint64_t estimated_ns, uint64_t staged_ns,
+			     uint64_t direct_ns)
+{
+	const uint64_t ns[] = { estimated_ns, staged_ns, direct_ns };
+
+	while (uses--)
+		use(name, ns);
+	return use(name, ns);
+}
+
+static void the_estimate_stands_unless_a_way_is_clearly_faster(void **state)
+{
+	assert_int_equal(after(SLUICE_RACE_STINT - 1, 1, 200, 200, 100), SLUICE_WAY_ESTIMATED);
+	assert_int_equal(after(SLUICE_RACE_USES, 2, 200, 200, 100), SLUICE_WAY_DIRECT);
+	assert_int_equal(after(SLUICE_RACE_USES, 3, 100, 100, 200), SLUICE_WAY_STAGED);
+	assert_int_equal(after(SLUICE_RACE_USES, 4, 50, 100, 200), SLUICE_WAY_ESTIMATED);
+	assert_int_equal(after(SLUICE_RACE_USES, 6, 200, 100, 101), SLUICE_WAY_STAGED);
+	assert_int_equal(after(SLUICE_RACE_USES, 5, 10200, 10200, 10100), SLUICE_WAY_ESTIMATED);
+}
+
+static void a_pause_does_not_lose_the_race(void **state)
+{
+	for (int at = 0; at < SLUICE_RACE_USES; at++) {
+		after(at, 1 + at, 200, 200, 100);
+		time_ns += SLUICE_SECOND;
+		assert_int_equal(after(SLUICE_RACE_USES, 1 + at, 200, 200, 100), SLUICE_WAY_DIRECT);
+	}
+}
+
+static void a_change_is_followed(void **state)
+{
+	assert_int_equal(after(SLUICE_RACE_PERIOD - 1, 1, 200, 200, 100), SLUICE_WAY_DIRECT);
+	assert_int_equal(after(SLUICE_RACE_USES, 1, 200, 200, 300), SLUICE_WAY_STAGED);
+}
+
+static void transfers_that_never_repeat_do_not_disturb_one_that_does(void **state)
+{
+	for (int i = 0; i < SLUICE_RACE_PERIOD / 2; i++) {
+		enum sluice_way way = after(0, 1, 200, 200, 100);
+
+		assert_true(i < SLUICE_RACE_USES || way == SLUICE_WAY_DIRECT);
+		assert_int_equal(after(0, 2 + i, 10, 10, 10), SLUICE_WAY_ESTIMATED);
+	}
+}
+
+static int forget(void **state)
+{
+	free(races);
+	races = NULL;
+	return 0;
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_teardown(the_estimate_stands_unless_a_way_is_clearly_faster,
+					  forget),
+		cmocka_unit_test_teardown(a_pause_does_not_lose_the_race, forget),
+		cmocka_unit_test_teardown(a_change_is_followed, forget),
+		cmocka_unit_test_teardown(transfers_that_never_repeat_do_not_disturb_one_that_does,
+					  forget),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
