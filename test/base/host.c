@@ -1,7 +1,9 @@
 /* What a process learns from its launcher and its kernel. */
 #include "base/host.h"
 
+#include <sched.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "../lib/unit.h"
@@ -67,6 +69,33 @@ static void the_machine_is_stable_and_randomness_is_not(void **state)
 	assert_in_range(sluice_host_cpus(), 1, sysconf(_SC_NPROCESSORS_CONF));
 }
 
+static int status_of(pid_t child)
+{
+	int status = 0;
+
+	return waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+}
+
+/* The launcher binds a wrapper script to one CPU, and the script starts the rank. */
+static void a_wrapper_does_not_hide_the_launchers_cpus(void **state)
+{
+	pid_t wrapper, rank;
+	cpu_set_t all, one;
+
+	assert_int_equal(sched_getaffinity(0, sizeof(all), &all), 0);
+	setenv("PMI_RANK", "0", 1);
+	wrapper = fork();
+	if (!wrapper) {
+		CPU_ZERO(&one);
+		CPU_SET(sched_getcpu(), &one);
+		if (setpgid(0, 0) || sched_setaffinity(0, sizeof(one), &one))
+			_exit(0);
+		rank = fork();
+		_exit(rank ? status_of(rank) : (int)sluice_min(sluice_host_cpus(), 255));
+	}
+	assert_int_equal(status_of(wrapper), sluice_min(CPU_COUNT(&all), 255));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -74,6 +103,7 @@ int main(void)
 		cmocka_unit_test_setup(the_mpi_launcher_outranks_slurm, no_launcher),
 		cmocka_unit_test_setup(slurm_lists_each_node, no_launcher),
 		cmocka_unit_test_setup(nonsense_counts_as_unknown, no_launcher),
+		cmocka_unit_test_setup(a_wrapper_does_not_hide_the_launchers_cpus, no_launcher),
 		cmocka_unit_test(the_machine_is_stable_and_randomness_is_not),
 	};
 

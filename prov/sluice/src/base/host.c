@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -78,14 +79,34 @@ int sluice_host_rank(void)
 						   "SLURM_PROCID", NULL });
 }
 
+/* A launcher gives each rank a process group, which holds any wrapper script too. 0 if unknown. */
+static pid_t launcher_pid(void)
+{
+	char path[32], text[256] = "", *name_end;
+	int fd;
+
+	if (sluice_host_rank() < 0 || getpgrp() == getpid())
+		return getppid();
+	sprintf(path, "/proc/%d/stat", getpgrp());
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return 0;
+	name_end = read(fd, text, sizeof(text) - 1) > 0 ? strrchr(text, ')') : NULL;
+	close(fd);
+	return name_end && strlen(name_end) > strlen(") S ") ?
+		       (pid_t)strtol(name_end + strlen(") S "), NULL, 10) :
+		       0;
+}
+
 unsigned int sluice_host_cpus(void)
 {
-	cpu_set_t own, launcher;
+	pid_t launcher = launcher_pid();
+	cpu_set_t own, launchers;
 
-	if (sched_getaffinity(0, sizeof(own), &own) ||
-	    sched_getaffinity(getppid(), sizeof(launcher), &launcher) || !getppid())
+	if (!launcher || sched_getaffinity(0, sizeof(own), &own) ||
+	    sched_getaffinity(launcher, sizeof(launchers), &launchers))
 		return (unsigned int)sysconf(_SC_NPROCESSORS_ONLN);
-	CPU_OR(&own, &own, &launcher);
+	CPU_OR(&own, &own, &launchers);
 	return CPU_COUNT(&own);
 }
 
