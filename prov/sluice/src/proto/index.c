@@ -14,6 +14,15 @@ void sluice_index_clear(struct sluice_index *index)
 	sluice_index_init(index);
 }
 
+static void link_at(struct sluice_index_node **slot, struct sluice_index_node *node)
+{
+	node->next = *slot;
+	node->slot = slot;
+	if (node->next)
+		node->next->slot = &node->next;
+	*slot = node;
+}
+
 static void grow(struct sluice_index *index)
 {
 	uint32_t size = sluice_max(4 * ((uint64_t)index->mask + 1), 64);
@@ -24,11 +33,10 @@ static void grow(struct sluice_index *index)
 	for (uint32_t i = 0; i <= index->mask; i++) {
 		while (index->buckets[i]) {
 			struct sluice_index_node *node = index->buckets[i];
-			uint32_t bucket = sluice_hash(node->tag ^ node->source) & (size - 1);
+			uint32_t bucket = sluice_index_hash(node->tag, node->source) & (size - 1);
 
 			index->buckets[i] = node->next;
-			node->next = buckets[bucket];
-			buckets[bucket] = node;
+			link_at(&buckets[bucket], node);
 		}
 	}
 	if (index->mask)
@@ -45,28 +53,27 @@ void sluice_index_add(struct sluice_index *index, struct sluice_index_node *node
 	node->tag = tag;
 	node->source = source;
 	if (*slot) {
+		node->slot = NULL;
 		sluice_list_append(&(*slot)->same, &node->same);
 		return;
 	}
-	node->next = NULL;
 	sluice_list_init(&node->same);
-	*slot = node;
+	link_at(slot, node);
 	if (++index->keys > index->mask / 2)
 		grow(index);
 }
 
 void sluice_index_remove(struct sluice_index *index, struct sluice_index_node *node)
 {
-	struct sluice_index_node **slot = sluice_index_slot(index, node->tag, node->source);
-
-	if (sluice_list_empty(&node->same)) {
-		*slot = node->next;
-		index->keys--;
-		return;
-	}
-	if (*slot == node) {
-		*slot = sluice_list_first(&node->same, struct sluice_index_node, same);
-		(*slot)->next = node->next;
+	if (node->slot) {
+		*node->slot = node->next;
+		if (node->next)
+			node->next->slot = node->slot;
+		if (sluice_list_empty(&node->same))
+			index->keys--;
+		else
+			link_at(node->slot,
+				sluice_list_first(&node->same, struct sluice_index_node, same));
 	}
 	sluice_list_remove(&node->same);
 }

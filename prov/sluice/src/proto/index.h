@@ -5,7 +5,9 @@
 #include "base/table.h"
 
 struct sluice_index_node {
-	struct sluice_index_node *next; /* in the bucket, if it is the oldest of its key */
+	/* Only the oldest of a key is in a bucket; `slot`, what points to it there, is else NULL.
+	 */
+	struct sluice_index_node *next, **slot;
 	struct sluice_list same;
 	uint64_t tag, source;
 };
@@ -17,10 +19,17 @@ struct sluice_index {
 	struct sluice_index_node *first_bucket;
 };
 
+/* Programs count their tags up, so neighbouring tags share a cache line of buckets. */
+static inline uint32_t sluice_index_hash(uint64_t tag, uint64_t source)
+{
+	return sluice_hash(tag >> 5 ^ source) + (tag & 31);
+}
+
 static inline struct sluice_index_node **sluice_index_slot(const struct sluice_index *index,
 							   uint64_t tag, uint64_t source)
 {
-	struct sluice_index_node **slot = &index->buckets[sluice_hash(tag ^ source) & index->mask];
+	struct sluice_index_node **slot =
+		&index->buckets[sluice_index_hash(tag, source) & index->mask];
 
 	while (*slot && ((*slot)->tag != tag || (*slot)->source != source))
 		slot = &(*slot)->next;

@@ -52,8 +52,8 @@ static void pattern_add(struct sluice_pattern *pattern, struct sluice_index_node
 			 pattern->directed ? source : 0);
 }
 
-static struct sluice_index_node *pattern_oldest(const struct sluice_pattern *pattern,
-						uint64_t source, uint64_t tag)
+static SLUICE_INLINE struct sluice_index_node *pattern_oldest(const struct sluice_pattern *pattern,
+							      uint64_t source, uint64_t tag)
 {
 	return sluice_index_oldest(&pattern->index, tag & ~pattern->ignore,
 				   pattern->directed ? source : 0);
