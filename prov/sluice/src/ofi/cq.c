@@ -5,7 +5,7 @@
 #include "ofi/progress.h"
 
 /* A read that finds completions waiting makes progress only once in this many. */
-#define READS_PER_PROGRESS 32
+#define READS_PER_PROGRESS 64
 
 static struct sluice_cq *cq_of(struct fid *fid)
 {
@@ -35,10 +35,18 @@ static SLUICE_INLINE ssize_t take(struct sluice_cq *cq, void *buf, size_t count,
 			memcpy((char *)buf + taken * cq->entry_size, &op->entry, cq->entry_size);
 		if (sources)
 			sources[taken] = source_of(op);
+		cq->wait.domain->just_received = op->kind == SLUICE_OP_RECV;
 		sluice_outbox_drop(&cq->wait.domain->commons, op);
 		taken++;
 	}
 	return taken || !(op->marks & SLUICE_MARK_FAILED) ? (ssize_t)taken : -FI_EAVAIL;
+}
+
+/* MPIs read until the queue is empty, and a poll then would only delay the message just read. */
+static SLUICE_INLINE bool should_poll(struct sluice_cq *cq, size_t count)
+{
+	return (sluice_list_empty(&cq->outbox.ops) && !cq->wait.domain->just_received) ||
+	       unlikely(!count || !(++cq->reads % READS_PER_PROGRESS));
 }
 
 static SLUICE_INLINE ssize_t read_entries(struct fid_cq *fid, void *buf, size_t count,
@@ -52,9 +60,9 @@ static SLUICE_INLINE ssize_t read_entries(struct fid_cq *fid, void *buf, size_t 
 	sluice_lock(&domain->lock);
 	if (unlikely(domain->traced))
 		sluice_monitor_poll_begin(domain);
-	if (sluice_list_empty(&cq->outbox.ops) ||
-	    unlikely(!count || !(++cq->reads % READS_PER_PROGRESS)))
+	if (should_poll(cq, count))
 		idle = !sluice_domain_progress(domain);
+	domain->just_received = false;
 	if (unlikely(domain->traced))
 		sluice_monitor_poll_end(domain);
 	result = take(cq, buf, count, sources);

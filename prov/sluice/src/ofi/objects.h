@@ -33,6 +33,7 @@ struct sluice_domain {
 	atomic_bool nudged;	      /* by the backstop: time has passed */
 	bool crowded;		      /* ranks outnumber CPUs, so idle polling yields */
 	bool traced;
+	bool just_received; /* the last call read a receive's completion */
 	struct sluice_commons commons;
 
 	struct sluice_fabric *fabric;

@@ -25,6 +25,7 @@ static SLUICE_INLINE int sluice_post_begin(struct sluice_ep *ep, fi_addr_t addr,
 					   struct sluice_peer **peer)
 {
 	sluice_lock(&ep->domain->lock);
+	ep->domain->just_received = false;
 	if (likely(addr < ep->peer_slots && ep->peers[addr])) {
 		*peer = ep->peers[addr];
 		return 0;
@@ -76,6 +77,7 @@ static SLUICE_INLINE ssize_t sluice_post_recv(struct sluice_ep *ep, fi_addr_t ad
 	int err = ep->enabled ? 0 : -FI_EOPBADSTATE;
 
 	sluice_lock(&ep->domain->lock);
+	ep->domain->just_received = false;
 	/* A claimed message is known by its context, and Open MPI gives no address for it. */
 	if (likely(!err && ep->directed && addr != FI_ADDR_UNSPEC &&
 		   (request->flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM)) {
