@@ -63,6 +63,48 @@ static void gap_resends_only_what_is_missing(void **state)
 	assert_int_equal(sim_world_count(duplicates), 0);
 }
 
+static void send_short(int count, uint64_t gap_ns)
+{
+	for (int i = 0; i < count; i++) {
+		assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 8, 0), 0);
+		if (gap_ns) {
+			sim_rank_compute(RANK(0), gap_ns + 1);
+			sim_run(gap_ns);
+		}
+	}
+}
+
+/* Returns how many packets the last of some bursts of 40 messages took. */
+static uint64_t packets_for_a_burst(uint64_t computing_ns)
+{
+	uint64_t before = 0;
+
+	for (int burst = 0; burst < 12; burst++) {
+		before = RANK(0)->env.counters.packets_sent;
+		send_short(39, 0);
+		assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 8, FI_TRANSMIT_COMPLETE), 0);
+		if (computing_ns)
+			sim_rank_compute(RANK(0), computing_ns);
+		sim_run(computing_ns + 2 * SLUICE_MS);
+	}
+	return RANK(0)->env.counters.packets_sent - before;
+}
+
+static void window_is_wide_for_short_packets_only_while_the_sender_computes(void **state)
+{
+	open_acquainted(2);
+	assert_in_range(packets_for_a_burst(0), 17, 20);
+	assert_int_equal(packets_for_a_burst(5 * SLUICE_MS), 40);
+	assert_in_range(packets_for_a_burst(0), 17, 20);
+}
+
+static void sender_that_never_polls_is_not_held_up(void **state)
+{
+	open_acquainted(2);
+	send_short(60, 100 * SLUICE_US);
+	assert_int_equal(RANK(1)->env.counters.unexpected, 60);
+}
+
 static void transfer_despite(void (*absence)(struct sim_rank *rank, uint64_t ns), uint64_t ns)
 {
 	open_acquainted(2);
@@ -284,6 +326,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		STORY(lost_last_packet_is_found_by_a_probe),
 		STORY(gap_resends_only_what_is_missing),
+		STORY(window_is_wide_for_short_packets_only_while_the_sender_computes),
+		STORY(sender_that_never_polls_is_not_held_up),
 		STORY(delay_is_not_loss),
 		STORY(peer_that_computes_ten_minutes_is_waited_for),
 		STORY(peer_that_is_stopped_two_minutes_is_waited_for),

@@ -157,7 +157,7 @@ static void watch(struct sluice_departure *departure, struct sluice_engine *engi
 	sluice_learn_posted(engine, SLUICE_OP_SEND);
 	if (op->id != departure->announce.id || protocol == SLUICE_INVITE)
 		return;
-	if (op->marks & SLUICE_MARK_EXPOSED)
+	if (op->marks & SLUICE_MARK_EXPOSED && protocol != SLUICE_WRITE)
 		expected_ns += 2 * sluice_one_sided_ns(known);
 	else if (protocol == SLUICE_EAGER)
 		expected_ns += 2 * sluice_bulk_ns(known);
@@ -273,5 +273,10 @@ int sluice_send(struct sluice_peer *peer, struct sluice_request *request)
 	}
 	if (op)
 		sluice_op_finish(op);
+	/* A program that only sends would otherwise never learn that the window has opened. */
+	if (unlikely(peer->route->overdue)) {
+		peer->route->overdue = false;
+		sluice_engine_glance(engine);
+	}
 	return 0;
 }

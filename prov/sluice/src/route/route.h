@@ -68,7 +68,8 @@ struct sluice_costs {
 	uint32_t copy_setup_ns;
 	/* What each block adds to a one-sided copy; 0 where that end cannot be in blocks. */
 	uint16_t local_block_ns, remote_block_ns, window_block_ns;
-	bool offloaded; /* a one-sided copy takes no CPU time */
+	bool offloaded; /* a one-sided copy takes no CPU time; if not, it is over when copy()
+			   returns */
 };
 
 struct sluice_route_ops {
@@ -97,6 +98,8 @@ struct sluice_route {
 	struct sluice_peer *peer; /* the owner's */
 	uint16_t max_envelope;
 	bool congested; /* too much is queued; new messages should wait */
+	bool overdue; /* set by commit(): the envelope waits for news that a poll would likely bring
+		       */
 	const struct sluice_costs *costs;
 	struct sluice_carrier *carrier;
 	struct sluice_addr addr;

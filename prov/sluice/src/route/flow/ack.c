@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "route/flow/internal.h"
 
-#define FIRST_CWND 16
 #define LEAST_CWND 4
+#define PROMPT_TRIPS 8
 /* Later transmissions that must have arrived before one counts as lost, and the most that it grows
  * to. */
 #define FIRST_REORDERING 3
@@ -27,8 +27,8 @@ void sluice_flow_start_window(struct flow_route *route)
 	route->acked = flow->first_seq;
 	route->asked_seq = flow->first_seq;
 	route->recover_seq = flow->first_seq;
-	route->limit = flow->first_seq + sluice_clamp(first_allowance, 1, FIRST_CWND);
-	route->cwnd = FIRST_CWND;
+	route->limit = flow->first_seq + sluice_clamp(first_allowance, 1, FLOW_FIRST_CWND);
+	route->cwnd = FLOW_FIRST_CWND;
 	route->ssthresh = SLUICE_MAX_WINDOW;
 	route->reordering = FIRST_REORDERING;
 	route->rtt_ns = 4 * flow->link->latency_ns;
@@ -70,6 +70,22 @@ static void grow_window(struct flow_route *route, uint32_t arrived)
 	}
 }
 
+/*
+ * A short packet costs both hosts as much as a full one, and messages that find the window closed
+ * share packets. So short ones keep it wide only where waiting for it would take long: when either
+ * side goes away to compute.
+ */
+static SLUICE_NOINLINE void fit_window_to_run(struct flow *flow, struct flow_route *route,
+					      uint32_t arrived)
+{
+	if (route->cwnd < FLOW_FIRST_CWND || flow_trips_since_run(flow, route) >= PROMPT_TRIPS) {
+		grow_window(route, arrived);
+	} else {
+		route->cwnd = sluice_max(route->cwnd / 2, FLOW_FIRST_CWND);
+		route->short_run = 0;
+	}
+}
+
 static SLUICE_INLINE void packet_arrived(struct flow *flow, struct flow_route *route,
 					 struct flow_packet *packet)
 {
@@ -98,11 +114,12 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 	struct flow *flow = flow_of(route);
 	/* A window that is not being used says nothing about a larger one. */
 	bool limited = 2 * (route->next_seq - route->acked) >= route->cwnd;
-	uint32_t arrived = 0;
+	uint32_t arrived = 0, full = 0;
 
 	for (; route->first && sluice_before(route->first->seq, ack); arrived++) {
 		struct flow_packet *packet = route->first;
 
+		full += !flow_packet_is_short(packet);
 		route->first = packet->next;
 		packet_arrived(flow, route, packet);
 	}
@@ -112,8 +129,10 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 		finish_timing(flow, route);
 	if (unlikely(route->recovering))
 		route->recovering = sluice_before(ack, route->recover_seq);
+	else if (unlikely(route->short_run >= FLOW_FIRST_CWND - 1))
+		fit_window_to_run(flow, route, limited ? arrived : 0);
 	else if (limited)
-		grow_window(route, arrived);
+		grow_window(route, route->cwnd < FLOW_FIRST_CWND ? arrived : full);
 	if (flow_is_owed(route))
 		flow_restart_probe(flow, route);
 	else

@@ -58,6 +58,8 @@ struct flow_route {
 	uint16_t in_flight, lost_count;
 	uint16_t cwnd, ssthresh, cwnd_credit;
 	uint8_t reordering, backoff;
+	uint8_t short_run; /* short packets sent in a row, with the earlier ones still out */
+	uint32_t short_sent_at;
 	uint32_t timed_seq, timed_at, rtt_ns;
 	struct flow_packet *first, *last;
 	struct sluice_backlog backlog;
@@ -140,6 +142,22 @@ static inline bool flow_has_queue(const struct flow_route *route)
 static inline bool flow_is_owed(const struct flow_route *route)
 {
 	return route->acked != route->next_seq || flow_has_queue(route);
+}
+
+#define FLOW_FIRST_CWND 16
+
+/* It had room for more than it carries. */
+static inline bool flow_packet_is_short(const struct flow_packet *packet)
+{
+	return packet->records_len + packet->bulk_len < SLUICE_LINK_MIN_MTU / 4;
+}
+
+/* Round trips since the last packet of a run of short ones left. Without a run, it is many. */
+static inline uint32_t flow_trips_since_run(struct flow *flow, const struct flow_route *route)
+{
+	uint32_t now_ns = (uint32_t)sluice_clock_refresh(&flow->carrier.env->clock);
+
+	return (now_ns - route->short_sent_at) / (route->rtt_ns + 1);
 }
 
 /* New packets that the receiver and the network allow now. */

@@ -148,6 +148,10 @@ static SLUICE_INLINE void packet_track(struct flow *flow, struct flow_route *rou
 {
 	if (route->acked == route->next_seq)
 		flow_restart_probe(flow, route);
+	if (likely(!route->in_flight) || !flow_packet_is_short(packet))
+		route->short_run = 0;
+	else if ((route->short_run += route->short_run < UINT8_MAX) >= FLOW_FIRST_CWND / 2)
+		route->short_sent_at = (uint32_t)sluice_clock_refresh(&flow->carrier.env->clock);
 	packet->next = NULL;
 	packet->seq = route->next_seq++;
 	packet->order = route->next_order++;
@@ -443,8 +447,10 @@ static SLUICE_NOINLINE void queue_record(struct flow *flow, struct flow_route *r
 	memcpy(room, flow->scratch + HEADER_LEN, len);
 	sluice_backlog_commit(&route->backlog, len);
 	route->route.congested = route->backlog.bytes > SLUICE_BACKLOG_LIMIT;
-	if (!more)
-		start_sending(flow, route);
+	if (more)
+		return;
+	start_sending(flow, route);
+	route->route.overdue = route->backlog.bytes && flow_trips_since_run(flow, route);
 }
 
 static SLUICE_INLINE void send_record(struct flow *flow, struct flow_route *route, uint16_t prefix,
