@@ -120,8 +120,17 @@ void sluice_transfer_grant(struct sluice_op *op);
 void sluice_transfer_await(struct sluice_op *op, bool named);
 void sluice_transfer_tell_done(struct sluice_peer *peer, uint32_t id,
 			       enum sluice_wire_status status);
+void sluice_transfer_finish_and_tell(struct sluice_op *op);
 bool sluice_transfer_land(struct sluice_peer *peer, uint32_t name, uint64_t offset,
 			  const void *data, size_t len);
+
+/* share.c */
+
+/* Grants half of an exposed receive and reads the rest. False if it cannot, and did nothing. */
+bool sluice_share_begin(struct sluice_op *op, const struct sluice_key *key);
+void sluice_share_write(struct sluice_op *op, const struct sluice_wire_grant *grant);
+/* The sender has said how its half went. */
+void sluice_share_end(struct sluice_op *op, bool written);
 
 /* recv.c */
 

@@ -62,6 +62,7 @@ enum sluice_op_marks {
 	SLUICE_MARK_HOLDER = 1 << 19,	/* held */
 	SLUICE_MARK_TRACED = 1 << 20,	/* traced */
 	SLUICE_MARK_SCHEME = 1 << 21,	/* scheme */
+	SLUICE_MARK_SHARED = 1 << 22,	/* a receive that waits for the sender's half */
 };
 
 #define SLUICE_OP_NUMBER_BITS 24

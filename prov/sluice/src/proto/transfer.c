@@ -51,7 +51,7 @@ void sluice_transfer_tell_done(struct sluice_peer *peer, uint32_t id,
 	sluice_peer_tell(peer, &done, sizeof(done));
 }
 
-static void finish_and_tell(struct sluice_op *op)
+void sluice_transfer_finish_and_tell(struct sluice_op *op)
 {
 	if (op->marks & SLUICE_MARK_SCHEME)
 		sluice_scheme_unpack(op);
@@ -112,7 +112,7 @@ static void write_done(struct sluice_copy *copy, int err)
 	if (err)
 		sluice_transfer_give(op, NULL);
 	else
-		finish_and_tell(op);
+		sluice_transfer_finish_and_tell(op);
 }
 
 void sluice_transfer_give(struct sluice_op *op, const struct sluice_key *key)
@@ -130,6 +130,10 @@ bool sluice_on_grant(struct sluice_peer *peer, const void *envelope, size_t len)
 		return sluice_peer_malformed(peer);
 	peer->away_ns = grant.away_ns;
 	sluice_learn_answered(op);
+	if (grant.flags & SLUICE_WIRE_SHARED) {
+		sluice_share_write(op, &grant);
+		return true;
+	}
 	sluice_transfer_conceal(op);
 	op->remote_id = grant.id;
 	op->wire_len = grant.len;
@@ -142,7 +146,7 @@ bool sluice_on_grant(struct sluice_peer *peer, const void *envelope, size_t len)
 static void landed(struct sluice_op *op)
 {
 	if (op->kind == SLUICE_OP_REMOTE_WRITE)
-		finish_and_tell(op);
+		sluice_transfer_finish_and_tell(op);
 	else
 		sluice_op_finish(op);
 }
@@ -169,7 +173,8 @@ void sluice_transfer_grant(struct sluice_op *op)
 					   .len = op->wire_len };
 
 	if (op->marks & SLUICE_MARK_WRITABLE) {
-		grant.flags = SLUICE_WIRE_KEY;
+		grant.flags =
+			SLUICE_WIRE_KEY | (op->marks & SLUICE_MARK_SHARED ? SLUICE_WIRE_SHARED : 0);
 		grant.key = op->exposure.key;
 	}
 	sluice_transfer_await(op, false);
@@ -183,13 +188,13 @@ static void read_done(struct sluice_copy *copy, int err)
 	if (err)
 		sluice_transfer_grant(op);
 	else
-		finish_and_tell(op);
+		sluice_transfer_finish_and_tell(op);
 }
 
 void sluice_transfer_take(struct sluice_op *op, const struct sluice_key *key)
 {
 	if (!op->wire_len)
-		finish_and_tell(op);
+		sluice_transfer_finish_and_tell(op);
 	else if (!start_copy(op, key, false, read_done))
 		sluice_transfer_grant(op);
 }
@@ -259,6 +264,10 @@ bool sluice_on_done(struct sluice_peer *peer, const void *envelope, size_t len)
 	struct sluice_op *op = sluice_op_find(peer, done->your_id);
 
 	len -= sizeof(*done);
+	if (op && op->marks & SLUICE_MARK_SHARED) {
+		sluice_share_end(op, !done->status);
+		return true;
+	}
 	if (!op || !expects_done(op, done->status, len))
 		return sluice_peer_malformed(peer);
 	peer->away_ns = done->away_ns;

@@ -27,6 +27,7 @@ enum sluice_envelope_flags {
 	SLUICE_WIRE_STARVED = 1 << 3, /* the sender lacked the budget to send eagerly */
 	SLUICE_WIRE_PACE = 1 << 4,
 	SLUICE_WIRE_INLINE = 1 << 5, /* the payload is in the envelope */
+	SLUICE_WIRE_SHARED = 1 << 6, /* the grant is for a part, and the receiver reads the rest */
 };
 
 /* A bulk's name is its sender's operation, or with this bit its receiver's. */

@@ -7,17 +7,6 @@
 #define BLOCKS_PER_CALL 256
 #define BYTES_PER_CALL ((size_t)1 << 30)
 
-/* Measured on an AMD EPYC: two pipelined copies move 25 GB/s, and the kernel's one 11. */
-const struct sluice_costs sluice_shm_costs = { .latency_ns = 200, .bulk_ps_per_byte = 40 };
-const struct sluice_costs sluice_shm_costs_with_attach = {
-	.latency_ns = 200,
-	.bulk_ps_per_byte = 40,
-	.copy_ps_per_byte = 90,
-	.copy_setup_ns = 2000,
-	.local_block_ns = 20,
-	.remote_block_ns = 150,
-};
-
 /* Across PID namespaces, or after the peer's death, its number may be another process's. */
 bool sluice_shm_can_attach(const struct shm_route *route)
 {
@@ -70,12 +59,24 @@ static bool move(const struct shm_route *route, struct sluice_copy *copy)
 	return true;
 }
 
+static bool timed_move(struct shm_route *route, struct sluice_copy *copy)
+{
+	uint64_t began_ns = sluice_monotonic_ns();
+
+	if (!move(route, copy))
+		return false;
+	if (copy->len >= SHM_TIMED_FROM / 2 && copy->layout->kind == SLUICE_CONTIGUOUS &&
+	    !copy->remote)
+		sluice_shm_timed_copy(route, copy->len, sluice_monotonic_ns() - began_ns);
+	return true;
+}
+
 /* A write is checked before it can do harm, and a read once it is known what was read. */
 int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy)
 {
 	struct shm_route *route = shm_route_of(base);
 
-	if (route->err || (copy->write && !still_exposed(route)) || !move(route, copy) ||
+	if (route->err || (copy->write && !still_exposed(route)) || !timed_move(route, copy) ||
 	    (!copy->write && !still_exposed(route)))
 		return -EIO;
 	base->carrier->env->counters.cma_bytes += copy->len;

@@ -51,6 +51,9 @@ struct shm_route {
 	pid_t pid;
 	uint64_t cookie_at;
 
+	struct sluice_costs costs;
+	uint8_t samples;
+
 	uint32_t heartbeat;
 	uint64_t checked_ns, silent_ms;
 };
@@ -168,4 +171,12 @@ int sluice_shm_expose(struct sluice_route *route, struct sluice_layout *layout, 
 void sluice_shm_conceal(struct sluice_route *route, struct sluice_exposure *exposure);
 int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy);
 
-extern const struct sluice_costs sluice_shm_costs, sluice_shm_costs_with_attach;
+/* costs.c */
+
+/* Shorter transfers are mostly fixed costs. */
+#define SHM_TIMED_FROM (64 * SLUICE_KIB)
+
+void sluice_shm_costs_init(struct shm_route *route);
+void sluice_shm_costs_attach(struct shm_route *route);
+void sluice_shm_timed_bulk(struct shm_route *route, size_t len, uint64_t ns);
+void sluice_shm_timed_copy(struct shm_route *route, size_t len, uint64_t ns);

@@ -122,10 +122,24 @@ void sluice_shm_commit(struct sluice_route *base, size_t len, bool more)
 {
 	struct shm_route *route = shm_route_of(base);
 
-	if (likely(!route->reserved_aside))
-		publish(route, SHM_ENVELOPE, len);
-	else
+	if (unlikely(route->reserved_aside))
 		commit_aside(route, len);
+	else
+		publish(route, SHM_ENVELOPE, len);
+}
+
+/* Times one piece in every few, from the middle of a transfer. */
+static void fill_pages(struct shm_route *route, struct sluice_bulk *bulk, uint16_t page, size_t len)
+{
+	char *pages = (char *)shm_of(route)->header + SHM_PAGES_OFFSET + (size_t)page * SHM_PAGE;
+	bool timed = bulk->len >= SHM_TIMED_FROM && len >= SMALLEST_PIECE &&
+		     bulk->sent / len % PIECES_WANTED == PIECES_WANTED / 2 &&
+		     bulk->layout->kind == SLUICE_CONTIGUOUS;
+	uint64_t began_ns = timed ? sluice_monotonic_ns() : 0;
+
+	sluice_layout_gather(bulk->layout, bulk->sent, pages, len);
+	if (timed)
+		sluice_shm_timed_bulk(route, len, sluice_monotonic_ns() - began_ns);
 }
 
 /* Without pages to lend, bulk still moves, through the ring itself. */
@@ -142,10 +156,7 @@ static bool send_piece(struct shm_route *route, struct sluice_bulk *bulk)
 	page = sluice_shm_pages_lend(route, sluice_align(len, SHM_PAGE) / SHM_PAGE,
 				     route->out.position + 1);
 	if (page != SHM_NO_LOAN) {
-		sluice_layout_gather(bulk->layout, bulk->sent,
-				     (char *)shm_of(route)->header + SHM_PAGES_OFFSET +
-					     (size_t)page * SHM_PAGE,
-				     len);
+		fill_pages(route, bulk, page, len);
 		*record = (struct shm_bulk){ bulk->name, bulk->sent, page, len };
 		publish(route, SHM_BULK_PAGES, sizeof(*record));
 	} else {

@@ -87,9 +87,9 @@ struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *ad
 	}
 	route->route = (struct sluice_route){ .ops = &shm_route_ops,
 					      .max_envelope = SLUICE_MIN_ENVELOPE,
-					      .costs = &sluice_shm_costs,
 					      .carrier = &shm->carrier,
 					      .addr = *addr };
+	sluice_shm_costs_init(route);
 	route->slot = slot;
 	route->checked_ns = shm->carrier.env->clock.now_ns;
 	sluice_list_init(&route->unsent);
