@@ -6,7 +6,8 @@
  * Each scheme is forced on an endpoint of its own. Their short rounds alternate, and the median
  * counts; two schemes are compared round by round, so that the machine's drift cancels.
  * -f writes the data afresh before each send, which the times then include; -s splits the first
- * process's time into its phases; -u adds umr. FI_SLUICE_LINKS picks the route.
+ * process's time into its phases, over the first uses and over later ones; -u adds umr.
+ * FI_SLUICE_LINKS picks the route.
  */
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
@@ -29,9 +30,10 @@
 /* A scheme that is this many times as slow as the chosen one gets only the first few rounds. */
 #define HOPELESS 4
 #define FEW_ROUNDS 3
-/* More uses than it takes for a buffer to be registered, and for the chooser to end its race. */
+/* More uses than it takes for a buffer to be registered. */
 #define WARM_UP 8
-#define CHOSEN_WARM_UP 80
+/* The chooser races its schemes for this many. */
+#define RACE_USES 72
 
 enum mode {
 	EXCHANGE, /* both send at once, as in a halo exchange */
@@ -68,11 +70,16 @@ static struct port {
 	struct fid_mr *mr;
 } ports[WAYS];
 
+struct phases {
+	double serialize_us, register_us, pack_us, rest_us;
+};
+
 static struct {
 	const struct face *face;
 	struct fi_sluice_layout *layout;
 	int *offsets;
 	char *out, *in, *packed_out, *packed_in;
+	struct phases first_uses[WAYS];
 } cell;
 
 static struct fi_sluice_layout_ops *ops;
@@ -90,6 +97,15 @@ static ssize_t check(ssize_t result, const char *call)
 }
 #define CHECK(call) check(call, #call)
 
+/* Rare enough to cost nothing on an idle machine; on a crowded one the peer needs the CPU. */
+static void spin(void)
+{
+	static unsigned int spins;
+
+	if (!(++spins % 4096))
+		sched_yield();
+}
+
 static void barrier(const struct port *progress)
 {
 	static unsigned int passed;
@@ -99,8 +115,7 @@ static void barrier(const struct port *progress)
 	while (atomic_load(&shared->arrivals) < passed) {
 		if (progress)
 			fi_cq_read(progress->cq, NULL, 0);
-		else
-			sched_yield();
+		spin();
 	}
 }
 
@@ -149,7 +164,9 @@ static void complete(enum way way, int count)
 		struct fi_cq_entry entry;
 		ssize_t got = fi_cq_read(ports[way].cq, &entry, 1);
 
-		if (got != -FI_EAGAIN)
+		if (got == -FI_EAGAIN)
+			spin();
+		else
 			count -= (int)check(got, "a transfer");
 	}
 }
@@ -229,6 +246,23 @@ static double run_us(enum way way, int times)
 	return us / times / (mode == PINGPONG ? 2 : 1);
 }
 
+/* As run_us(), with the provider's stopwatch running. */
+static struct phases run_phases(enum way way, int times)
+{
+	double scale = 1e-3 / times / (mode == PINGPONG ? 2 : 1), us;
+	struct fi_sluice_layout_times sums;
+	struct phases phases;
+
+	CHECK(ops->start_timing());
+	us = run_us(way, times);
+	CHECK(ops->stop_timing(&sums));
+	phases.serialize_us = (double)sums.serialize_ns * scale;
+	phases.register_us = (double)sums.register_ns * scale;
+	phases.pack_us = (double)sums.pack_ns * scale;
+	phases.rest_us = us - phases.serialize_us - phases.register_us - phases.pack_us;
+	return phases;
+}
+
 static void cell_open(const struct face *face)
 {
 	struct fi_sluice_part *parts = allocate_or_exit(face->count * sizeof(*parts)), row = { 0 };
@@ -271,7 +305,9 @@ static void prepare(enum way way)
 	double us;
 
 	memset(cell.in, 0, face_extent(cell.face));
-	run_us(way, way == CHOSEN ? CHOSEN_WARM_UP : WARM_UP);
+	cell.first_uses[way] = run_phases(way, WARM_UP);
+	if (way == CHOSEN)
+		run_us(way, RACE_USES);
 	if ((rank || mode != WRITE) && memcmp(cell.in, cell.out, face_extent(cell.face)) != 0) {
 		fprintf(stderr, "layouts: %s delivered wrong data\n", way_names[way]);
 		exit(1);
@@ -304,21 +340,12 @@ static double chosen_over(enum way way, double us[WAYS][MAX_ROUNDS])
 	return median(ratios, rounds_for(way));
 }
 
-static void print_phases(enum way way)
+static void print_phases(enum way way, const char *when, struct phases phases)
 {
-	int times = 4 * steps_per_round(way);
-	double scale = 1e-3 / times / (mode == PINGPONG ? 2 : 1), us;
-	struct fi_sluice_layout_times sums;
-
-	run_us(way, 1);
-	CHECK(ops->start_timing());
-	us = run_us(way, times);
-	CHECK(ops->stop_timing(&sums));
 	if (!rank)
-		printf("    %-9s serialize %8.2f  register %8.2f  pack %8.2f  rest %8.2f\n",
-		       way_names[way], (double)sums.serialize_ns * scale,
-		       (double)sums.register_ns * scale, (double)sums.pack_ns * scale,
-		       us - (double)(sums.serialize_ns + sums.register_ns + sums.pack_ns) * scale);
+		printf("    %-8s %-5s  serialize %8.2f  register %8.2f  pack %8.2f  rest %8.2f\n",
+		       way_names[way], when, phases.serialize_us, phases.register_us,
+		       phases.pack_us, phases.rest_us);
 }
 
 /* Returns whether the chosen scheme came within 10% of the best forced one. */
@@ -349,8 +376,11 @@ static bool measure(const struct face *face)
 			printf(" %9.2f", median(us[way], rounds_for(way)));
 		printf(" %11.2f\n", ratio);
 	}
-	for (int way = PACK; split && way < ways; way++)
-		print_phases(way);
+	for (int way = PACK; split && way < ways; way++) {
+		print_phases(way, "first", cell.first_uses[way]);
+		run_us(way, 2);
+		print_phases(way, "later", run_phases(way, 4 * steps_per_round(way)));
+	}
 	cell_close();
 	return ratio <= 1.1;
 }
