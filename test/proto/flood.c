@@ -68,6 +68,14 @@ static void injected_payload_is_bounded_too(void **state)
 	expect_late_message_to_pass(sizeof(buffer));
 }
 
+static void first_shares_of_a_huge_job_fit_the_budget(void **state)
+{
+	flood_until_sent(9000, 1, 8 * SLUICE_KIB, FI_DELIVERY_COMPLETE);
+	assert_in_range(RANK(0)->env.counters.unexpected_peak, 0, BUDGET);
+	assert_int_equal(sim_recv(RANK(0), RANK(9000), 1, buffer, sizeof(buffer)), 0);
+	assert_int_equal(story_await(RANK(0), SLUICE_SECOND), 0);
+}
+
 static void envelopes_are_slowed_but_never_stopped(void **state)
 {
 	uint64_t before;
@@ -86,6 +94,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		STORY(payload_is_bounded_and_blocks_nothing),
 		STORY(injected_payload_is_bounded_too),
+		STORY(first_shares_of_a_huge_job_fit_the_budget),
 		STORY(envelopes_are_slowed_but_never_stopped),
 	};
 

@@ -1,10 +1,11 @@
 /*
  * The unexpected budget. A sender may have only its share of bytes waiting unmatched at a
  * receiver, which refunds them as they match; without budget, the sender keeps the payload.
- * First shares for 4,096 peers and the pool for raising them make 64 MiB.
+ * The senders' first budgets and the pool for raising shares make 64 MiB.
  */
 #include "proto/internal.h"
 
+#define FIRST_POOL (32 * SLUICE_MIB)
 #define RAISE_POOL (32 * SLUICE_MIB)
 #define LARGEST_SHARE (4 * SLUICE_MIB)
 /* What a sender may hold in copies, and in one. */
@@ -13,6 +14,13 @@
 /* Envelopes cannot be refused, or a receive for a later message would starve. They are slowed. */
 #define PACE_ABOVE_MESSAGES 65536
 #define PACED_INTERVAL_NS (20 * SLUICE_US)
+
+/* In a job too large for everyone's first share, a sender leaves part of its own unused for good.
+ */
+uint32_t sluice_budget_first(const struct sluice_engine *engine)
+{
+	return sluice_min(FIRST_POOL / sluice_max(engine->env->job_size, 1), SLUICE_FIRST_BUDGET);
+}
 
 static uint64_t next_share(const struct sluice_peer *peer, uint64_t wanted)
 {

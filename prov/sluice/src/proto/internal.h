@@ -171,6 +171,8 @@ int sluice_unexpected_probe(struct sluice_engine *engine, uint64_t source,
 
 #define SLUICE_FIRST_BUDGET (8 * SLUICE_KIB)
 
+/* What may be sent to a new peer before it has a receive. */
+uint32_t sluice_budget_first(const struct sluice_engine *engine);
 /* Sends the peer what it is owed, and sizes its share; it has just lacked `wanted` bytes. */
 void sluice_budget_review(struct sluice_peer *peer, uint64_t wanted);
 /* Called as the number of unexpected messages goes up, and down. */

@@ -125,7 +125,7 @@ int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr
 	peer->message_limit = forced == SLUICE_UNSET || forced == SLUICE_EAGER ?
 				      route->max_envelope - sizeof(struct sluice_wire_message) :
 				      SLUICE_TINY;
-	peer->budget = SLUICE_FIRST_BUDGET;
+	peer->budget = sluice_budget_first(engine);
 	peer->share = SLUICE_FIRST_BUDGET;
 	sluice_list_init(&peer->named);
 	route->peer = peer;
