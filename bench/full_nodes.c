@@ -225,20 +225,7 @@ static struct result play(const struct scenario *chosen)
 static struct result play_on_h4d(const struct scenario *chosen, uint32_t hold_us, uint32_t credits)
 {
 	sim_world_start(1);
-	sim_net = (struct sim_net){
-		.mtu = 4096,
-		.latency_ns = 4000,
-		.ps_per_byte = 40,
-		.header_bytes = 100,
-		.depth = 41,
-		.max_depth = 297,
-		.hold_ns = hold_us * SLUICE_US,
-		.slots = SLOTS,
-		.send_depth = 224,
-		.reports_drops = true,
-		.cpu_packet_ns = 150,
-		.cpu_ps_per_byte = 100,
-	};
+	sim_net_like_h4d(hold_us * SLUICE_US);
 	sim_world.credits = credits;
 	sim_world_open(NODES, RANKS_PER_NODE);
 	return play(chosen);
@@ -286,18 +273,16 @@ static const struct scenario *find(const char *name)
 
 static void sweep(void)
 {
-	static const uint32_t totals[] = { 128, 192, 224, 256, 288, 320, 384, 512, 0 };
+	static const uint32_t totals[] = { 128, 192, 256, 288, 320, 384, 512, 0 };
 	const uint32_t hold_us = 50;
 
 	puts("credits  steady: of limit  source drops  bursty: us a step  source drops");
 	for (size_t i = 0; i < ARRAY_SIZE(totals); i++) {
-		struct scenario shorter = *find("large");
 		struct result steady, bursty = play_on_h4d(find("bursty"), hold_us, totals[i]);
 
-		shorter.messages = 1;
-		steady = play_on_h4d(&shorter, hold_us, totals[i]);
+		steady = play_on_h4d(find("large"), hold_us, totals[i]);
 		printf("%7u %16.1f%% %13" PRIu64 " %18.0f %13" PRIu64 "\n", totals[i],
-		       100 * steady.bytes_per_second / NODES / node_limit(&shorter, hold_us),
+		       100 * steady.bytes_per_second / NODES / node_limit(find("large"), hold_us),
 		       steady.source_drops, bursty.step_us, bursty.source_drops);
 	}
 }

@@ -6,7 +6,7 @@
 
 #define MINUTE (60 * SLUICE_SECOND)
 
-static char transcript[1024], captured[2048], sent[SLUICE_MIB], received[SLUICE_MIB];
+static char transcript[1024], captured[4096], sent[SLUICE_MIB], received[SLUICE_MIB];
 static size_t captured_len;
 static uint32_t doomed_seq;
 static size_t narrowest;
@@ -312,6 +312,20 @@ static void full_node_drops_nothing_at_the_source(void **state)
 	assert_true(sim_world_count(credit_stalls) > 0);
 }
 
+static void drop_that_the_driver_reports_is_soon_resent(void **state)
+{
+	sim_net_like_h4d(10 * SLUICE_US);
+	open_acquainted(2);
+	/* Another user's job has every slot for a moment. */
+	sim_world.nodes[0].slots_busy = sim_net.slots;
+	assert_int_equal(sim_recv(RANK(1), RANK(0), 1, received, 8), 0);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 8, 0), 0);
+	sim_run(SLUICE_US);
+	sim_world.nodes[0].slots_busy = 0;
+	assert_int_equal(story_await(RANK(1), SLUICE_MS), 0);
+	assert_int_equal(sim_world_count(source_drops), 1);
+}
+
 static void idle_peers_cost_no_packets(void **state)
 {
 	open_acquainted(3);
@@ -341,6 +355,7 @@ int main(void)
 		STORY(close_delivers_what_has_completed),
 		STORY(incast_overruns_no_queue_and_strands_nobody),
 		STORY(full_node_drops_nothing_at_the_source),
+		STORY(drop_that_the_driver_reports_is_soon_resent),
 		STORY(idle_peers_cost_no_packets),
 	};
 

@@ -47,7 +47,7 @@ static struct packet *create(struct sim_link *from, struct sim_link *to, const v
 	struct packet *packet = sim_resize(NULL, offsetof(struct packet, data) + len);
 
 	memset(packet, 0, offsetof(struct packet, data));
-	memcpy(packet->data, data, len);
+	memmove(packet->data, data, len); /* the NIC's work, so not a memcpy() to be timed */
 	packet->from = from;
 	packet->to = to;
 	packet->generation = from->generation;
@@ -369,6 +369,24 @@ void sim_net_start(void)
 		.depth = 1024,
 		.send_depth = 128,
 		.cpu_packet_ns = 100,
+		.cpu_ps_per_byte = 100,
+	};
+}
+
+void sim_net_like_h4d(uint32_t hold_ns)
+{
+	sim_net = (struct sim_net){
+		.mtu = 4096,
+		.latency_ns = 4000,
+		.ps_per_byte = 40,
+		.header_bytes = 100,
+		.depth = 41,
+		.max_depth = 297,
+		.hold_ns = hold_ns,
+		.slots = 256,
+		.send_depth = 224,
+		.reports_drops = true,
+		.cpu_packet_ns = 150,
 		.cpu_ps_per_byte = 100,
 	};
 }

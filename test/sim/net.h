@@ -69,6 +69,8 @@ extern struct sim_net sim_net;
 
 /* A perfect, fast network with links like UDP's. Change sim_net before opening any. */
 void sim_net_start(void);
+/* Changes it to 200 Gbit/s NICs with 256 slots, under the verbs link's queues. */
+void sim_net_like_h4d(uint32_t hold_ns);
 /* Discards what is in flight. */
 void sim_net_finish(void);
 

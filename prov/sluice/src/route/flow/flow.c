@@ -169,6 +169,7 @@ static bool sends_unreaped(struct flow *flow)
 static SLUICE_NOINLINE void keep_time(struct flow *flow)
 {
 	struct sluice_env *env = flow->carrier.env;
+	uint32_t dropped = atomic_load_explicit(&flow->dropped, memory_order_relaxed);
 	uint64_t now_ns = flow_now(flow);
 	struct flow_route *route;
 
@@ -185,7 +186,10 @@ static SLUICE_NOINLINE void keep_time(struct flow *flow)
 	sluice_flow_run_timers(flow);
 	if (flow->credits)
 		sluice_credits_tick(flow->credits, env->host_peers, now_ns);
-	env->counters.source_drops = atomic_load_explicit(&flow->dropped, memory_order_relaxed);
+	if (unlikely(dropped != (uint32_t)env->counters.source_drops)) {
+		env->counters.source_drops = dropped;
+		sluice_flow_saw_drop(flow);
+	}
 	if (now_ns >= flow->idle_check_ns) {
 		flow->carrier.idle =
 			!flow->active && !flow->stalled && !(flow->lane && flow->lane->active);

@@ -241,6 +241,7 @@ bool sluice_flow_timers_grow(struct flow *flow);
 void sluice_flow_wake_earlier(struct flow_route *route, uint64_t wake_ns);
 void sluice_flow_run_timers(struct flow *flow);
 void sluice_flow_saw_loss(struct flow *flow);
+void sluice_flow_saw_drop(struct flow *flow);
 void sluice_flow_expect(struct sluice_route *base);
 void sluice_flow_abandon(struct sluice_route *base, int err);
 

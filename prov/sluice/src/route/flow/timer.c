@@ -69,6 +69,19 @@ void sluice_flow_saw_loss(struct flow *flow)
 	flow->lossy_until_ns = flow_now(flow) + LOSSY_NS;
 }
 
+/* The driver does not say which packet it dropped, so every route that is owed asks soon. */
+void sluice_flow_saw_drop(struct flow *flow)
+{
+	bool patient = flow_now(flow) >= flow->lossy_until_ns;
+
+	sluice_flow_saw_loss(flow);
+	/* Waking a route earlier moves only those before it in the heap. */
+	for (uint32_t i = 1; patient && i <= flow->heap_count; i++) {
+		if (flow->heap[i]->in_flight && flow->heap[i]->probe_due_ns)
+			flow_restart_probe(flow, flow->heap[i]);
+	}
+}
+
 void sluice_flow_expect(struct sluice_route *base)
 {
 	struct flow_route *route = flow_route_of(base);
