@@ -266,11 +266,13 @@ static void killed_processes_leak_no_credit(void **state)
 {
 	struct sluice_credits *credits;
 	unsigned int seed = 1;
-	uint64_t later_ns;
+	uint64_t joined_ns, later_ns;
+	uint32_t left;
 
 	/* Enough that the last victims still find leases to die with. */
 	settings.credits = 4096;
 	credits = get();
+	joined_ns = sluice_monotonic_ns();
 	for (int kills = 0; kills < 200; kills += 2) {
 		pid_t victims[] = { start_victim(), start_victim() };
 
@@ -280,6 +282,10 @@ static void killed_processes_leak_no_credit(void **state)
 			waitpid(victims[i], NULL, 0);
 		}
 	}
+	/* Asked as of before they died, the pool shows that they died holding leases. */
+	left = sluice_credits_take(credits, 5000, joined_ns);
+	assert_in_range(left, 1, 4095);
+	sluice_credits_give(credits, left, 0, joined_ns);
 	later_ns = sluice_monotonic_ns() + SLUICE_POOL_EXPIRY_NS;
 	assert_int_equal(sluice_credits_take(credits, 5000, later_ns), 4096);
 	sluice_credits_put(credits);
