@@ -12,6 +12,11 @@ uint64_t sluice_eager_push_cost(const struct sluice_case *known)
 		sender.elapsed_ns += known->late_ns + known->receiver_away_ns;
 		receiver.elapsed_ns += known->sender_away_ns;
 	}
+	/* Beside RDMA it is offered, read and released, and the sender waits for all three. */
+	if (known->len > known->room && known->costs->offloaded) {
+		sender.elapsed_ns += 4 * (uint64_t)known->costs->latency_ns;
+		receiver.elapsed_ns += 2 * (uint64_t)known->costs->latency_ns;
+	}
 	return sluice_cost(known, sender, receiver);
 }
 

@@ -24,7 +24,7 @@ struct sluice_invites {
 
 static uint64_t invite_cost(const struct sluice_case *known)
 {
-	uint64_t copy_ns = sluice_one_sided_ns(known);
+	uint64_t copy_ns = sluice_one_sided_ns(known), told_ns = copy_ns;
 	struct sluice_case punctual = *known;
 
 	if (!known->invited)
@@ -32,9 +32,15 @@ static uint64_t invite_cost(const struct sluice_case *known)
 	punctual.late_ns = 0;
 	if (!known->invited_to_write)
 		return sluice_eager_push_cost(&punctual);
+	/*
+	 * That a device has finished writing is told only when the sender comes back. By then the
+	 * receiver, which posted earlier, has used up some of its own absence: say half.
+	 */
+	if (known->costs->offloaded && known->sender_away_ns > copy_ns)
+		told_ns = known->sender_away_ns + known->receiver_away_ns / 2;
 	return sluice_cost(known,
 			   (struct sluice_effort){ known->costs->offloaded ? 0 : copy_ns, copy_ns },
-			   (struct sluice_effort){ 0, copy_ns + known->costs->latency_ns });
+			   (struct sluice_effort){ 0, told_ns + known->costs->latency_ns });
 }
 
 /* The receiver's side. */
