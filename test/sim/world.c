@@ -79,9 +79,12 @@ static bool finished_closing(struct sim_rank *rank)
 static void take_turn(struct sim_event *event)
 {
 	struct sim_rank *rank = container_of(event, struct sim_rank, poll);
-	bool worked = rank->state == SIM_WAITING ? poll_as_application(rank) :
-						   sluice_engine_serve(&rank->engine);
+	bool worked;
 
+	sim_world.running = rank;
+	worked = rank->state == SIM_WAITING ? poll_as_application(rank) :
+					      sluice_engine_serve(&rank->engine);
+	sim_world.running = NULL;
 	if (rank->state == SIM_CLOSING && finished_closing(rank))
 		sim_rank_kill(rank);
 	else if (worked || rank->link.waiting)

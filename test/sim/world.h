@@ -44,6 +44,7 @@ extern struct sim_world {
 	struct sim_node *nodes;
 	struct sluice_pool **pools;
 	struct sim_rank *ranks;
+	struct sim_rank *running; /* whose turn it is, if anyone's */
 
 	int log_lines;
 	char last_line[1024];
