@@ -271,12 +271,12 @@ int sluice_send(struct sluice_peer *peer, struct sluice_request *request)
 			sluice_op_discard(op);
 		return -FI_ENOMEM;
 	}
-	if (op)
-		sluice_op_finish(op);
 	/* A program that only sends would otherwise never learn that the window has opened. */
 	if (unlikely(peer->route->overdue)) {
 		peer->route->overdue = false;
 		sluice_engine_glance(engine);
 	}
+	if (op)
+		sluice_op_finish(op);
 	return 0;
 }
