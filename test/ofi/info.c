@@ -15,6 +15,8 @@ static struct fi_info *answer(uint32_t version, struct fi_info *hints)
 	assert_non_null(info->fabric_attr->name);
 	assert_int_equal(info->ep_attr->type, FI_EP_RDM);
 	assert_int_equal(info->mode, 0);
+	assert_non_null(info->src_addr);
+	assert_int_equal(info->src_addrlen, RIG_NAME_SIZE);
 	assert_int_not_equal(info->ep_attr->mem_tag_format, 0);
 	if (hints) {
 		assert_int_equal(info->caps & hints->caps, hints->caps);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/host.h"
 #include "base/log.h"
 #include "link/udp/udp.h"
 #include "ofi/objects.h"
@@ -174,6 +175,20 @@ static int mr_mode_for(uint32_t version, const struct fi_info *hints)
 	return version && version < FI_VERSION(1, 5) ? SLUICE_MR_SCALABLE : 0;
 }
 
+/* Names this host and no endpoint, as an IP address with port 0 does. */
+static bool fill_source(struct fi_info *info)
+{
+	struct sluice_addr *source = calloc(1, sizeof(*source));
+
+	if (!source)
+		return false;
+	source->version = SLUICE_WIRE_VERSION;
+	source->machine = sluice_host_machine();
+	info->src_addr = source;
+	info->src_addrlen = sizeof(*source);
+	return true;
+}
+
 static struct fi_info *info_new(uint32_t version, const struct fi_info *hints, const char *domain,
 				const struct sluice_device_info *device)
 {
@@ -187,7 +202,8 @@ static struct fi_info *info_new(uint32_t version, const struct fi_info *hints, c
 	info->domain_attr->name = strdup(domain);
 	info->fabric_attr->name = strdup(FABRIC_NAME);
 	info->nic = device ? sluice_nic_new(device) : NULL;
-	whole = info->domain_attr->name && info->fabric_attr->name && (!device || info->nic);
+	whole = info->domain_attr->name && info->fabric_attr->name && (!device || info->nic) &&
+		fill_source(info);
 	if (hints)
 		echo_hints(info, hints);
 	if (hints && hints->dest_addr) {
