@@ -103,12 +103,12 @@ struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *ad
 	return route;
 }
 
-/* The first peers are likely the busiest, and 191 rings stay within 1.3 MiB. */
+/* The first peers are likely the busiest, and 191 rings stay within 1.1 MiB. */
 static uint32_t next_ring_bytes(const struct shm *shm)
 {
 	if (shm->ring_count < 8)
 		return SHM_LARGEST_RING;
-	return shm->ring_count < 32 ? SHM_LARGEST_RING / 2 : SHM_SMALLEST_RING;
+	return shm->ring_count < 32 ? SHM_LARGEST_RING / 4 : SHM_SMALLEST_RING;
 }
 
 static int open_ring(struct shm *shm, struct shm_route *route)
