@@ -54,6 +54,16 @@ static void the_first_answer_lists_everything_and_serves_as_hints(void **state)
 	}
 }
 
+static void a_host_may_be_named_but_not_a_service(void **state)
+{
+	struct fi_info *info;
+
+	assert_int_equal(fi_getinfo(RIG_API, "127.0.0.1", "9228", 0, NULL, &info), -FI_ENODATA);
+	assert_int_equal(fi_getinfo(RIG_API, "127.0.0.1", NULL, 0, NULL, &info), 0);
+	assert_null(info->dest_addr);
+	fi_freeinfo(info);
+}
+
 static void open_mpi_gets_what_it_asks_for(void **state)
 {
 	struct fi_info *hints = rig_hints(), *info;
@@ -218,6 +228,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(the_first_answer_lists_everything_and_serves_as_hints),
+		rig_test(a_host_may_be_named_but_not_a_service),
 		rig_test(open_mpi_gets_what_it_asks_for),
 		rig_test(mpich_gets_what_it_asks_for),
 		rig_test(what_does_not_work_is_not_offered),

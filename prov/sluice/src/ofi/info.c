@@ -247,7 +247,7 @@ int sluice_getinfo(uint32_t version, const char *node, const char *service, uint
 
 	*list = NULL;
 	/* An address holds a secret, so it cannot be made from a host's name and a port. */
-	if ((hints && !hints_fit(hints)) || (node && !(flags & FI_SOURCE)))
+	if ((hints && !hints_fit(hints)) || (node && service && !(flags & FI_SOURCE)))
 		return -FI_ENODATA;
 	if (sluice_provider_settings(&settings))
 		return -FI_ENODATA;
