@@ -15,6 +15,7 @@ unit_tests() {
 
 declared() { sed -n "s/^# $1: *//p" "$2"; }
 
+# Plain "all" would start a second make, which races with the first over the libraries.
 script_tests() {
 	local file name limit needs builds cases line arguments more
 
@@ -28,7 +29,7 @@ script_tests() {
 			read -r arguments <<<"${line%%|*}"
 			more=''
 			[[ $line == *'|'* ]] && read -r more <<<"${line#*|}"
-			echo "$name${arguments:+:${arguments// /-}}|${limit:-$DEFAULT_LIMIT}|$needs${more:+ $more}|all $builds|$file|$arguments"
+			echo "$name${arguments:+:${arguments// /-}}|${limit:-$DEFAULT_LIMIT}|$needs${more:+ $more}|all-am $builds|$file|$arguments"
 		done
 	done < <(find "$SOURCE/test" -name '*.test' | LC_ALL=C sort)
 }
