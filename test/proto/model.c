@@ -86,7 +86,7 @@ static bool gave_up(const struct life *life, const struct life *other)
 
 	if (life->state != LIFE_RUNNING)
 		return true;
-	peer = sluice_table_find(&life->rank->engine.peers, other->addr.incarnation);
+	peer = sluice_roster_find(&life->rank->engine.peers, other->addr.incarnation);
 	return peer && peer->err;
 }
 

@@ -293,8 +293,8 @@ static bool at_rest(struct life *life)
 
 		if (other->state == SIM_CLOSED)
 			continue;
-		ours = sluice_table_find(&engine->peers, other->env.addr.incarnation);
-		theirs = sluice_table_find(&other->engine.peers, life->addr.incarnation);
+		ours = sluice_roster_find(&engine->peers, other->env.addr.incarnation);
+		theirs = sluice_roster_find(&other->engine.peers, life->addr.incarnation);
 		if (ours && theirs && !model_broken(life, other->program) &&
 		    (ours->outgoing || ours->budget + theirs->owed != theirs->share))
 			return false;

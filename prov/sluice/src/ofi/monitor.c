@@ -86,7 +86,7 @@ static int listen_as(const struct sluice_status *status)
 static const struct sluice_addr *find_address(struct sluice_engine *engine, uint64_t incarnation)
 {
 	const struct sluice_av *av = container_of(engine, struct sluice_ep, engine)->av;
-	const struct sluice_peer *peer = sluice_table_find(&engine->peers, incarnation);
+	const struct sluice_peer *peer = sluice_roster_find(&engine->peers, incarnation);
 
 	if (peer)
 		return &peer->route->addr;

@@ -83,7 +83,7 @@ void sluice_budget_relax(struct sluice_engine *engine)
 	if (engine->held_count > PACE_ABOVE_MESSAGES / 2)
 		return;
 	engine->pacing = false;
-	sluice_table_for_each(&engine->peers, peer) {
+	sluice_roster_for_each(&engine->peers, peer) {
 		if (peer->pacing) {
 			peer->pacing = false;
 			tell_budget(peer, 0);

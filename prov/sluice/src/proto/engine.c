@@ -18,6 +18,7 @@ int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 		return err;
 	*engine = (struct sluice_engine){ .env = env, .commons = commons };
 	engine->tick_ns = sluice_clock_refresh(&env->clock) + TICK_NS;
+	engine->peers = SLUICE_ROSTER(struct sluice_peer, incarnation);
 	sluice_list_init(&engine->active);
 	sluice_list_init(&engine->claimed);
 	sluice_matcher_init(&engine->matchers[0]);
@@ -175,11 +176,10 @@ void sluice_engine_close(struct sluice_engine *engine)
 		drop_messages(&engine->matchers[tagged].unexpected);
 		sluice_matcher_free(&engine->matchers[tagged]);
 	}
-	sluice_table_for_each(&engine->peers, peer) {
+	sluice_roster_for_each(&engine->peers, peer) {
 		sluice_describe_free(peer);
 		free(peer->invites);
-		free(peer);
 	}
-	sluice_table_free(&engine->peers);
+	sluice_roster_free(&engine->peers);
 	free(engine->races);
 }

@@ -7,6 +7,7 @@
 #include <rdma/fi_rma.h>
 
 #include "base/profile.h"
+#include "base/roster.h"
 #include "mem/reduce.h"
 #include "proto/match.h"
 
@@ -27,7 +28,7 @@ struct sluice_peer {
 	uint32_t budget;	/* bytes that we may send before it has a receive for them */
 	uint32_t share, owed;	/* its budget with us, and how much of that we have yet to refund */
 	int err;		/* once it is gone */
-	bool paced, pacing, reviewed, asked_to_fetch;
+	bool paced : 1, pacing : 1, reviewed : 1, asked_to_fetch : 1;
 	uint8_t wasted_invites;
 	uint32_t outgoing; /* our sends and RMA under way */
 	uint32_t away_ns;  /* how long it says that it computes after posting a receive */
@@ -64,8 +65,8 @@ struct sluice_engine {
 	size_t held_bytes, copied_bytes, raised_bytes, held_count;
 	bool pacing, closing;
 	struct sluice_list active, claimed;
-	struct sluice_table peers;
-	struct sluice_races *races; /* of layouts, once one has entered */
+	struct sluice_roster peers;
+	struct sluice_races *races;	   /* of layouts, once one has entered */
 	struct sluice_matcher matchers[2]; /* untagged, tagged */
 };
 

@@ -93,7 +93,7 @@ static bool invite_wanted(struct sluice_op *op, struct sluice_peer *peer, bool *
 void sluice_invite_offer(struct sluice_op *op)
 {
 	struct sluice_engine *engine = op->engine;
-	struct sluice_peer *peer = sluice_table_find(&engine->peers, op->source);
+	struct sluice_peer *peer = sluice_roster_find(&engine->peers, op->source);
 	struct sluice_wire_invite invite = { .type = SLUICE_ENV_INVITE, .id = op->id };
 	bool to_write;
 

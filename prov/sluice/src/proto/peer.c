@@ -108,20 +108,17 @@ int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr
 	struct sluice_route *route;
 	struct sluice_peer *peer;
 
-	*found = sluice_table_find(&engine->peers, addr->incarnation);
+	*found = sluice_roster_find(&engine->peers, addr->incarnation);
 	if (*found)
 		return 0;
 	err = find_route(engine, addr, &route);
 	if (err)
 		return err;
-	peer = calloc(1, sizeof(*peer));
-	if (!peer || sluice_table_insert(&engine->peers, addr->incarnation, peer)) {
-		free(peer);
+	peer = sluice_roster_add(&engine->peers, addr->incarnation);
+	if (!peer)
 		return -FI_ENOMEM;
-	}
 	peer->route = route;
 	peer->engine = engine;
-	peer->incarnation = addr->incarnation;
 	peer->message_limit = forced == SLUICE_UNSET || forced == SLUICE_EAGER ?
 				      route->max_envelope - sizeof(struct sluice_wire_message) :
 				      SLUICE_TINY;
@@ -203,7 +200,7 @@ void sluice_peers_check(struct sluice_engine *engine)
 	for (int tagged = 0; tagged < 2; tagged++) {
 		left = CHECK_LIMIT;
 		sluice_list_for_each_safe(&engine->matchers[tagged].posted, op, link) {
-			struct sluice_peer *peer = sluice_table_find(&engine->peers, op->source);
+			struct sluice_peer *peer = sluice_roster_find(&engine->peers, op->source);
 
 			if (!left--)
 				break;

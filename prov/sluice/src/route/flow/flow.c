@@ -71,16 +71,18 @@ static const struct sluice_route_ops flow_route_ops = {
 int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 			  struct flow_route **made)
 {
-	struct flow_route *route = calloc(1, sizeof(*route));
-	int err = route ? flow->link->ops->resolve(flow->link, addr, &route->path) : -ENOMEM;
+	struct sluice_path path = { 0 };
+	int err = flow->link->ops->resolve(flow->link, addr, &path);
+	struct flow_route *route;
 
-	if (!err && (!sluice_flow_timers_grow(flow) ||
-		     sluice_table_insert(&flow->routes, addr->incarnation, route)))
-		err = -ENOMEM;
-	if (err) {
-		free(route);
+	if (err)
 		return err;
-	}
+	if (!sluice_flow_timers_grow(flow))
+		return -ENOMEM;
+	route = sluice_roster_add(&flow->routes, addr->incarnation);
+	if (!route)
+		return -ENOMEM;
+	route->path = path;
 	route->route = (struct sluice_route){
 		.ops = &flow_route_ops,
 		.max_envelope = route->path.mtu - sizeof(struct sluice_wire_packet) -
@@ -146,7 +148,7 @@ static int flow_connect(struct sluice_carrier *carrier, const struct sluice_addr
 			struct sluice_route **found)
 {
 	struct flow *flow = flow_of_carrier(carrier);
-	struct flow_route *route = sluice_table_find(&flow->routes, addr->incarnation);
+	struct flow_route *route = sluice_roster_find(&flow->routes, addr->incarnation);
 
 	if (!route) {
 		int err = sluice_flow_route_new(flow, addr, &route);
@@ -178,7 +180,7 @@ static SLUICE_NOINLINE void keep_time(struct flow *flow)
 	flow->polled_ns = now_ns;
 	flow->carrier.look_ns = now_ns + (flow->routes.count ? IDLE_LOOK_NS : UNUSED_LOOK_NS);
 	if (unlikely(flow->link->failed)) {
-		sluice_table_for_each(&flow->routes, route)
+		sluice_roster_for_each(&flow->routes, route)
 			sluice_flow_abandon(&route->route, -flow->link->failed);
 	}
 	if (flow->depth != flow->link->depth)
@@ -265,7 +267,7 @@ static bool flow_drained(struct sluice_carrier *carrier)
 	bool drained = sluice_list_empty(&flow->control);
 	struct flow_route *route;
 
-	sluice_table_for_each(&flow->routes, route) {
+	sluice_roster_for_each(&flow->routes, route) {
 		if (route->ended || (!route->heard && !flow_is_owed(route)))
 			continue;
 		drained = false;
@@ -292,11 +294,9 @@ static void flow_close(struct sluice_carrier *carrier)
 					    flow_now(flow));
 	}
 	flow->link->ops->close(flow->link);
-	sluice_table_for_each(&flow->routes, route) {
+	sluice_roster_for_each(&flow->routes, route)
 		route_clear(flow, route);
-		free(route);
-	}
-	sluice_table_free(&flow->routes);
+	sluice_roster_free(&flow->routes);
 	sluice_slab_free(&flow->packets);
 	sluice_buffers_free(&flow->buffers);
 	free(flow->heap);
@@ -341,6 +341,7 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 	flow->costs = (struct sluice_costs){ .latency_ns = link->latency_ns,
 					     .bulk_ps_per_byte = link->ps_per_byte };
 	flow->spender.reap = sluice_flow_reap;
+	flow->routes = SLUICE_ROSTER(struct flow_route, route.addr.incarnation);
 	sluice_list_init(&flow->control);
 	sluice_list_init(&flow->ready);
 	sluice_list_init(&flow->hungry);

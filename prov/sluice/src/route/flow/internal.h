@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "base/table.h"
+#include "base/roster.h"
 #include "mem/buffers.h"
 #include "mem/slab.h"
 #include "route/backlog.h"
@@ -40,13 +40,13 @@ enum flow_wants {
 struct flow_route {
 	struct sluice_route route;
 	struct sluice_path path;
-	uint8_t wants;	   /* control packets to send as soon as credit allows */
-	uint8_t ack_flags; /* for the next acknowledgement */
-	bool heard;	   /* so it knows our address */
-	bool expected;	   /* it owes the protocols something, and has been quiet */
-	bool deferred;	   /* the probe timer has been restarted after our own absence */
-	bool staggered;	   /* its first packet waits until end_ns */
-	bool timing, recovering, ended;
+	uint8_t wants;	    /* control packets to send as soon as credit allows */
+	uint8_t ack_flags;  /* for the next acknowledgement */
+	bool heard : 1;	    /* so it knows our address */
+	bool expected : 1;  /* it owes the protocols something, and has been quiet */
+	bool deferred : 1;  /* the probe timer has been restarted after our own absence */
+	bool staggered : 1; /* its first packet waits until end_ns */
+	bool timing : 1, recovering : 1, ended : 1;
 	uint8_t leaving; /* goodbyes sent, plus 1 */
 	int err;	 /* once it is given up; `ended` follows */
 
@@ -91,7 +91,7 @@ struct flow {
 	struct sluice_credits *credits;
 	struct sluice_spender spender;
 	struct sluice_costs costs;
-	struct sluice_table routes;
+	struct sluice_roster routes;
 	struct flow_route *recent; /* the last one heard from */
 	struct sluice_list control, ready;
 	bool polling; /* sends wait for the end of the poll, and share packets */

@@ -244,7 +244,7 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 						   const struct sluice_wire_packet *header)
 {
-	struct flow_route *route = sluice_table_find(&flow->routes, header->from);
+	struct flow_route *route = sluice_roster_find(&flow->routes, header->from);
 	struct sluice_addr addr;
 
 	if (!route && header->flags & SLUICE_PACKET_HELLO) {
@@ -328,7 +328,7 @@ static SLUICE_COLD void on_bounce(struct flow *flow, const struct sluice_arrival
 
 	if (arrival->len < sizeof(*header) || header->from != flow->carrier.env->addr.incarnation)
 		return;
-	route = sluice_table_find(&flow->routes, header->to);
+	route = sluice_roster_find(&flow->routes, header->to);
 	if (route && header->kind != SLUICE_PACKET_ACK)
 		sluice_flow_abandon(&route->route, header->kind == SLUICE_PACKET_BYE ?
 							   -ESHUTDOWN :

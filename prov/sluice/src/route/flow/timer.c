@@ -16,7 +16,7 @@
 
 bool sluice_flow_timers_grow(struct flow *flow)
 {
-	uint32_t size = sluice_max(2 * (uint64_t)flow->heap_size, 16);
+	uint32_t size = flow->heap_size + flow->heap_size / 8 + 16;
 	struct flow_route **heap;
 
 	if (flow->routes.count + 1 < flow->heap_size)
