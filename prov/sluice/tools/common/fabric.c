@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/files.h"
+#include "common/linker.h"
 
 #define SONAME "libfabric.so.1"
 
@@ -74,19 +75,22 @@ char *sluice_provider_path(const char *folder, const char *libfabric)
 	return sluice_format("%s%s", ordered ? "@" : "", joined);
 }
 
-static void *open_usual(void)
-{
-	static const char *const configured[] = { SLUICE_LIBFABRIC_PREFIX "/lib/" SONAME,
-						  SLUICE_LIBFABRIC_PREFIX "/lib64/" SONAME };
+static char *chosen_path;
 
-	for (size_t i = 0; *SLUICE_LIBFABRIC_PREFIX && i < ARRAY_SIZE(configured); i++) {
-		if (sluice_file_exists("%s", configured[i]))
-			return dlopen(configured[i], RTLD_NOW | RTLD_GLOBAL);
-	}
-	return dlopen(SONAME, RTLD_NOW | RTLD_GLOBAL);
+void sluice_libfabric_choose(const char *path)
+{
+	if (path)
+		chosen_path = sluice_format("%s", path);
+	else if (*SLUICE_LIBFABRIC_PREFIX)
+		chosen_path = sluice_path_real(SLUICE_LIBFABRIC_PREFIX "/lib/" SONAME) ?:
+				      sluice_path_real(SLUICE_LIBFABRIC_PREFIX "/lib64/" SONAME);
+	/* It may bring a libibverbs of its own, as conda's does, and not load beside the system's.
+	 */
+	if (chosen_path)
+		sluice_linker_adopt(chosen_path, "libibverbs.so.1");
 }
 
-const char *sluice_libfabric_load(struct sluice_libfabric *libfabric, const char *path)
+const char *sluice_libfabric_load(struct sluice_libfabric *libfabric)
 {
 	__typeof__(fi_version) *version;
 	Dl_info origin;
@@ -95,7 +99,7 @@ const char *sluice_libfabric_load(struct sluice_libfabric *libfabric, const char
 	/* Built-in providers would otherwise catch signals, and leave backtrace files behind. */
 	setenv("IPATH_NO_BACKTRACE", "1", 0);
 	setenv("HFI_NO_BACKTRACE", "1", 0);
-	handle = path ? dlopen(path, RTLD_NOW | RTLD_GLOBAL) : open_usual();
+	handle = dlopen(chosen_path ?: SONAME, RTLD_NOW | RTLD_GLOBAL);
 	if (!handle)
 		return dlerror();
 	version = dlsym(handle, "fi_version");

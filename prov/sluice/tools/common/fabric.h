@@ -29,8 +29,11 @@ struct sluice_libfabric {
 	const char *(*strerror)(int error);
 };
 
-/* Loads `path`, or with NULL the usual one; once in a process. Returns NULL, or why it failed. */
-const char *sluice_libfabric_load(struct sluice_libfabric *libfabric, const char *path);
+/* Names the libfabric to load; NULL is the usual one. It may start the command again. */
+void sluice_libfabric_choose(const char *path);
+
+/* Loads it, once in a process. Returns NULL, or why it failed. */
+const char *sluice_libfabric_load(struct sluice_libfabric *libfabric);
 
 /* Puts the provider's folder on this process's FI_PROVIDER_PATH, before the first getinfo(). */
 void sluice_provider_expose(const struct sluice_libfabric *libfabric);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/files.h"
+#include "common/linker.h"
 #include "common/process.h"
 
 /* Intel MPI comes first, since it derives from MPICH and has that name in it too. */
@@ -29,25 +30,8 @@ void sluice_mpi_free(struct sluice_mpi *mpi)
 {
 	free(mpi->library);
 	free(mpi->libfabric);
+	free(mpi->missing);
 	*mpi = (struct sluice_mpi){ 0 };
-}
-
-/* The file that the dynamic linker gives `file` for the first of these libraries that it needs. */
-static char *find_needed(const char *file, const char *const *prefixes)
-{
-	SLUICE_AUTO_FREE char *real = sluice_path_real("%s", file);
-	SLUICE_AUTO_FREE char *listing =
-		sluice_process_output((const char *[]){ "ldd", real ?: file, NULL }, NULL);
-
-	for (; *prefixes; prefixes++) {
-		SLUICE_AUTO_FREE char *start = sluice_format("\t%s", *prefixes);
-		char *line = strstr(listing, start), *arrow = line ? strchr(line, ' ') : NULL;
-		char *end = arrow ? strstr(arrow, " (0x") : NULL;
-
-		if (end && !strncmp(arrow, " => ", 4) && end < strchrnul(arrow, '\n'))
-			return sluice_path_real("%.*s", (int)(end - arrow - 4), arrow + 4);
-	}
-	return NULL;
 }
 
 static char *find_beside(const char *file, const char *const *relatives)
@@ -84,7 +68,7 @@ static void find_libfabric(struct sluice_mpi *mpi)
 	}
 	if (mpi->kind == SLUICE_OPEN_MPI)
 		component = find_beside(mpi->library, components);
-	mpi->libfabric = find_needed(component ?: mpi->library, libfabric);
+	mpi->libfabric = sluice_linker_find(component ?: mpi->library, libfabric, NULL);
 	/* Open MPI's components may be anywhere; only MPICH's silence is proof. */
 	mpi->lacks_ofi =
 		mpi->kind == SLUICE_MPICH && !sluice_file_contains(mpi->library, "fi_getinfo");
@@ -108,9 +92,10 @@ bool sluice_mpi_from_program(struct sluice_mpi *mpi, const char *program)
 	*mpi = (struct sluice_mpi){ 0 };
 	if (!start || strncmp(start, ELFMAG, SELFMAG) != 0)
 		return false;
-	mpi->library = find_needed(program, libraries);
-	if (mpi->library)
-		mpi->kind = library_kind(mpi->library);
+	mpi->library = sluice_linker_find(program, libraries, &mpi->missing);
+	if (!mpi->library)
+		return mpi->missing;
+	mpi->kind = library_kind(mpi->library);
 	if (mpi->kind)
 		find_libfabric(mpi);
 	else
@@ -146,17 +131,39 @@ static void read_version(struct sluice_mpi *mpi, const char *text)
 		 text);
 }
 
+/* Intel's mpirun is a script, which would run whichever mpiexec.hydra is first on PATH. */
+static char *find_own_hydra(const char *launcher)
+{
+	SLUICE_AUTO_FREE char *real = sluice_path_real("%s", launcher);
+
+	if (!real || strcmp(basename(real), "mpirun") != 0 ||
+	    !sluice_file_contains(real, "I_MPI_MPIRUN"))
+		return NULL;
+	return find_beside(real, (const char *[]){ "mpiexec.hydra", NULL });
+}
+
+char *sluice_mpi_search_path(const char *word)
+{
+	SLUICE_AUTO_FREE char *launcher = sluice_path_search(word);
+	SLUICE_AUTO_FREE char *own = launcher ? find_own_hydra(launcher) : NULL;
+	SLUICE_AUTO_FREE char *first = own ? sluice_path_search("mpiexec.hydra") : NULL;
+	SLUICE_AUTO_FREE char *first_real = first ? sluice_path_real("%s", first) : NULL;
+	SLUICE_AUTO_FREE char *bin = NULL;
+
+	if (!own || (first_real && !strcmp(own, first_real)))
+		return NULL;
+	bin = sluice_path_folder(own);
+	return sluice_format("%s:%s", bin, getenv("PATH") ?: "/bin:/usr/bin");
+}
+
 bool sluice_mpi_from_launcher(struct sluice_mpi *mpi, const char *launcher)
 {
 	SLUICE_AUTO_FREE char *real = sluice_path_real("%s", launcher);
-	SLUICE_AUTO_FREE char *answer = NULL, *hydra = NULL;
+	SLUICE_AUTO_FREE char *answer = NULL, *hydra = find_own_hydra(launcher);
 
 	*mpi = (struct sluice_mpi){ 0 };
 	if (!real)
 		return false;
-	/* Intel's mpirun is a script, which would run whichever mpiexec.hydra is first on PATH. */
-	if (sluice_file_contains(real, "I_MPI_MPIRUN"))
-		hydra = find_beside(real, (const char *[]){ "mpiexec.hydra", NULL });
 	answer = sluice_process_output((const char *[]){ hydra ?: launcher, "--version", NULL },
 				       NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(marks) && !mpi->kind; i++) {

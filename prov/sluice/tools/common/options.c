@@ -73,7 +73,8 @@ static int parse_option(const struct sluice_usage *usage, char **words)
 		*option->flag = true;
 		return 1;
 	}
-	sluice_usage_error("there is no option '%s'", words[0]);
+	sluice_usage_error("there is no option '%s'%s", words[0],
+			   usage->wraps_command ? " (a launcher's go after its name)" : "");
 }
 
 int sluice_options_parse(const struct sluice_usage *usage, int argc, char **argv)

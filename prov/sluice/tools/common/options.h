@@ -15,10 +15,11 @@ struct sluice_option {
 };
 
 struct sluice_usage {
-	const char *synopsis;		     /* what follows "sluice NAME" */
-	const char *description, *examples;  /* whole lines */
-	const struct sluice_option *options; /* ends with one that has no name */
-	bool wraps_command;		     /* options end at the first operand */
+	const char *synopsis;		    /* what follows "sluice NAME" */
+	const char *description, *examples; /* whole lines */
+	bool wraps_command;		    /* options end at the first operand */
+	/* Ends with one that has no name. It comes last, or gcc 8 warns of the fields after it. */
+	const struct sluice_option *options;
 };
 
 /*

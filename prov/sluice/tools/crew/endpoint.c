@@ -60,7 +60,7 @@ static void progress_while_idle(struct sluice_job *job)
 static void find_provider(struct sluice_endpoint *endpoint)
 {
 	struct sluice_libfabric *libfabric = &endpoint->libfabric;
-	const char *error = sluice_libfabric_load(libfabric, getenv(SLUICE_LIBFABRIC_VARIABLE));
+	const char *error = sluice_libfabric_load(libfabric);
 	struct fi_info *hints;
 
 	if (error)
@@ -69,7 +69,7 @@ static void find_provider(struct sluice_endpoint *endpoint)
 	hints = libfabric->dupinfo(NULL);
 	if (!hints)
 		sluice_job_fail(endpoint->job, "out of memory");
-	hints->caps = FI_TAGGED;
+	hints->caps = FI_TAGGED | FI_DIRECTED_RECV;
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
@@ -139,12 +139,6 @@ void sluice_endpoint_close(struct sluice_endpoint *endpoint)
 	free(endpoint->peers);
 }
 
-/* The sender is part of the tag, as not every provider can receive from a named one. */
-static uint64_t wire_tag(uint32_t sender, uint32_t tag)
-{
-	return (uint64_t)sender << 16 | tag;
-}
-
 static bool must_retry(struct sluice_endpoint *endpoint, const char *call, ssize_t status)
 {
 	if (status != -FI_EAGAIN) {
@@ -161,9 +155,9 @@ void sluice_endpoint_send(struct sluice_endpoint *endpoint, struct sluice_transf
 			  uint32_t rank, uint32_t tag, const void *buffer, size_t len)
 {
 	*transfer = (struct sluice_transfer){ .len = len };
-	while (must_retry(endpoint, "fi_tsend",
-			  fi_tsend(endpoint->ep, buffer, len, NULL, endpoint->peers[rank],
-				   wire_tag(endpoint->job->rank, tag), transfer)))
+	while (must_retry(
+		endpoint, "fi_tsend",
+		fi_tsend(endpoint->ep, buffer, len, NULL, endpoint->peers[rank], tag, transfer)))
 		;
 }
 
@@ -171,9 +165,9 @@ void sluice_endpoint_receive(struct sluice_endpoint *endpoint, struct sluice_tra
 			     uint32_t rank, uint32_t tag, void *buffer, size_t len)
 {
 	*transfer = (struct sluice_transfer){ .len = len, .is_receive = true };
-	while (must_retry(endpoint, "fi_trecv",
-			  fi_trecv(endpoint->ep, buffer, len, NULL, FI_ADDR_UNSPEC,
-				   wire_tag(rank, tag), 0, transfer)))
+	while (must_retry(
+		endpoint, "fi_trecv",
+		fi_trecv(endpoint->ep, buffer, len, NULL, endpoint->peers[rank], tag, 0, transfer)))
 		;
 }
 

@@ -6,9 +6,6 @@
 #include "common/fabric.h"
 #include "crew/job.h"
 
-/* In a step's environment, names the libfabric to load. */
-#define SLUICE_LIBFABRIC_VARIABLE "SLUICE_LIBFABRIC"
-
 struct sluice_transfer {
 	struct fi_context2 context;
 	size_t len;
@@ -34,7 +31,7 @@ void sluice_endpoint_close(struct sluice_endpoint *endpoint);
 
 void sluice_endpoint_send(struct sluice_endpoint *endpoint, struct sluice_transfer *transfer,
 			  uint32_t rank, uint32_t tag, const void *buffer, size_t len);
-/* The message must have exactly this length. */
+/* The message must have exactly this length. Naming its sender lets sluice invite it. */
 void sluice_endpoint_receive(struct sluice_endpoint *endpoint, struct sluice_transfer *transfer,
 			     uint32_t rank, uint32_t tag, void *buffer, size_t len);
 void sluice_endpoint_wait(struct sluice_endpoint *endpoint, struct sluice_transfer *transfers,

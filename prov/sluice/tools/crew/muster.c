@@ -163,11 +163,13 @@ static bool await_workers(struct sluice_crew *crew, int listener, const char *to
 
 		sluice_progress("waiting for the ranks to start", crew->count, expected);
 		if (launcher_ended(crew) || sluice_monotonic_ns() > launch->deadline_ns) {
-			sluice_complain(
-				"%s when %zu ranks had reported; check that the launcher can start "
-				"'hostname', and that every node sees this installation",
-				launcher_ended(crew) ? "the launcher ended" : "time ran out",
-				crew->count);
+			sluice_complain("%s when %zu ranks had reported; give the launcher no "
+					"program, and check "
+					"that it can start 'hostname' and that every node sees "
+					"this installation",
+					launcher_ended(crew) ? "the launcher ended" :
+							       "time ran out",
+					crew->count);
 			return false;
 		}
 		if (poll(&entry, 1, 100) <= 0)

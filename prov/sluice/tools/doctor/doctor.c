@@ -1,12 +1,13 @@
 /* sluice doctor: checks this host's software, devices and tuning. */
 #include "commands.h"
+#include "common/fabric.h"
 #include "common/files.h"
 #include "common/options.h"
 #include "common/term.h"
 #include "doctor/exam.h"
 
 static struct {
-	bool json;
+	bool json, load_only;
 	const char *root, *mpi, *libfabric;
 } chosen;
 
@@ -27,6 +28,8 @@ static const struct sluice_usage usage = {
 			  .text = &chosen.mpi },
 			{ "libfabric", "FILE", "use this libfabric.so, not the system's",
 			  .text = &chosen.libfabric },
+			{ "load-only", NULL, "only say whether that libfabric loads sluice",
+			  .flag = &chosen.load_only },
 			{ "root", "FOLDER", "examine a copy of another host's sys and proc",
 			  .text = &chosen.root },
 			{ 0 },
@@ -54,8 +57,13 @@ int sluice_doctor_main(int argc, char **argv)
 		sluice_usage_error("'%s' is not an option", argv[0]);
 	if (chosen.root && !sluice_file_exists("%s/sys/devices", chosen.root))
 		sluice_usage_error("%s holds no sys/devices", chosen.root);
-	if (chosen.root && (chosen.mpi || chosen.libfabric))
+	if (chosen.root && (chosen.mpi || chosen.libfabric || chosen.load_only))
 		sluice_usage_error("--root examines files only, and cannot check software");
+	if (chosen.load_only && (chosen.mpi || chosen.json))
+		sluice_usage_error("--load-only takes no other option than --libfabric");
+	sluice_libfabric_choose(chosen.libfabric);
+	if (chosen.load_only)
+		return sluice_try_loading() ? 0 : 2;
 	exam.root = chosen.root ?: "";
 	if (!chosen.root)
 		sluice_check_software(&exam, chosen.mpi, chosen.libfabric);
@@ -63,7 +71,7 @@ int sluice_doctor_main(int argc, char **argv)
 	sluice_check_nics(&exam);
 	sluice_check_kernel(&exam);
 	if (!chosen.root)
-		sluice_check_links(&exam, chosen.libfabric);
+		sluice_check_links(&exam);
 	sluice_progress_end();
 	if (chosen.json)
 		write_json(&exam);

@@ -52,7 +52,10 @@ void sluice_check_locality(struct sluice_exam *exam, const char *name, const cha
 
 /* These try things on this host. `launcher` and `libfabric` may be NULL. */
 void sluice_check_software(struct sluice_exam *exam, const char *launcher, const char *libfabric);
-void sluice_check_links(struct sluice_exam *exam, const char *libfabric);
+void sluice_check_links(struct sluice_exam *exam);
+
+/* Says in one line whether the chosen libfabric loads sluice. It spoils the environment. */
+bool sluice_try_loading(void);
 
 /* Says how `slots` UD sends would be shared if every core ran a rank. */
 void sluice_check_credits(struct sluice_exam *exam, const char *name, unsigned int slots);

@@ -8,7 +8,6 @@
 #include "common/files.h"
 #include "common/term.h"
 #include "crew/crew.h"
-#include "crew/endpoint.h"
 #include "crew/traffic.h"
 #include "doctor/exam.h"
 #include "link/udp/udp.h"
@@ -97,8 +96,8 @@ static void check_pool(struct sluice_exam *exam, const struct sluice_settings *s
 	}
 }
 
-static void try_link(struct sluice_exam *exam, struct sluice_crew *crew, const char *libfabric,
-		     const char *link, const char *device)
+static void try_link(struct sluice_exam *exam, struct sluice_crew *crew, const char *link,
+		     const char *device)
 {
 	SLUICE_AUTO_FREE char *label =
 		sluice_format("%s%s%s", link, device ? " on " : "", device ?: "");
@@ -112,8 +111,6 @@ static void try_link(struct sluice_exam *exam, struct sluice_crew *crew, const c
 	sluice_strings_add(&step.environment, PREFIX "LINKS=%s", link);
 	if (device)
 		sluice_strings_add(&step.environment, PREFIX "DEVICE?=%s", device);
-	if (libfabric)
-		sluice_strings_add(&step.environment, SLUICE_LIBFABRIC_VARIABLE "=%s", libfabric);
 	for (size_t i = 0; i < crew->count; i++)
 		sluice_group_add(&pair, &crew->members[i]);
 	failed = sluice_crew_step(crew, &step, &pair);
@@ -133,7 +130,7 @@ static void try_link(struct sluice_exam *exam, struct sluice_crew *crew, const c
 			 (double)sluice_group_counters(&pair).recv_bytes / SLUICE_MIB);
 }
 
-static void check_verbs(struct sluice_exam *exam, struct sluice_crew *crew, const char *libfabric,
+static void check_verbs(struct sluice_exam *exam, struct sluice_crew *crew,
 			const struct sluice_settings *settings)
 {
 	struct sluice_device_info infos[SLUICE_MAX_DEVICES];
@@ -160,11 +157,11 @@ static void check_verbs(struct sluice_exam *exam, struct sluice_crew *crew, cons
 				 info->port, why, info->mtu, info->gid_index,
 				 inet_ntop(AF_INET6, info->gid, gid, sizeof(gid)), info->reason);
 		check_pool(exam, settings, info);
-		try_link(exam, crew, libfabric, "verbs", info->name);
+		try_link(exam, crew, "verbs", info->name);
 	}
 }
 
-static void check_udp(struct sluice_exam *exam, struct sluice_crew *crew, const char *libfabric,
+static void check_udp(struct sluice_exam *exam, struct sluice_crew *crew,
 		      const struct sluice_settings *settings)
 {
 	struct sluice_udp_iface iface;
@@ -178,10 +175,10 @@ static void check_udp(struct sluice_exam *exam, struct sluice_crew *crew, const 
 	sluice_exam_find(exam, SLUICE_FINE, "interface", "UDP uses %s (%s, MTU %u), since %s",
 			 iface.name, IN6_IS_ADDR_V4MAPPED(&iface.ip) ? ip + strlen("::ffff:") : ip,
 			 iface.mtu, iface.reason);
-	try_link(exam, crew, libfabric, "udp", NULL);
+	try_link(exam, crew, "udp", NULL);
 }
 
-void sluice_check_links(struct sluice_exam *exam, const char *libfabric)
+void sluice_check_links(struct sluice_exam *exam)
 {
 	static sluice_job_fn *const jobs[] = { sluice_traffic_ring };
 	struct sluice_settings settings;
@@ -200,11 +197,11 @@ void sluice_check_links(struct sluice_exam *exam, const char *libfabric)
 	} else {
 		/* Unset, every bit is on. */
 		if (settings.links & SLUICE_LINK_VERBS)
-			check_verbs(exam, &crew, libfabric, &settings);
+			check_verbs(exam, &crew, &settings);
 		if (settings.links & SLUICE_LINK_UDP)
-			check_udp(exam, &crew, libfabric, &settings);
+			check_udp(exam, &crew, &settings);
 		if (settings.links & SLUICE_LINK_SHM)
-			try_link(exam, &crew, libfabric, "shm", NULL);
+			try_link(exam, &crew, "shm", NULL);
 	}
 	sluice_crew_dismiss(&crew);
 }

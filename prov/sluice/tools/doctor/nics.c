@@ -5,6 +5,7 @@
 
 #include "common/files.h"
 #include "doctor/exam.h"
+#include "link/verbs/verbs.h"
 
 #define DEVICES "%s/sys/class/infiniband"
 #define NODE_TYPE_IWARP 4
@@ -21,31 +22,6 @@ struct nic {
 	char *port;	       /* the folder of an active one, or NULL */
 	bool iwarp;
 };
-
-struct card {
-	long vendor, first_part, last_part;
-	const char *module; /* which gives it an RDMA device */
-	unsigned int ud_slots;
-};
-
-static const struct card *find_card(const char *device)
-{
-	static const struct card cards[] = {
-		{ 0x8086, 0x145c, 0x145c, "irdma", 256 }, /* H4D */
-		{ 0x8086, 0x1591, 0x1593, "irdma", 0 },	  /* E810 */
-		{ 0x8086, 0x1599, 0x159b, "irdma", 0 },
-		{ 0x15b3, 0x1013, 0x1025, "mlx5_ib", 0 }, /* ConnectX-4 and later */
-	};
-	long vendor = sluice_file_number(0, "%s/vendor", device);
-	long part = sluice_file_number(0, "%s/device", device);
-
-	for (size_t i = 0; i < ARRAY_SIZE(cards); i++) {
-		if (vendor == cards[i].vendor && part >= cards[i].first_part &&
-		    part <= cards[i].last_part)
-			return &cards[i];
-	}
-	return NULL;
-}
 
 static void read_nic(struct nic *nic, const char *root, const char *name)
 {
@@ -220,7 +196,6 @@ static double check_usable(struct sluice_exam *exam, const struct nic *nic)
 	SLUICE_AUTO_FREE char *interface = find_interface(nic);
 	bool roce = layer && !strcmp(layer, "Ethernet");
 	double gbps = rate ? strtod(rate, NULL) : 0;
-	const struct card *card;
 
 	sluice_exam_find(exam, SLUICE_FINE, "port", "%s: port %s is active, %s at %g Gbit/s",
 			 nic->name, basename(nic->port), roce ? "RoCE" : "InfiniBand", gbps);
@@ -233,9 +208,11 @@ static double check_usable(struct sluice_exam *exam, const struct nic *nic)
 		return 0;
 	sluice_check_pcie(exam, nic->name, nic->device);
 	sluice_check_locality(exam, nic->name, nic->device);
-	card = find_card(nic->device);
 	if (*exam->root) /* on this host, the provider itself is asked */
-		sluice_check_credits(exam, nic->name, card ? card->ud_slots : 0);
+		sluice_check_credits(
+			exam, nic->name,
+			sluice_device_ud_slots(sluice_file_number(0, "%s/vendor", nic->device),
+					       sluice_file_number(0, "%s/device", nic->device)));
 	return gbps;
 }
 
@@ -252,6 +229,29 @@ static void check_capacity(struct sluice_exam *exam, unsigned int nics, double g
 				   "NIC, or run fewer ranks on a node");
 }
 
+/* The module that gives a PCI function its RDMA device, or NULL. */
+static const char *find_rdma_module(const char *device)
+{
+	static const struct {
+		long vendor, first_part, last_part;
+		const char *module;
+	} cards[] = {
+		{ 0x8086, 0x145c, 0x145c, "irdma" }, /* H4D */
+		{ 0x8086, 0x1591, 0x1593, "irdma" }, /* E810 */
+		{ 0x8086, 0x1599, 0x159b, "irdma" },
+		{ 0x15b3, 0x1013, 0x1025, "mlx5_ib" }, /* ConnectX-4 and later */
+	};
+	long vendor = sluice_file_number(0, "%s/vendor", device);
+	long part = sluice_file_number(0, "%s/device", device);
+
+	for (size_t i = 0; i < ARRAY_SIZE(cards); i++) {
+		if (vendor == cards[i].vendor && part >= cards[i].first_part &&
+		    part <= cards[i].last_part)
+			return cards[i].module;
+	}
+	return NULL;
+}
+
 static void explain_absence(struct sluice_exam *exam)
 {
 	SLUICE_AUTO_FREE char *bus = sluice_format("%s/sys/bus/pci/devices", exam->root);
@@ -260,9 +260,9 @@ static void explain_absence(struct sluice_exam *exam)
 	sluice_folder_list(&functions, "*", "%s", bus);
 	for (size_t i = 0; i < functions.count; i++) {
 		SLUICE_AUTO_FREE char *device = sluice_format("%s/%s", bus, functions.items[i]);
-		const struct card *card = find_card(device);
+		const char *module = find_rdma_module(device);
 
-		if (!card)
+		if (!module)
 			continue;
 		sluice_exam_find(
 			exam, SLUICE_SLOW, "driver",
@@ -271,7 +271,7 @@ static void explain_absence(struct sluice_exam *exam)
 		sluice_exam_advise(
 			exam, "jobs use UDP between nodes",
 			"modprobe %s; in a container, show it the host's /sys/class/infiniband",
-			card->module);
+			module);
 		return;
 	}
 	sluice_exam_find(exam, SLUICE_NOTE, "driver",

@@ -12,18 +12,18 @@
 
 #define OLDEST_LIBFABRIC FI_VERSION(1, 17)
 
-/* Runs in a child, since a process can hold only one libfabric. Its last line is the answer. */
-static int try_libfabric(const void *path)
+bool sluice_try_loading(void)
 {
 	SLUICE_AUTO_FREE char *folder = sluice_provider_folder();
-	SLUICE_AUTO_FREE char *provider = sluice_format("%s/" SLUICE_PROVIDER_FILE, folder);
+	SLUICE_AUTO_FREE char *provider =
+		sluice_format("%s/" SLUICE_PROVIDER_FILE, folder ?: SLUICE_PROVIDERDIR);
 	struct sluice_libfabric libfabric;
-	const char *error = sluice_libfabric_load(&libfabric, path);
+	const char *error = sluice_libfabric_load(&libfabric);
 	struct fi_info *info = NULL;
 
 	if (error) {
-		printf("\nlibfabric does not load: %s", error);
-		return 1;
+		printf("libfabric does not load: %s\n", error);
+		return false;
 	}
 	/* Faults of settings and devices have checks of their own. */
 	clearenv();
@@ -36,21 +36,30 @@ static int try_libfabric(const void *path)
 	else if (libfabric.getinfo(libfabric.version, NULL, NULL, 0, NULL, &info))
 		error = libfabric.version < OLDEST_LIBFABRIC ? "it is older than 1.17" :
 							       "it lists no such provider";
-	printf("\nlibfabric %u.%u (%s) %s%s", FI_MAJOR(libfabric.version),
+	printf("libfabric %u.%u (%s) %s%s\n", FI_MAJOR(libfabric.version),
 	       FI_MINOR(libfabric.version), libfabric.path,
 	       error ? "cannot load sluice: " : "loads sluice", error ?: "");
-	return !!error;
+	return !error;
 }
 
+/* In another process, since one can hold only one libfabric. */
 static void check_loading(struct sluice_exam *exam, const char *check, const char *user,
 			  const char *libfabric)
 {
+	SLUICE_AUTO_STRINGS struct sluice_strings lines = { 0 };
 	bool loads;
-	SLUICE_AUTO_FREE char *output = sluice_process_call(try_libfabric, libfabric, &loads);
-	const char *answer = strrchr(output, '\n');
+	SLUICE_AUTO_FREE char *output = sluice_process_output(
+		(const char *[]){ "/proc/self/exe", "doctor", "--load-only",
+				  libfabric ? "--libfabric" : NULL, libfabric, NULL },
+		&loads);
+	const char *answer = "loading sluice crashed or hung";
 
-	sluice_exam_find(exam, loads ? SLUICE_FINE : SLUICE_BROKEN, check, "%s%s", user,
-			 answer && answer[1] ? answer + 1 : "loading sluice crashed or hung");
+	sluice_strings_split(&lines, output, "\n");
+	for (size_t i = 0; i < lines.count; i++) {
+		if (!strncmp(lines.items[i], "libfabric ", strlen("libfabric ")))
+			answer = lines.items[i];
+	}
+	sluice_exam_find(exam, loads ? SLUICE_FINE : SLUICE_BROKEN, check, "%s%s", user, answer);
 	if (!loads)
 		sluice_exam_advise(exam, "programs that use this libfabric cannot use sluice",
 				   "install libfabric 1.17 or later, and build sluice with "

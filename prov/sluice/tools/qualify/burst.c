@@ -208,7 +208,8 @@ static void run_rounds(struct prober *prober)
 
 		sluice_job_barrier(job);
 		count_arrivals(job);
-		while (bursts--)
+		/* One drop that the driver reports settles the question. */
+		while (bursts-- && !job->values[SLUICE_BURST_REPORTED])
 			burst(prober, share, round / 2 % 2);
 	}
 	sluice_job_barrier(job);

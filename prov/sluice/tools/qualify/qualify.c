@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "common/fabric.h"
 #include "common/files.h"
+#include "common/mpi.h"
 #include "common/options.h"
 #include "common/term.h"
 #include "qualify/burst.h"
@@ -72,11 +74,20 @@ static bool launch(struct sluice_trial *trial, char **launcher)
 {
 	SLUICE_AUTO_STRINGS struct sluice_strings command = { 0 };
 	SLUICE_AUTO_FREE char *self = sluice_path_real("/proc/self/exe");
+	SLUICE_AUTO_FREE char *libfabric = sluice_path_real("%s", chosen.libfabric ?: "");
 
-	for (; *launcher; launcher++)
+	for (; *launcher; launcher++) {
+		SLUICE_AUTO_FREE char *path = sluice_mpi_search_path(*launcher);
+
+		if (path)
+			setenv("PATH", path, 1);
 		sluice_strings_add(&command, "%s", *launcher);
+	}
 	sluice_strings_add(&command, "%s", self ?: SLUICE_BINDIR "/sluice");
-	sluice_strings_split(&command, "qualify --worker", " ");
+	sluice_strings_add(&command, "qualify");
+	if (libfabric)
+		sluice_strings_add(&command, "--libfabric=%s", libfabric);
+	sluice_strings_add(&command, "--worker");
 	if (!sluice_crew_launch(&trial->crew,
 				&(struct sluice_launch){
 					command.items, chosen.listen, chosen.ranks,
@@ -111,6 +122,18 @@ static char *name_report(void)
 	strftime(name, sizeof(name), "sluice-qualify-%Y%m%d-%H%M%S.json",
 		 localtime_r(&(time_t){ time(NULL) }, &now));
 	return sluice_format("%s", chosen.output ?: name);
+}
+
+/* Sets errno if not. */
+static bool can_write(const char *path)
+{
+	SLUICE_AUTO_FREE char *folder = sluice_path_folder(path);
+
+	if (sluice_file_exists("%s/", path)) {
+		errno = EISDIR;
+		return false;
+	}
+	return !access(path, W_OK) || (errno == ENOENT && !access(folder, W_OK));
 }
 
 static bool save_report(const struct sluice_trial *trial, const char *launcher, const char *path)
@@ -156,19 +179,21 @@ int sluice_qualify_main(int argc, char **argv)
 	struct sluice_trial trial = { .start_ns = sluice_monotonic_ns() };
 	int operands = sluice_options_parse(&usage, argc, argv), status;
 	SLUICE_AUTO_FREE char *path = name_report();
-	SLUICE_AUTO_FREE char *folder = sluice_path_folder(path);
 
-	if (chosen.worker)
+	if (chosen.worker) {
+		sluice_libfabric_choose(chosen.libfabric);
 		return sluice_crew_join(chosen.worker, jobs, ARRAY_SIZE(jobs));
+	}
 	if (!operands)
 		sluice_usage_error("name the launcher and its arguments after --");
 	if (chosen.compare && strchr(chosen.compare, ' '))
 		sluice_usage_error("'%s' is not a provider's name", chosen.compare);
+	if (chosen.libfabric && access(chosen.libfabric, R_OK))
+		sluice_usage_error("cannot read %s (%s)", chosen.libfabric, strerror(errno));
 	/* Better now than after ten minutes. */
-	if (access(path, W_OK) && (errno != ENOENT || access(folder, W_OK)))
+	if (!can_write(path))
 		sluice_usage_error("cannot write %s (%s), so give --output another file", path,
 				   strerror(errno));
-	trial.libfabric = chosen.libfabric;
 	trial.deadline_ns = trial.start_ns + chosen.seconds * SLUICE_SECOND;
 	status = qualify(&trial, argv, path);
 	sluice_crew_dismiss(&trial.crew);

@@ -39,12 +39,16 @@ static void print_heading(const char *heading)
 
 static void print_verdicts(const struct sluice_trial *trial, bool assumptions)
 {
-	print_heading(assumptions ? "What sluice assumes" : "Checks");
+	bool first = true;
+
 	for (size_t i = 0; i < trial->verdict_count; i++) {
 		const struct sluice_verdict *verdict = &trial->verdicts[i];
 
 		if (verdict->is_assumption != assumptions)
 			continue;
+		if (first)
+			print_heading(assumptions ? "What sluice assumes" : "Checks");
+		first = false;
 		print_outcome(verdict->outcome, assumptions, 11);
 		sluice_print_text(stdout, verdict->subject);
 		fputs(assumptions ? ":\n             " : ": ", stdout);
@@ -95,12 +99,11 @@ void sluice_trial_print(const struct sluice_trial *trial)
 		       trial->host_count == 1 ? "" : "s", trial->network);
 	putchar('\n');
 	if (trial->safe_credits)
-		printf("The checks ran with FI_SLUICE_CREDITS=%u, since the default would drop "
-		       "packets.\n",
+		printf("sluice would drop packets here, so all after the sweep uses "
+		       "FI_SLUICE_CREDITS=%u.\n",
 		       trial->safe_credits);
 	print_verdicts(trial, false);
-	if (trial->own.provider)
-		print_verdicts(trial, true);
+	print_verdicts(trial, true);
 	print_findings(trial);
 	if (trial->own.path_count || trial->other.path_count) {
 		print_heading("Speed (the median path, between single ranks)");

@@ -87,7 +87,7 @@ static bool search(struct sluice_trial *trial, unsigned int ordinal)
 		}
 		if (!widest)
 			return true;
-		title = sluice_format("bursts of %u datagrams", widest);
+		title = sluice_format("sweep, with %u in flight", widest);
 		/* The driver's own throttle would hide the NIC's limit. */
 		if (!sluice_trial_step(
 			    trial, title, SLUICE_JOB_BURST, &all,

@@ -4,8 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "crew/endpoint.h"
-
 #define STEP_LIMIT_S 120
 /* For a step that overruns to be killed, and for the launcher to end. */
 #define RESERVE_S 20
@@ -62,8 +60,6 @@ static void add_environment(const struct sluice_trial *trial, struct sluice_stri
 	}
 	sluice_strings_split(environment, "FI_PROVIDER=sluice FI_SLUICE_STATS=1 FI_SLUICE_TRACE",
 			     " ");
-	if (trial->libfabric)
-		sluice_strings_add(environment, SLUICE_LIBFABRIC_VARIABLE "=%s", trial->libfabric);
 	if (trial->safe_credits)
 		sluice_strings_add(environment, "FI_SLUICE_CREDITS=%u", trial->safe_credits);
 }

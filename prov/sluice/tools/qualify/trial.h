@@ -68,7 +68,7 @@ struct sluice_measurement {
 
 struct sluice_trial {
 	struct sluice_crew crew;
-	const char *libfabric, *network; /* the second is "verbs" or "udp" */
+	const char *network; /* "verbs" or "udp" */
 	struct sluice_settings settings;
 	uint64_t start_ns, deadline_ns;
 	uint32_t safe_credits; /* if the default is not; later stages then run with it */

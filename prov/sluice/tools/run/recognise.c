@@ -20,26 +20,12 @@ static bool names_mpirun(const char *word)
 	       !strcmp(name, "orterun");
 }
 
-/* Intel's mpirun finds its own programs on PATH, where they may not be, or not first. */
-static void put_first_on_path(struct sluice_plan *plan, const char *launcher)
-{
-	SLUICE_AUTO_FREE char *real = sluice_path_real("%s", launcher);
-	SLUICE_AUTO_FREE char *bin = sluice_path_folder(real ?: launcher);
-	SLUICE_AUTO_FREE char *own = sluice_path_real("%s/mpiexec.hydra", bin);
-	SLUICE_AUTO_FREE char *first = sluice_path_search("mpiexec.hydra");
-	SLUICE_AUTO_FREE char *first_real = first ? sluice_path_real("%s", first) : NULL;
-	SLUICE_AUTO_FREE char *path =
-		sluice_format("%s:%s", bin, getenv("PATH") ?: "/bin:/usr/bin");
-
-	if (own && (!first_real || strcmp(own, first_real) != 0))
-		sluice_plan_set(plan, "PATH", path);
-}
-
 /* The launcher need not be the first word: "time mpirun ..." is common. */
 static void find_launcher(struct sluice_plan *plan, size_t end, struct sluice_mpi *mpi)
 {
 	for (size_t i = 0; i < end && !plan->launcher; i++) {
 		SLUICE_AUTO_FREE char *path = sluice_path_search(plan->command[i]);
+		SLUICE_AUTO_FREE char *folders = sluice_mpi_search_path(plan->command[i]);
 
 		if (!path)
 			continue;
@@ -49,8 +35,8 @@ static void find_launcher(struct sluice_plan *plan, size_t end, struct sluice_mp
 		else if (names_mpirun(path) && sluice_mpi_from_launcher(mpi, path))
 			plan->launcher = mpi->kind == SLUICE_OPEN_MPI ? SLUICE_LAUNCHER_OPEN_MPI :
 									SLUICE_LAUNCHER_HYDRA;
-		if (mpi->kind == SLUICE_INTEL_MPI)
-			put_first_on_path(plan, path);
+		if (folders)
+			sluice_plan_set(plan, "PATH", folders);
 	}
 }
 
@@ -73,6 +59,34 @@ static size_t find_program(struct sluice_plan *plan)
 	return i;
 }
 
+static void add_folder_of(struct sluice_strings *folders, const char *file)
+{
+	SLUICE_AUTO_FREE char *folder = sluice_path_folder(file);
+
+	if (!sluice_strings_has(folders, folder))
+		sluice_strings_add(folders, "%s", folder);
+}
+
+/* A program that cannot find its MPI library gets the launcher's, as the MPI's module would do. */
+static bool lend_library(struct sluice_plan *plan, const struct sluice_mpi *launchers)
+{
+	SLUICE_AUTO_STRINGS struct sluice_strings folders = { 0 };
+	SLUICE_AUTO_FREE char *folder = NULL, *path = NULL;
+
+	if (!plan->mpi.missing || !launchers->library)
+		return false;
+	folder = sluice_path_folder(launchers->library);
+	if (!sluice_file_exists("%s/%s", folder, plan->mpi.missing))
+		return false;
+	sluice_strings_split(&folders, getenv("LD_LIBRARY_PATH"), ":");
+	add_folder_of(&folders, launchers->library);
+	if (launchers->kind == SLUICE_INTEL_MPI && launchers->libfabric)
+		add_folder_of(&folders, launchers->libfabric);
+	path = sluice_strings_join(&folders, ":");
+	sluice_plan_set(plan, "LD_LIBRARY_PATH", path);
+	return true;
+}
+
 bool sluice_plan_recognise(struct sluice_plan *plan)
 {
 	struct sluice_mpi launchers = { 0 };
@@ -80,8 +94,10 @@ bool sluice_plan_recognise(struct sluice_plan *plan)
 	find_launcher(plan, find_program(plan), &launchers);
 	if (!plan->mpi.kind) {
 		/* Hydra starts MPICH's and Intel's programs alike, so it proves neither. */
-		if (launchers.kind == SLUICE_MPICH && !launchers.lacks_ofi)
+		if (!lend_library(plan, &launchers) && launchers.kind == SLUICE_MPICH &&
+		    !launchers.lacks_ofi)
 			launchers.kind = SLUICE_MPI_UNKNOWN;
+		sluice_mpi_free(&plan->mpi);
 		plan->mpi = launchers;
 	} else {
 		if (launchers.kind &&

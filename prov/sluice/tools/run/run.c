@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/profile.h"
 #include "base/settings.h"
 #include "commands.h"
 #include "common/fabric.h"
@@ -90,6 +91,23 @@ static bool plan_path(struct sluice_plan *plan, const char *name, const char *pa
 	return true;
 }
 
+/* Every rank would warn about a bad profile, and then run without it. */
+static bool plan_profile(struct sluice_plan *plan)
+{
+	const char *path = chosen.profile ?: getenv("FI_SLUICE_PROFILE");
+	struct sluice_profile profile = { 0 };
+	char error[SLUICE_PROFILE_ERROR];
+
+	if (!path || !*path)
+		return true;
+	if (!sluice_profile_read(&profile, path, error)) {
+		sluice_complain("%s: %s", path, error);
+		return false;
+	}
+	sluice_profile_free(&profile);
+	return plan_path(plan, "FI_SLUICE_PROFILE", path, R_OK);
+}
+
 static bool plan_trace(struct sluice_plan *plan)
 {
 	SLUICE_AUTO_STRINGS struct sluice_strings traces = { 0 };
@@ -128,8 +146,7 @@ static bool make_plan(struct sluice_plan *plan)
 	if (chosen.stats)
 		sluice_plan_set(plan, "FI_SLUICE_STATS", "1");
 	return plan_links(plan) && sluice_plan_recognise(plan) &&
-	       sluice_plan_select(plan, folder, chosen.mpi_shm) &&
-	       (!chosen.profile || plan_path(plan, "FI_SLUICE_PROFILE", chosen.profile, R_OK)) &&
+	       sluice_plan_select(plan, folder, chosen.mpi_shm) && plan_profile(plan) &&
 	       (!chosen.trace || plan_trace(plan)) && sluice_plan_forward(plan, !chosen.print);
 }
 
