@@ -76,12 +76,18 @@ static SLUICE_INLINE void sluice_copy_bytes(void *to, const void *from, size_t l
 	}
 }
 
+/* Summed as integers, since an empty buffer may be NULL. */
+static SLUICE_INLINE char *sluice_layout_at(const struct sluice_layout *contiguous, size_t offset)
+{
+	return (char *)((uintptr_t)contiguous->base + offset);
+}
+
 /* For both, offset + len lies within the layout. */
 static SLUICE_INLINE void sluice_layout_gather(struct sluice_layout *layout, size_t offset,
 					       void *to, size_t len)
 {
 	if (likely(layout->kind == SLUICE_CONTIGUOUS))
-		sluice_copy_bytes(to, layout->base + offset, len);
+		sluice_copy_bytes(to, sluice_layout_at(layout, offset), len);
 	else
 		sluice_layout_gather_pieces(layout, offset, to, len);
 }
@@ -90,7 +96,7 @@ static SLUICE_INLINE void sluice_layout_scatter(struct sluice_layout *layout, si
 						const void *from, size_t len)
 {
 	if (likely(layout->kind == SLUICE_CONTIGUOUS))
-		sluice_copy_bytes(layout->base + offset, from, len);
+		sluice_copy_bytes(sluice_layout_at(layout, offset), from, len);
 	else
 		sluice_layout_scatter_pieces(layout, offset, from, len);
 }

@@ -46,7 +46,7 @@ struct sluice_op *sluice_multi_carve(struct sluice_op *buffer, uint64_t len)
 	buffer->entry.buf = rest->base;
 	buffer->children++;
 	sluice_layout_contiguous(&op->layout, rest->base, len);
-	sluice_layout_contiguous(rest, rest->base + len, rest->len - len);
+	sluice_layout_contiguous(rest, sluice_layout_at(rest, len), rest->len - len);
 	if (rest->len < sluice_max(buffer->engine->min_multi_recv, 1))
 		unpost(buffer);
 	return op;
