@@ -97,6 +97,19 @@ static void spinning_is_one_wait_and_testing_is_not(void **state)
 	assert_int_equal(wait_of(2), 9000000);
 }
 
+static void wavering_costs_are_recorded_only_when_they_move_far(void **state)
+{
+	begin(*state, UINT64_MAX);
+	for (uint32_t i = 0; i < 100; i++) {
+		self.costs.copy_ps_per_byte = 100 + i % 10;
+		self.costs.bulk_ps_per_byte = i < 50 ? 40 : 120;
+		synthetic_add(&self, (struct synthetic_end){ .sending = true, .peer = 1 });
+	}
+	synthetic_close(&self);
+	assert_int_equal(read_back(*state), 102);
+	assert_int_equal(file.records[51].peer.costs.bulk_ps_per_byte, 120);
+}
+
 static void a_save_leaves_a_whole_trace_and_a_later_poll_amends_it(void **state)
 {
 	struct sluice_trace_mark mark;
@@ -202,6 +215,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		folder_test(spinning_is_one_wait_and_testing_is_not),
+		folder_test(wavering_costs_are_recorded_only_when_they_move_far),
 		folder_test(a_save_leaves_a_whole_trace_and_a_later_poll_amends_it),
 		folder_test(the_size_is_bounded_and_counters_go_on),
 		folder_test(a_limit_on_file_size_kills_nobody),

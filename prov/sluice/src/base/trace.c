@@ -239,12 +239,18 @@ static SLUICE_COLD struct sluice_trace_peer *add_peer(struct sluice_trace *trace
 	return peer;
 }
 
-/* Room changes with every message, so only a doubling is worth a record. */
+static bool far_apart(uint64_t a, uint64_t b)
+{
+	return 4 * sluice_max(a, b) > 5 * sluice_min(a, b);
+}
+
+/* Room and measured costs change with every message, so only a large step is worth a record. */
 static bool costs_changed(const struct sluice_trace_costs *old,
 			  const struct sluice_trace_costs *new)
 {
 	return new->room / 2 > old->room || new->link != old->link ||
-	       new->copy_ps_per_byte != old->copy_ps_per_byte;
+	       far_apart(new->copy_ps_per_byte, old->copy_ps_per_byte) ||
+	       far_apart(new->bulk_ps_per_byte, old->bulk_ps_per_byte);
 }
 
 void sluice_trace_complete(struct sluice_trace *trace, const struct sluice_trace_mark *mark,
@@ -264,7 +270,10 @@ void sluice_trace_complete(struct sluice_trace *trace, const struct sluice_trace
 		return;
 	}
 	if (message->kind == SLUICE_RECORD_SEND && costs_changed(&peer->costs, &message->costs)) {
+		uint32_t room = sluice_max(peer->costs.room, message->costs.room);
+
 		peer->costs = message->costs;
+		peer->costs.room = room;
 		append(trace)->peer = *peer;
 	}
 	done_ns = now(trace);
