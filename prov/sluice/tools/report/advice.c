@@ -79,6 +79,23 @@ static void advise_on_counters(const struct sluice_census *job, struct sluice_se
 		       AS_SHARE(misses, hits + misses));
 }
 
+/* Among thousands of ranks, a slow node's own few cannot stand out one by one. */
+static void advise_on_late_node(const struct sluice_report *report, struct sluice_section *section,
+				double late_ns)
+{
+	const struct sluice_node_trouble *latest = report->nodes;
+	size_t nodes = report->job->node_count;
+
+	for (size_t i = 0; i < nodes; i++)
+		latest =
+			report->nodes[i].caused_ns > latest->caused_ns ? &report->nodes[i] : latest;
+	if (nodes > 2 && latest->process_count > 1 &&
+	    latest->caused_ns > late_ns * (0.25 + 1 / (double)nodes))
+		ADVISE("The ranks on %s caused %s of the waiting for late ranks. Give them less "
+		       "work, or run 'sluice doctor' there.",
+		       latest->host, AS_SHARE(latest->caused_ns, late_ns));
+}
+
 static void advise_on_time(const struct sluice_report *report, struct sluice_section *section)
 {
 	const struct sluice_summary *summary = report->summary;
@@ -98,6 +115,8 @@ static void advise_on_time(const struct sluice_report *report, struct sluice_sec
 		       "computing. Other protocols may win that back: run 'sluice tune' on this "
 		       "folder.",
 		       AS_SHARE(curable, whole));
+	if (late > whole / 100)
+		advise_on_late_node(report, section, late);
 	if (spent[SLUICE_LATE_SENDER] <= whole / 10)
 		return;
 	if (job->process_count > 2 &&

@@ -177,6 +177,7 @@ static void sum_nodes(struct sluice_report *report)
 		node->retransmits += sluice_process_counter(process, "retransmits");
 		node->drops += sluice_process_counter(process, "source_drops");
 		node->packets += sluice_process_counter(process, "packets_sent");
+		node->caused_ns += report->summary ? report->summary->processes[i].caused_ns : 0;
 	}
 }
 

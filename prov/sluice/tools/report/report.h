@@ -9,6 +9,7 @@ struct sluice_node_trouble {
 	const char *host;
 	uint32_t process_count;
 	uint64_t stalls, retransmits, drops, packets;
+	double caused_ns; /* of waiting for its late ranks; 0 without a trace */
 };
 
 struct sluice_report {
