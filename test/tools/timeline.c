@@ -189,6 +189,27 @@ static void a_send_that_must_be_confirmed_gets_no_copy(void **state)
 	assert_int_not_equal(protocol, SLUICE_HYBRID);
 }
 
+/* The route says that 60,000 bytes take 6 us, and each send takes 24. */
+static void a_slow_machine_is_modelled_at_its_own_pace(void **state)
+{
+	struct synthetic_end big = { .len = 60000, .protocol = SLUICE_EAGER };
+	struct sluice_classes classes;
+	struct sluice_forecast forecast;
+
+	for (int rank = 0; rank < 2; rank++)
+		assert_true(synthetic_open(&ranks[rank], *state, rank, 0, UINT64_MAX));
+	for (big.number = 0; big.number < 100; big.number++) {
+		uint64_t base = 100 * US * big.number;
+
+		transfer(0, 1, big, AT(base, 0, 0, 24 * US), AT(base, 0, 1, 25 * US));
+	}
+	finish(*state, 2);
+	sluice_classes_make(&classes, &timeline);
+	forecast = sluice_tune_search(&classes, 1);
+	sluice_classes_free(&classes);
+	assert_in_range(forecast.replayed_ns, forecast.traced_ns * 0.9, forecast.traced_ns * 1.1);
+}
+
 static void damaged_records_crash_nothing(void **state)
 {
 	SLUICE_AUTO_FREE char *pattern = sluice_format("%s/rank1-*", (char *)*state);
@@ -235,6 +256,7 @@ int main(void)
 		folder_test(a_sender_with_work_to_do_is_freed),
 		folder_test(a_sender_that_would_only_wait_elsewhere_is_left_alone),
 		folder_test(a_send_that_must_be_confirmed_gets_no_copy),
+		folder_test(a_slow_machine_is_modelled_at_its_own_pace),
 		folder_test(damaged_records_crash_nothing),
 	};
 

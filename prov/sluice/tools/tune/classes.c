@@ -13,11 +13,6 @@
 /* A receiver's budget for one sender grows to about this; see proto/budget.c. */
 #define LARGEST_EAGER (4 * SLUICE_MIB)
 
-static bool leaves_a_choice(const struct sluice_end *end)
-{
-	return end->sending && end->partner != SLUICE_UNPAIRED && end->len > SLUICE_ALWAYS_BUFFERED;
-}
-
 static uint64_t tag_key(const struct sluice_end *send)
 {
 	return send->tag * 0x9e3779b97f4a7c15 + sluice_size_class(send->len);
@@ -30,7 +25,7 @@ static void count_tags(struct sluice_classes *classes)
 	for (size_t i = 0; i < timeline->count; i++) {
 		uint64_t *uses;
 
-		if (!leaves_a_choice(&timeline->ends[i]))
+		if (!sluice_leaves_a_choice(&timeline->ends[i]))
 			continue;
 		uses = sluice_table_find(&classes->tags, tag_key(&timeline->ends[i]));
 		if (!uses && classes->tags.count < MOST_TAGS) {
@@ -108,7 +103,7 @@ uint32_t sluice_classes_find(struct sluice_classes *classes, const struct sluice
 	int from, to;
 	uint64_t key;
 
-	if (!leaves_a_choice(send))
+	if (!sluice_leaves_a_choice(send))
 		return SLUICE_NO_CLASS;
 	group = find_group(classes, send);
 	sender = timeline->job.members[timeline->ends[send->partner].peer].process;

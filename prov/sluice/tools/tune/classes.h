@@ -34,6 +34,11 @@ struct sluice_classes {
 void sluice_classes_make(struct sluice_classes *classes, const struct sluice_timeline *timeline);
 void sluice_classes_free(struct sluice_classes *classes);
 
+static inline bool sluice_leaves_a_choice(const struct sluice_end *end)
+{
+	return end->sending && end->partner != SLUICE_UNPAIRED && end->len > SLUICE_ALWAYS_BUFFERED;
+}
+
 /* The class of a paired send; SLUICE_NO_CLASS if it is too short to leave a choice. */
 uint32_t sluice_classes_find(struct sluice_classes *classes, const struct sluice_end *send);
 

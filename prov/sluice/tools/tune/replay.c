@@ -164,6 +164,11 @@ static void receive_chunk(struct turn *turn)
 		complete(turn);
 }
 
+static bool is_shared(const struct turn *turn)
+{
+	return turn->message->protocol == SLUICE_WRITE && turn->scripted->shares;
+}
+
 static void match(struct turn *turn)
 {
 	enum sluice_protocol protocol = turn->message->protocol;
@@ -172,6 +177,8 @@ static void match(struct turn *turn)
 		copy_one_sided(turn);
 	else
 		tell_peer(turn, GRANTED, 0);
+	if (is_shared(turn))
+		turn->now += turn->scripted->one_sided_ns / 2;
 }
 
 static void handle(struct turn *turn, enum happening what)
@@ -181,6 +188,9 @@ static void handle(struct turn *turn, enum happening what)
 		turn->message->announced = true;
 		if (turn->message->ends[0].posted)
 			match(turn);
+	} else if (what == GRANTED && is_shared(turn)) {
+		turn->now += turn->scripted->one_sided_ns / 2;
+		tell_peer(turn, DONE, 0);
 	} else if (what == GRANTED && turn->message->protocol == SLUICE_WRITE &&
 		   turn->scripted->one_sided) {
 		copy_one_sided(turn);
@@ -189,6 +199,8 @@ static void handle(struct turn *turn, enum happening what)
 	} else if (what == CHUNK) {
 		receive_chunk(turn);
 	} else {
+		if (is_shared(turn) && turn->end % 2 == 0)
+			tell_peer(turn, DONE, 0);
 		complete(turn);
 	}
 }

@@ -13,6 +13,7 @@ struct sluice_scripted_message {
 	uint8_t traced, fallback; /* protocols: as traced, and where the plan's cannot apply */
 	uint8_t possible;	  /* a bit for each protocol */
 	bool confirmed, one_sided, offloaded;
+	bool shares;	   /* a receiver that is waiting anyway does half of a write */
 	bool acknowledged; /* a bulk's buffer is free only once the receiver has it all */
 	int64_t call_ns[2], latency_ns, memcpy_ns, bulk_ns, one_sided_ns;
 };
