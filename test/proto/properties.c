@@ -3,6 +3,7 @@
  * whole run. SIM_RUNS=N runs N seeds of each test, from SIM_SEED on; SIM_SEED alone runs that one.
  */
 #include <inttypes.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -541,6 +542,9 @@ int main(int argc, char **argv)
 		tests[i] = (struct CMUnitTest){ .name = scenarios[i].name,
 						.test_func = holds_or_says_seed,
 						.initial_state = &scenarios[i] };
+	/* Otherwise a third of the time goes to faulting the same pages in again. */
+	mallopt(M_TRIM_THRESHOLD, 256 * SLUICE_MIB);
+	mallopt(M_MMAP_THRESHOLD, 16 * SLUICE_MIB);
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
