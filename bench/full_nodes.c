@@ -273,7 +273,7 @@ static const struct scenario *find(const char *name)
 
 static void sweep(void)
 {
-	static const uint32_t totals[] = { 128, 192, 256, 288, 320, 384, 512, 0 };
+	static const uint32_t totals[] = { 128, 192, 256, 288, 320, 384 };
 	const uint32_t hold_us = 50;
 
 	puts("credits  steady: of limit  source drops  bursty: us a step  source drops");
