@@ -33,7 +33,7 @@
 /* More uses than it takes for a buffer to be registered. */
 #define WARM_UP 8
 /* The chooser races its schemes for this many. */
-#define RACE_USES 72
+#define RACE_USES 96
 
 enum mode {
 	EXCHANGE, /* both send at once, as in a halo exchange */
@@ -302,8 +302,6 @@ static void cell_close(void)
 /* Warms a way up, checks what it delivers, and tells both processes about how long a step takes. */
 static void prepare(enum way way)
 {
-	double us;
-
 	memset(cell.in, 0, face_extent(cell.face));
 	cell.first_uses[way] = run_phases(way, WARM_UP);
 	if (way == CHOSEN)
@@ -312,9 +310,12 @@ static void prepare(enum way way)
 		fprintf(stderr, "layouts: %s delivered wrong data\n", way_names[way]);
 		exit(1);
 	}
-	us = run_us(way, 2);
-	if (!rank)
-		shared->step_us[way] = us;
+	for (int i = 0; i < 3; i++) {
+		double us = run_us(way, 1);
+
+		if (!rank && (!i || us < shared->step_us[way]))
+			shared->step_us[way] = us;
+	}
 	barrier(&ports[way]);
 }
 

@@ -52,6 +52,17 @@ static void a_pause_does_not_lose_the_race(void **state)
 	}
 }
 
+/* As if the peer had judged otherwise: once the heats are over, sgl is slower than it was. */
+static void a_winner_that_fails_gives_way(void **state)
+{
+	const int proof = SLUICE_RACE_HEATS * SLUICE_RACE_STINT, heats = SLUICE_RACE_USES - proof;
+
+	assert_int_equal(after(heats, 1, 105, 105, 100), SLUICE_WAY_DIRECT);
+	assert_int_equal(after(proof, 1, 150, 150, 150), SLUICE_WAY_STAGED);
+	assert_int_equal(after(heats, 2, 300, 300, 100), SLUICE_WAY_DIRECT);
+	assert_int_equal(after(proof, 2, 150, 150, 150), SLUICE_WAY_DIRECT);
+}
+
 static void a_change_is_followed(void **state)
 {
 	assert_int_equal(after(SLUICE_RACE_PERIOD - 1, 1, 200, 200, 100), SLUICE_WAY_DIRECT);
@@ -81,6 +92,7 @@ int main(void)
 		cmocka_unit_test_teardown(the_estimate_stands_unless_a_way_is_clearly_faster,
 					  forget),
 		cmocka_unit_test_teardown(a_pause_does_not_lose_the_race, forget),
+		cmocka_unit_test_teardown(a_winner_that_fails_gives_way, forget),
 		cmocka_unit_test_teardown(a_change_is_followed, forget),
 		cmocka_unit_test_teardown(transfers_that_never_repeat_do_not_disturb_one_that_does,
 					  forget),

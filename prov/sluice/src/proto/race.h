@@ -15,9 +15,11 @@ enum sluice_way {
 	SLUICE_WAYS
 };
 
-/* A race is three heats, in which each way has a stint of this many uses. It is rerun at times. */
+/* In each heat each way has a stint of some uses. Then the winner has as many, to prove itself. */
+#define SLUICE_RACE_HEATS 3
 #define SLUICE_RACE_STINT 8
-#define SLUICE_RACE_USES (3 * SLUICE_WAYS * SLUICE_RACE_STINT)
+#define SLUICE_RACE_USES (SLUICE_RACE_HEATS * (SLUICE_WAYS + 1) * SLUICE_RACE_STINT)
+/* The race is run again after this many uses. */
 #define SLUICE_RACE_PERIOD 2048
 
 struct sluice_races;
