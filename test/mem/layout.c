@@ -109,6 +109,44 @@ static void copies_leave_the_gaps_alone(void **state)
 	}
 }
 
+/* These have a copy loop of their own. The blocks lie in reverse, evenly spaced or not. */
+static void large_shapes_of_medium_blocks_are_copied(void **state)
+{
+	const size_t block = 300, count = 4000, slot = 400, piece = 7777, len = block * count;
+	char *array = malloc(count * slot), *expected = malloc(count * slot);
+	struct sluice_part *parts = calloc(count, sizeof(*parts));
+	char *packed = malloc(len), *back = malloc(len);
+
+	for (size_t i = 0; i < len; i++)
+		packed[i] = (char)(1 + i % 251);
+	for (size_t unevenness = 1; unevenness < 100; unevenness += 60) {
+		struct sluice_shape *shape;
+
+		memset(array, 0, count * slot);
+		memset(expected, 0, count * slot);
+		for (size_t i = 0; i < count; i++) {
+			parts[i].offset = (ptrdiff_t)((count - 1 - i) * slot + i % unevenness);
+			parts[i].len = block;
+			memcpy(expected + parts[i].offset, packed + i * block, block);
+		}
+		assert_int_equal(sluice_shape_indexed(parts, count, &shape), 0);
+		memset(back, 0, len);
+		for (size_t at = 0; at < len; at += piece) {
+			size_t now = sluice_min(piece, len - at);
+
+			sluice_shape_scatter(shape, array, at, packed + at, now);
+			sluice_shape_gather(shape, expected, at, back + at, now);
+		}
+		assert_true(!memcmp(array, expected, count * slot) && !memcmp(back, packed, len));
+		sluice_shape_put(shape);
+	}
+	free(array);
+	free(expected);
+	free(parts);
+	free(packed);
+	free(back);
+}
+
 static bool names_a_byte_twice(const struct specimen *specimen)
 {
 	bool *seen = calloc(specimen->high - specimen->low + 1, 1), twice = false;
@@ -291,6 +329,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(any_range_is_gathered_and_listed),
 		cmocka_unit_test(copies_leave_the_gaps_alone),
+		cmocka_unit_test(large_shapes_of_medium_blocks_are_copied),
 		cmocka_unit_test(overlap_is_found_exactly),
 		cmocka_unit_test(a_shape_survives_the_wire),
 		cmocka_unit_test(shapes_take_their_simplest_form),

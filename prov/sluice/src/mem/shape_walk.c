@@ -10,6 +10,14 @@
 
 /* Up to here, a loop of 16-byte moves beats a call to memcpy(). */
 #define SHORT_BLOCK 128
+/*
+ * The processor's prefetcher loses blocks up to this size at each gap. Asking ahead took a quarter
+ * off an exchange of 4 MiB, and only adds work for a shape small enough to stay in a core's cache.
+ */
+#define MEDIUM_BLOCK 1024
+#define UNCACHED_SHAPE SLUICE_MIB
+#define FETCH_AHEAD 2048
+#define LINE 64
 
 /* The part that holds byte *offset of the shape. Makes *offset relative to that part. */
 static size_t shape_seek(const struct sluice_shape *shape, size_t *offset)
@@ -84,6 +92,23 @@ static SLUICE_INLINE void run_copy_sized(const struct sluice_shape *shape, uintp
 	}
 }
 
+/* Asks for the blocks that lie FETCH_AHEAD bytes of data further on, even past this range. */
+static SLUICE_INLINE void run_copy_medium(const struct sluice_shape *shape, uintptr_t base,
+					  size_t first, size_t count, char *packed, bool scatter)
+{
+	size_t len = shape->each.len, ahead = FETCH_AHEAD / len;
+
+	for (size_t i = first; i < first + count; i++, packed += len) {
+		if (i + ahead < shape->count) {
+			uintptr_t next = base + sluice_shape_part(shape, i + ahead).offset;
+
+			for (uintptr_t at = next - next % LINE; at < next + len; at += LINE)
+				__builtin_prefetch((const void *)at);
+		}
+		block_copy(base + sluice_shape_part(shape, i).offset, packed, len, scatter);
+	}
+}
+
 /* Copies whole blocks of one size. The listed sizes are scalars, and 2- and 3-vectors of them. */
 static SLUICE_INLINE void run_copy(const struct sluice_shape *shape, uintptr_t base, size_t first,
 				   size_t count, char *packed, bool scatter)
@@ -105,7 +130,11 @@ static SLUICE_INLINE void run_copy(const struct sluice_shape *shape, uintptr_t b
 		SIZED(48);
 		SIZED(64);
 	default:
-		run_copy_sized(shape, base, first, count, packed, shape->each.len, scatter);
+		if (shape->each.len > SHORT_BLOCK && shape->each.len <= MEDIUM_BLOCK &&
+		    shape->len >= UNCACHED_SHAPE)
+			run_copy_medium(shape, base, first, count, packed, scatter);
+		else
+			run_copy_sized(shape, base, first, count, packed, shape->each.len, scatter);
 	}
 #undef SIZED
 }
