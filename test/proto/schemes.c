@@ -328,17 +328,18 @@ static uint64_t listed_in(int sends)
 {
 	uint64_t before = sim_world_count(layout_sgl);
 
-	send_strided(16384, 4, sends);
+	send_strided(16384, 16, sends);
 	return (sim_world_count(layout_sgl) - before) / 2;
 }
 
-/* The costs misjudge bulk, first as free and then as very slow. */
+/* The costs overrate blocks, and misjudge bulk: first as free, and then as very slow. */
 static void a_reused_layout_takes_the_way_that_proves_faster(void **state)
 {
 	for (int slow_copy = 0; slow_copy < 2; slow_copy++) {
 		struct sluice_costs costs = nic_costs;
 
 		costs.window_block_ns = 0;
+		costs.remote_block_ns = 1000;
 		costs.copy_ps_per_byte = slow_copy ? 5000 : 1;
 		costs.bulk_ps_per_byte = slow_copy ? 50000 : 0;
 		open_world(1, &costs, SLUICE_UNSET, SLUICE_UNSET, false);
