@@ -1,4 +1,4 @@
-/* Prints the interface that the UDP link would choose, for iface.test. */
+/* Prints the interface that the UDP link would listen on, for iface.test. */
 #include <stdio.h>
 
 #include "link/udp/socket.h"
@@ -6,10 +6,12 @@
 int main(void)
 {
 	struct sluice_settings settings;
+	struct sluice_udp_socket sock;
 	struct sluice_udp_iface iface;
 	char ip[INET6_ADDRSTRLEN];
 
-	if (sluice_settings_load(&settings, NULL) || sluice_udp_choose(&settings, &iface))
+	if (sluice_settings_load(&settings, NULL) || sluice_udp_choose(&settings, &iface) ||
+	    sluice_udp_socket_open(&sock, &iface, &settings))
 		return 1;
 	printf("%s %s: %s\n", iface.name, sluice_udp_ip_text(&iface.ip, ip), iface.reason);
 	return 0;

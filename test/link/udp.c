@@ -1,5 +1,6 @@
 /* The UDP link on the loopback interface, as any user can run it. */
 #include <errno.h>
+#include <netinet/ip.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -13,7 +14,7 @@ static int open_with_mtus(void **state, int a_mtu, int b_mtu)
 
 	pair->a.settings.mtu = a_mtu;
 	pair->b.settings.mtu = b_mtu;
-	pair->a.settings.tclass = 0x68;
+	pair->a.settings.tclass = 0x68 | IPTOS_ECN_ECT0; /* as RoCE networks ask for */
 	end_open_udp(&pair->a, "127.0.0.1");
 	end_open_udp(&pair->b, "lo");
 	pair_join(pair);
@@ -147,7 +148,7 @@ static void assert_next_has_class(struct pair *pair)
 	setsockopt(fd, SOL_IP, IP_RECVTOS, &(int){ 0 }, sizeof(int));
 }
 
-static void every_datagram_carries_the_traffic_class(void **state)
+static void every_datagram_carries_the_traffic_class_without_ecn(void **state)
 {
 	assert_next_has_class(*state);
 	earn_shortcut(*state);
@@ -220,7 +221,7 @@ int main(void)
 		PAIR_TEST(a_dead_peer_costs_the_living_nothing, without_offload),
 		PAIR_TEST(datagrams_of_a_wrong_length_are_counted, ethernet),
 		PAIR_TEST(a_busy_peer_gets_a_shortcut_until_it_dies, ethernet),
-		PAIR_TEST(every_datagram_carries_the_traffic_class, ethernet),
+		PAIR_TEST(every_datagram_carries_the_traffic_class_without_ecn, ethernet),
 		PAIR_TEST(a_full_port_range_names_its_cure, ethernet),
 		PAIR_TEST(another_hosts_loopback_is_unreachable, ethernet),
 		cmocka_unit_test(the_descriptor_limit_is_named),

@@ -161,6 +161,8 @@ static int examine(const struct ifaddrs *entry, struct candidate *candidate)
 	fd = socket(local.in.sin_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	if (fd < 0)
 		return errno == EAFNOSUPPORT ? err : -errno;
+	/* Only the address is in question, and the ephemeral ports may all be taken. */
+	setsockopt(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int));
 	/* An IPv6 address that is tentative or a duplicate is listed, but cannot be bound. */
 	if (!bind(fd, (struct sockaddr *)&local, sluice_udp_path_size(&local)) &&
 	    !ioctl(fd, SIOCGIFMTU, &request)) {

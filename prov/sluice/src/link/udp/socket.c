@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <netinet/ip.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -52,6 +53,8 @@ const char *sluice_udp_cure(int err)
 		return "raise the limit on open files (ulimit -n)";
 	if (err == ENOMEM || err == ENOBUFS)
 		return "give the job more memory";
+	if (err == EADDRINUSE)
+		return "widen net.ipv4.ip_local_port_range, or name free ports in FI_SLUICE_PORTS";
 	return "let the job use the network, or leave udp out of FI_SLUICE_LINKS";
 }
 
@@ -195,7 +198,8 @@ int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_u
 		return err;
 	}
 
-	sock->tclass = settings->tclass;
+	/* RoCE's class has an ECN bit set, which would promise routers that we heed their marks. */
+	sock->tclass = settings->tclass & ~IPTOS_ECN_MASK;
 	prepare_to_send(sock);
 	enlarge_buffer(sock->fd, SO_RCVBUFFORCE, SO_RCVBUF);
 	sock->depth = datagrams_held(get_option(sock->fd, SOL_SOCKET, SO_RCVBUF), sock->local.mtu);

@@ -18,7 +18,6 @@ struct udp_link {
 	struct sluice_udp_socket sock;
 	struct sluice_udp_shortcuts shortcuts;
 	struct sluice_env *env;
-	uint32_t machine;
 	struct in6_addr ip;
 
 	/* Peers come in runs on one host, so the last route that was looked up is kept. */

@@ -8,7 +8,6 @@
 
 #include <linux/errqueue.h>
 
-#include "base/host.h"
 #include "base/log.h"
 #include "link/udp/state.h"
 
@@ -33,7 +32,7 @@ static const char *obstacle(const struct udp_link *udp, const struct in6_addr *i
 {
 	if (IN6_IS_ADDR_V4MAPPED(ip) != IN6_IS_ADDR_V4MAPPED(&udp->ip))
 		return "one is IPv4 and the other IPv6";
-	if (machine == udp->machine)
+	if (machine == udp->env->addr.machine)
 		return NULL;
 	if (is_loopback(ip) || is_loopback(&udp->ip))
 		return "a loopback address does not lead to another host";
@@ -248,7 +247,6 @@ int sluice_udp_open(struct sluice_env *env, struct sluice_link **link)
 	if (sock.segments && env->settings->ports.first == SLUICE_UNSET)
 		udp->shortcuts.model = &udp->sock;
 	udp->env = env;
-	udp->machine = sluice_host_machine();
 	udp->ip = iface.ip;
 	udp->link = (struct sluice_link){
 		.ops = &udp_ops,
