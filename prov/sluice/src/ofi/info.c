@@ -235,6 +235,15 @@ static const char *plain_domain_name(const struct sluice_settings *settings)
 	return settings->links & SLUICE_LINK_UDP ? "udp" : "shm";
 }
 
+/*
+ * Open MPI deals its ranks over all the domains that it is offered, which would undo our choice
+ * and use the management card too. So a rank that asks for capabilities is offered only its own.
+ */
+static bool asks_as_rank(const struct fi_info *hints)
+{
+	return hints && hints->caps && sluice_host_local_rank() >= 0;
+}
+
 int sluice_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		   const struct fi_info *hints, struct fi_info **list)
 {
@@ -255,6 +264,8 @@ int sluice_getinfo(uint32_t version, const char *node, const char *service, uint
 	    sluice_udp_choose(&settings, &iface))
 		return -FI_ENODATA;
 	count = sluice_info_devices(&settings, devices);
+	if (count > 1 && !wanted && asks_as_rank(hints))
+		count = 1;
 	for (int i = 0; i < count || (!i && !count); i++) {
 		const char *name = count ? devices[i].name : plain_domain_name(&settings);
 
