@@ -99,7 +99,7 @@ const struct sluice_setting sluice_setting_table[] = {
 	  NUMBER(gid, 0, 255) },
 	{ "IFACE", "Network interface for UDP (default: chosen)", TEXT(iface) },
 	{ "PORTS", "UDP ports to listen on, as FIRST-LAST (default: any)", RANGE(ports, 1, 65535) },
-	{ "MTU", "Largest IP packet that UDP sends, in bytes (default: the path's)",
+	{ "MTU", "Largest IP packet that UDP and verbs send, in bytes (default: the path's)",
 	  NUMBER(mtu, 1280, 65535) },
 	{ "TCLASS", "Traffic class of outgoing packets (default: 0)", NUMBER(tclass, 0, 255) },
 	{ "SL", "Service level on verbs (default: 0)", NUMBER(sl, 0, 15) },

@@ -103,9 +103,10 @@ static int start(void)
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	pthread_attr_destroy(&attr);
 	if (err) {
-		sluice_log_once("cannot start the progress thread: %s; raise ulimit -u or the "
-				"container's process limit",
-				strerror(err));
+		sluice_log_once(
+			"cannot start the progress thread: %s; raise ulimit -u or -v, or the "
+			"container's process limit",
+			strerror(err));
 		return -FI_ENOMEM;
 	}
 	pthread_setname_np(backstop.thread, "sluice-backstop");

@@ -200,7 +200,8 @@ void sluice_monitor_start(struct sluice_ep *ep)
 
 	if (!monitor) {
 		sluice_log_once(
-			"out of memory, so an endpoint is hidden from sluice stat and untraced");
+			"out of memory, so an endpoint is hidden from sluice stat and untraced; "
+			"give the job more memory");
 		return;
 	}
 	pthread_once(&once, handle_forks);

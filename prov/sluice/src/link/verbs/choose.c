@@ -18,6 +18,9 @@
 #define SYSFS_NODES "/sys/class/infiniband_verbs"
 #define REPORT_DROPS "IRDMA_PASS_CIE_VENDOR_ERR"
 
+/* IPv6, UDP, the longest transport headers and the checksum. */
+#define ROCE_HEADER_BYTES 96
+
 /* What enumeration found. */
 struct survey {
 	struct sluice_device_info *infos;
@@ -56,8 +59,12 @@ static bool find_in_sysfs(const char *wanted, char name[64])
 {
 	DIR *folder = opendir(SYSFS_DEVICES);
 	const struct dirent *entry;
+	int err = folder ? 0 : errno;
 	bool found = false;
 
+	if ((err == EMFILE || err == ENFILE) && !access(SYSFS_DEVICES, F_OK))
+		sluice_log_once("cannot list the RDMA devices: %s; %s", strerror(err),
+				sluice_verbs_cure(err));
 	while (folder && !found && (entry = readdir(folder))) {
 		found = *entry->d_name != '.' && (!wanted || !strcmp(wanted, entry->d_name));
 		if (found)
@@ -134,7 +141,7 @@ static void survey_devices(struct survey *survey, const char *wanted, int port, 
 	if (!in_sysfs || survey->count || *survey->refused)
 		return;
 	memcpy(survey->refused, name, sizeof(name));
-	explain_absence(name, err, survey->why);
+	explain_absence(name, sluice_verbs_true_error(err), survey->why);
 }
 
 /* Negative if `a` is better. A slower card that happens to be nearer is for management. */
@@ -204,6 +211,14 @@ static void refuse_setting(const struct sluice_settings *settings, const struct 
 			usable);
 }
 
+/* Verbs MTUs are powers of two, and do not count the headers. */
+static void limit_mtu(struct sluice_device_info *info, int packet_bytes)
+{
+	while (packet_bytes != SLUICE_UNSET && info->mtu > SLUICE_LINK_MIN_MTU &&
+	       info->mtu + ROCE_HEADER_BYTES > (uint32_t)packet_bytes)
+		info->mtu /= 2;
+}
+
 /* Splits NAME or NAME:PORT. */
 static int parse_device(const char *text, char *name, size_t size)
 {
@@ -236,6 +251,8 @@ int sluice_device_list(const struct sluice_settings *settings,
 					 survey.refused, survey.why);
 	for (int i = 0; i < survey.count; i++)
 		infos[i].umr = settings->umr || settings->layout == SLUICE_UMR;
+	for (int i = 0; i < survey.count; i++)
+		limit_mtu(&infos[i], settings->mtu);
 	if (survey.count > 1) {
 		sluice_topology_read_own(&topology);
 		local_rank = sluice_host_local_rank();

@@ -65,7 +65,7 @@ static int device_open(const struct sluice_device_info *info, struct sluice_devi
 	struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
 
 	if (!pd) {
-		int err = errno ? errno : EIO;
+		int err = sluice_verbs_true_error(errno ? errno : EIO);
 
 		sluice_log_once("cannot open RDMA device %s: %s; %s", info->name, strerror(err),
 				sluice_verbs_cure(err));
@@ -92,8 +92,8 @@ static struct open_device *device_find(const struct sluice_device_info *info)
 		const struct sluice_device_info *known = &opened->device.info;
 
 		if (!strcmp(known->name, info->name) && known->port == info->port &&
-		    known->gid_index == info->gid_index && known->umr == info->umr &&
-		    !sluice_device_inherited(&opened->device))
+		    known->gid_index == info->gid_index && known->mtu == info->mtu &&
+		    known->umr == info->umr && !sluice_device_inherited(&opened->device))
 			return opened;
 	}
 	return NULL;

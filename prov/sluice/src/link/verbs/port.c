@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,9 @@
 #include <unistd.h>
 
 #include "base/sysfs.h"
+
+/* What libibverbs needs at once to list a device and open it. */
+#define DESCRIPTORS_TO_OPEN 4
 
 /* From worst to best. */
 enum gid_kind {
@@ -33,10 +37,24 @@ const char *sluice_verbs_cure(int err)
 	if (err == EMFILE || err == ENFILE)
 		return "raise the limit on open files (ulimit -n)";
 	if (err == ENOMEM)
-		return "raise the locked-memory limit (ulimit -l), or run fewer ranks on the node";
+		return "raise the limits on memory (ulimit -l and -v), or run fewer ranks on the "
+		       "node";
 	if (err == ENOENT || err == EACCES || err == EPERM)
 		return "give the job access to /dev/infiniband";
 	return "see the driver's messages in dmesg";
+}
+
+int sluice_verbs_true_error(int err)
+{
+	int fds[DESCRIPTORS_TO_OPEN], count = 0;
+
+	while (count < DESCRIPTORS_TO_OPEN && (fds[count] = open("/", O_PATH | O_CLOEXEC)) >= 0)
+		count++;
+	if (count < DESCRIPTORS_TO_OPEN && (errno == EMFILE || errno == ENFILE))
+		err = errno;
+	while (count)
+		close(fds[--count]);
+	return err;
 }
 
 static enum gid_kind read_gid(struct ibv_context *context, uint8_t port,
@@ -61,22 +79,25 @@ static enum gid_kind read_gid(struct ibv_context *context, uint8_t port,
 static void explain_gids(struct ibv_context *context, uint8_t port,
 			 const struct ibv_port_attr *attr, char why[SLUICE_WHY_TEXT])
 {
-	const char *before = "FI_SLUICE_GID names none of its GIDs; use one of ";
-	char text[INET6_ADDRSTRLEN];
+	char list[SLUICE_WHY_TEXT - 64], text[INET6_ADDRSTRLEN];
 	union ibv_gid gid;
-	int len = 0;
+	size_t len = 0;
 
-	snprintf(why, SLUICE_WHY_TEXT, "port %u has no GID; give its interface an address", port);
-	for (int index = 0; index <= UINT8_MAX && len < SLUICE_WHY_TEXT; index++) {
+	for (int index = 0; index <= UINT8_MAX && len < sizeof(list); index++) {
 		enum gid_kind kind = read_gid(context, port, attr, index, &gid);
 
 		if (kind == GID_EMPTY)
 			continue;
-		len += snprintf(why + len, SLUICE_WHY_TEXT - len, "%s%d (%s%s)", before, index,
-				inet_ntop(AF_INET6, gid.raw, text, sizeof(text)),
+		len += snprintf(list + len, sizeof(list) - len, "%s%d (%s%s)", len ? ", " : "",
+				index, inet_ntop(AF_INET6, gid.raw, text, sizeof(text)),
 				kind == GID_ROCE_V1 ? ", RoCE v1" : "");
-		before = ", ";
 	}
+	if (len)
+		snprintf(why, SLUICE_WHY_TEXT,
+			 "FI_SLUICE_GID names none of its GIDs; use one of %s", list);
+	else
+		snprintf(why, SLUICE_WHY_TEXT, "port %u has no GID; give its interface an address",
+			 port);
 }
 
 static bool choose_gid(struct ibv_context *context, const struct ibv_port_attr *attr, int wanted,
@@ -210,20 +231,20 @@ bool sluice_port_examine(struct ibv_device *device, int port, int gid,
 
 	*info = (struct sluice_device_info){ 0 };
 	snprintf(info->name, sizeof(info->name), "%s", ibv_get_device_name(device));
+	if (device->transport_type == IBV_TRANSPORT_IWARP) {
+		snprintf(why, SLUICE_WHY_TEXT,
+			 "it is in iWARP mode, which has no datagrams; switch it to RoCE v2 (for "
+			 "irdma, with the module option roce_ena=1 or devlink's enable_roce)");
+		return false;
+	}
 	if (device->transport_type != IBV_TRANSPORT_IB) {
-		snprintf(
-			why, SLUICE_WHY_TEXT, "%s",
-			device->transport_type == IBV_TRANSPORT_IWARP ?
-				"it is in iWARP mode, which has no datagrams; switch it to RoCE v2 "
-				"(for irdma, with the module option roce_ena=1 or devlink's "
-				"enable_roce)" :
-				"it is neither RoCE nor InfiniBand; use its own libfabric "
-				"provider");
+		snprintf(why, SLUICE_WHY_TEXT,
+			 "it is neither RoCE nor InfiniBand; use its own libfabric provider");
 		return false;
 	}
 	context = ibv_open_device(device);
 	if (!context) {
-		int err = errno;
+		int err = sluice_verbs_true_error(errno);
 
 		snprintf(why, SLUICE_WHY_TEXT, "it cannot be opened (%s); %s", strerror(err),
 			 sluice_verbs_cure(err));

@@ -138,8 +138,8 @@ static void explain_refusal(struct sluice_rc_lane *lane, int err)
 {
 	sluice_log_once_per_node("rc-refused",
 				 "%s refused an RC queue pair or its %zu KiB of buffers (%s), so "
-				 "some large messages go by UD; raise the locked-memory limit "
-				 "(ulimit -l), or lower FI_SLUICE_RC_PAIRS",
+				 "some large messages go by UD; raise the limits on memory "
+				 "(ulimit -l and -v), or lower FI_SLUICE_RC_PAIRS",
 				 lane->port.device->info.name, SLUICE_RC_PINNED / SLUICE_KIB,
 				 strerror(-err));
 }

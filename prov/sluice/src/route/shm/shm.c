@@ -162,8 +162,11 @@ static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr 
 	}
 	sluice_log_once_per_node("shm",
 				 "cannot share memory with %s on this host (%s), so the slower "
-				 "network is tried; run both as one user in one network namespace",
-				 sluice_addr_describe(addr, text), strerror(-err));
+				 "network is tried; %s",
+				 sluice_addr_describe(addr, text), strerror(-err),
+				 err == -ECONNREFUSED || err == -EACCES ?
+					 "run both as one user in one network namespace" :
+					 "raise ulimit -n, or give the job more memory");
 	return -EHOSTUNREACH;
 }
 
@@ -198,6 +201,9 @@ static bool try_to_end(struct shm *shm, struct shm_route *route)
 	route->ended = true;
 	sluice_shm_stop_sending(route);
 	sluice_shm_unmap(shm, route);
+	/* Receives may wait for a peer whose first message could not be mapped. */
+	if (!route->route.peer && route->err == -ENOMEM)
+		shm->carrier.up->meet(shm->carrier.owner, &route->route);
 	if (route->route.peer)
 		shm->carrier.up->lost(route->route.peer, &route->route, route->err);
 	return true;
