@@ -176,6 +176,12 @@ int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy);
 /* Shorter transfers are mostly fixed costs. */
 #define SHM_TIMED_FROM (64 * SLUICE_KIB)
 
+/* Both ends time the same pieces: one in eight, from the middle of a transfer. */
+static inline bool shm_piece_is_timed(uint64_t offset, size_t len)
+{
+	return len >= SHM_TIMED_FROM / 8 && offset / len % 8 == 4;
+}
+
 void sluice_shm_costs_init(struct shm_route *route);
 void sluice_shm_costs_attach(struct shm_route *route);
 void sluice_shm_timed_bulk(struct shm_route *route, size_t len, uint64_t ns);

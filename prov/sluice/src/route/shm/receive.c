@@ -112,6 +112,19 @@ void sluice_shm_welcome(struct shm *shm, const struct shm_hello *hello, int memf
 	sluice_shm_watch(shm, route);
 }
 
+static void land(struct shm_route *route, const struct shm_bulk *bulk, const char *payload)
+{
+	bool timed = shm_piece_is_timed(bulk->offset, bulk->len);
+	uint64_t began_ns = timed ? sluice_monotonic_ns() : 0;
+
+	route->route.carrier->up->land(route->route.peer, bulk->name, bulk->offset, payload,
+				       bulk->len);
+	if (timed)
+		atomic_store_explicit(&route->in.ring->reading_ps,
+				      (sluice_monotonic_ns() - began_ns) * 1000 / bulk->len,
+				      memory_order_relaxed);
+}
+
 static SLUICE_NOINLINE bool deliver_bulk(struct shm_route *route, union shm_tag tag,
 					 const char *body)
 {
@@ -131,8 +144,7 @@ static SLUICE_NOINLINE bool deliver_bulk(struct shm_route *route, union shm_tag 
 			  (size_t)bulk.first_page * SHM_PAGE;
 	}
 	if (bulk.len)
-		route->route.carrier->up->land(route->route.peer, bulk.name, bulk.offset, payload,
-					       bulk.len);
+		land(route, &bulk, payload);
 	return true;
 }
 

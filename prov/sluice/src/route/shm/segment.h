@@ -39,6 +39,7 @@ struct shm_ring {
 	/* The reader's. */
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
 	atomic_bool writer_asleep;
+	atomic_uint reading_ps; /* for each byte of the last piece that was timed */
 	_Alignas(SHM_APART) char lines[][SHM_LINE];
 };
 

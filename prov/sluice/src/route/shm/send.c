@@ -128,18 +128,19 @@ void sluice_shm_commit(struct sluice_route *base, size_t len, bool more)
 		publish(route, SHM_ENVELOPE, len);
 }
 
-/* Times one piece in every few, from the middle of a transfer. */
 static void fill_pages(struct shm_route *route, struct sluice_bulk *bulk, uint16_t page, size_t len)
 {
 	char *pages = (char *)shm_of(route)->header + SHM_PAGES_OFFSET + (size_t)page * SHM_PAGE;
-	bool timed = bulk->len >= SHM_TIMED_FROM && len >= SMALLEST_PIECE &&
-		     bulk->sent / len % PIECES_WANTED == PIECES_WANTED / 2 &&
-		     bulk->layout->kind == SLUICE_CONTIGUOUS;
-	uint64_t began_ns = timed ? sluice_monotonic_ns() : 0;
+	bool timed = shm_piece_is_timed(bulk->sent, len) && bulk->layout->kind == SLUICE_CONTIGUOUS;
+	uint64_t began_ns = timed ? sluice_monotonic_ns() : 0, reading_ns;
 
 	sluice_layout_gather(bulk->layout, bulk->sent, pages, len);
-	if (timed)
-		sluice_shm_timed_bulk(route, len, sluice_monotonic_ns() - began_ns);
+	if (!timed)
+		return;
+	reading_ns = len *
+		     atomic_load_explicit(&route->out.ring->reading_ps, memory_order_relaxed) /
+		     1000;
+	sluice_shm_timed_bulk(route, len, sluice_max(sluice_monotonic_ns() - began_ns, reading_ns));
 }
 
 /* Without pages to lend, bulk still moves, through the ring itself. */
