@@ -253,10 +253,20 @@ void model_recv(struct life *life, struct filter filter, uint64_t flags, size_t 
 	struct task *task =
 		task_create(life, filter.from, 0, multi ? multi_complete : recv_complete);
 	struct message *message;
+	int err;
 
 	model_collect(life);
 	buffer_create(&task->buffer, len, NULL, !multi && sim_chance(0.2));
-	if (!task_accepted(task, post(task, filter, flags)))
+	model.posting = task;
+	err = post(task, filter, flags);
+	if (!model.posting) {
+		sim_check(!err);
+		sim_rank_wake(life->rank);
+		model_collect(life);
+		return;
+	}
+	model.posting = NULL;
+	if (!task_accepted(task, err))
 		return;
 	sluice_list_append(&life->posted, &task->posted);
 	while (!sluice_list_empty(&task->posted) && (message = find_unexpected(life, filter)))

@@ -24,6 +24,10 @@ static bool watch_envelope(struct sluice_peer *peer, const void *data, size_t le
 	struct life *life = life_named(peer->engine->env->addr.incarnation);
 	uint8_t type = *(const uint8_t *)data;
 
+	/* A receive that polls from inside its post has found no unexpected message. */
+	if (model.posting)
+		sluice_list_append(&life->posted, &model.posting->posted);
+	model.posting = NULL;
 	model_collect(life);
 	sim_trace("%d takes envelope %u from %d", life->rank->number, type,
 		  life_named(peer->incarnation)->rank->number);

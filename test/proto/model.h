@@ -76,7 +76,8 @@ struct task {
 };
 
 extern struct model {
-	bool starving; /* allocations fail, which may cost any connection */
+	struct task *posting; /* a receive whose post has not returned */
+	bool starving;	      /* allocations fail, which may cost any connection */
 	struct sluice_list lives, messages;
 	uint64_t completions, truncations, cancellations, outrun_cancels, failures;
 } model;

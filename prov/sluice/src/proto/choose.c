@@ -21,8 +21,8 @@ static uint64_t side_cost(const struct sluice_case *known, struct sluice_effort 
 	uint64_t waiting_ns =
 		effort.elapsed_ns - sluice_min(effort.elapsed_ns, effort.work_ns + away_ns);
 
-	return effort.work_ns * (away_ns > sluice_bulk_ns(known) ? BUSY_SIDE_WEIGHT : 1) +
-	       waiting_ns;
+	return (effort.work_ns + waiting_ns) *
+	       (away_ns > sluice_bulk_ns(known) ? BUSY_SIDE_WEIGHT : 1);
 }
 
 uint64_t sluice_cost(const struct sluice_case *known, struct sluice_effort sender,

@@ -23,6 +23,8 @@ static uint64_t hybrid_cost(const struct sluice_case *known)
 		sender.work_ns += receiver.work_ns;
 	}
 	receiver.elapsed_ns += copy_ns - sluice_min(copy_ns, known->late_ns);
+	if (!known->late_ns)
+		receiver.elapsed_ns += known->receiver_away_ns;
 	return sluice_cost(known, sender, receiver);
 }
 

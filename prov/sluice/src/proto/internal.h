@@ -202,7 +202,7 @@ static inline void sluice_budget_refund(struct sluice_peer *peer, uint64_t len)
 struct sluice_wire_invite;
 
 /* Offers a receive that was just posted to its source, if that is safe and worthwhile. */
-void sluice_invite_offer(struct sluice_op *op);
+void sluice_invite_offer(struct sluice_op *op, struct sluice_peer *peer);
 /* An invited receive has matched; `announce` is NULL for a message in one envelope. */
 void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_announce *announce);
 /* The live invite that a message would use. */

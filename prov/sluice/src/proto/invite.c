@@ -90,14 +90,13 @@ static bool invite_wanted(struct sluice_op *op, struct sluice_peer *peer, bool *
 	return true;
 }
 
-void sluice_invite_offer(struct sluice_op *op)
+void sluice_invite_offer(struct sluice_op *op, struct sluice_peer *peer)
 {
 	struct sluice_engine *engine = op->engine;
-	struct sluice_peer *peer = sluice_roster_find(&engine->peers, op->source);
 	struct sluice_wire_invite invite = { .type = SLUICE_ENV_INVITE, .id = op->id };
 	bool to_write;
 
-	if (!peer || peer->err || !invite_wanted(op, peer, &to_write) ||
+	if (peer->err || !invite_wanted(op, peer, &to_write) ||
 	    sluice_match_overlapped(&engine->matchers[true], op))
 		return;
 	op->peer = peer;

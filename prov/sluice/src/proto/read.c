@@ -14,6 +14,9 @@ static uint64_t read_cost(const struct sluice_case *known)
 	/* A receiver that came first starts reading only when it comes back. */
 	if (!known->late_ns)
 		receiver.elapsed_ns += known->receiver_away_ns;
+	/* One that came late starts its device at once, but tells of the end only then. */
+	else if (known->costs->offloaded)
+		sender.elapsed_ns += known->receiver_away_ns;
 	return sluice_cost(known, sender, receiver);
 }
 

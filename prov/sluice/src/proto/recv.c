@@ -148,8 +148,14 @@ static SLUICE_NOINLINE void post_multi(struct sluice_matcher *matcher, struct sl
 
 static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluice_op *op)
 {
-	if (op->source && op->entry.flags & FI_TAGGED)
-		sluice_invite_offer(op);
+	struct sluice_peer *peer = sluice_roster_find(&engine->peers, op->source);
+
+	/* If its announcement is already waiting, the device can read while the program computes.
+	 */
+	if (peer && peer->route->costs->offloaded)
+		sluice_engine_glance(engine);
+	if (peer && op->state == SLUICE_POSTED && op->entry.flags & FI_TAGGED)
+		sluice_invite_offer(op, peer);
 	sluice_learn_posted(engine, SLUICE_OP_RECV);
 }
 

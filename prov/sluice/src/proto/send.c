@@ -158,7 +158,8 @@ static void watch(struct sluice_departure *departure, struct sluice_engine *engi
 	if (op->id != departure->announce.id || protocol == SLUICE_INVITE)
 		return;
 	if (op->marks & SLUICE_MARK_EXPOSED && protocol != SLUICE_WRITE)
-		expected_ns += 2 * sluice_one_sided_ns(known);
+		expected_ns += sluice_max(2 * sluice_one_sided_ns(known),
+					  known->costs->offloaded ? known->receiver_away_ns : 0);
 	else if (protocol == SLUICE_EAGER)
 		expected_ns += 2 * sluice_bulk_ns(known);
 	sluice_learn_start(op, expected_ns);
