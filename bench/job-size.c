@@ -9,8 +9,6 @@
  * whichever is more. Prints "CASE VALUE UNIT".
  */
 #include <malloc.h>
-#include <rdma/fi_cm.h>
-#include <rdma/fi_tagged.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -21,74 +19,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/addr.h"
 #include "base/clock.h"
+#include "endpoint.h"
 
 #define ADDRESSES 100000
 #define WARM_PEERS 64
 #define BATCHES 101
 #define TRIPS 200
 
-struct endpoint {
-	struct fid_av *av;
-	struct fid_cq *cq;
-	struct fid_ep *ep;
-};
-
 struct usage {
 	double heap, resident;
 };
-
-#define must(call) \
-	((call) < 0 ? (fprintf(stderr, "job-size: %s failed\n", #call), exit(1)) : (void)0)
-
-static struct endpoint endpoint_open(void)
-{
-	static struct fid_fabric *fabric;
-	static struct fi_info *info;
-	struct fid_domain *domain;
-	struct endpoint end;
-
-	if (!info) {
-		struct fi_info *hints = fi_allocinfo();
-
-		hints->caps = FI_TAGGED | FI_DIRECTED_RECV;
-		hints->fabric_attr->prov_name = "sluice";
-		must(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
-		must(fi_fabric(info->fabric_attr, &fabric, NULL));
-	}
-	must(fi_domain(fabric, info, &domain, NULL));
-	must(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &end.av, NULL));
-	must(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_CONTEXT }, &end.cq,
-			NULL));
-	must(fi_endpoint(domain, info, &end.ep, NULL));
-	must(fi_ep_bind(end.ep, &end.av->fid, 0));
-	must(fi_ep_bind(end.ep, &end.cq->fid, FI_TRANSMIT | FI_RECV));
-	must(fi_enable(end.ep));
-	return end;
-}
-
-/* Swaps names with the endpoint at the other end of the socket. */
-static fi_addr_t meet(struct endpoint end, int sock)
-{
-	struct sluice_addr name;
-	fi_addr_t peer;
-
-	must(fi_getname(&end.ep->fid, &name, &(size_t){ sizeof(name) }));
-	must(write(sock, &name, sizeof(name)));
-	must(read(sock, &name, sizeof(name)) - 1);
-	must(fi_av_insert(end.av, &name, 1, &peer, 0, NULL) - 1);
-	return peer;
-}
-
-static void send_word(struct endpoint end, fi_addr_t peer)
-{
-	ssize_t result;
-
-	while ((result = fi_tinject(end.ep, &peer, sizeof(peer), peer, 0)) == -FI_EAGAIN)
-		fi_cq_read(end.cq, NULL, 0);
-	must(result);
-}
 
 static void trips(struct endpoint end, fi_addr_t peer, int count, bool first)
 {
@@ -195,12 +136,6 @@ static void insert_strangers(struct endpoint end)
 	printf("address %.1f bytes\n", growth(before) / ADDRESSES);
 }
 
-static int ascending(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
 static void compare_latency(struct endpoint small, struct endpoint large, int sock)
 {
 	struct endpoint ends[2] = { small, large };
@@ -215,10 +150,8 @@ static void compare_latency(struct endpoint small, struct endpoint large, int so
 		trips(ends[i % 2], peers[i % 2], TRIPS, true);
 		us[i % 2][i / 2] = (double)(sluice_monotonic_ns() - start_ns) / 1e3 / 2 / TRIPS;
 	}
-	for (int i = 0; i < 2; i++)
-		qsort(us[i], BATCHES, sizeof(double), ascending);
-	printf("latency-small-job %.3f us\nlatency-large-job %.3f us\n", us[0][BATCHES / 2],
-	       us[1][BATCHES / 2]);
+	printf("latency-small-job %.3f us\nlatency-large-job %.3f us\n", median(us[0], BATCHES),
+	       median(us[1], BATCHES));
 }
 
 int main(int argc, char **argv)
