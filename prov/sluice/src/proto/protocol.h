@@ -67,7 +67,8 @@ void sluice_read_accept(struct sluice_op *op, const struct sluice_wire_announce 
 
 static inline uint64_t sluice_memcpy_ns(const struct sluice_case *known)
 {
-	return known->len * SLUICE_MEMCPY_PS_PER_BYTE / 1000;
+	return known->len *
+	       sluice_max(known->costs->memcpy_ps_per_byte, SLUICE_MEMCPY_PS_PER_BYTE) / 1000;
 }
 
 static inline uint64_t sluice_bulk_ns(const struct sluice_case *known)

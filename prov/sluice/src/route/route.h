@@ -66,6 +66,7 @@ struct sluice_costs {
 	uint32_t bulk_ps_per_byte;
 	uint32_t copy_ps_per_byte; /* 0 where there is no one-sided copy */
 	uint32_t copy_setup_ns;
+	uint16_t memcpy_ps_per_byte; /* 0 unless the route has timed one */
 	/* What each block adds to a one-sided copy; 0 where that end cannot be in blocks. */
 	uint16_t local_block_ns, remote_block_ns, window_block_ns;
 	bool offloaded; /* a one-sided copy takes no CPU time; if not, it is over when copy()

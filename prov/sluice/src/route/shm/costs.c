@@ -19,7 +19,7 @@ void sluice_shm_costs_init(struct shm_route *route)
 void sluice_shm_costs_attach(struct shm_route *route)
 {
 	route->costs.copy_ps_per_byte = BEST_COPY_PS;
-	route->costs.copy_setup_ns = 2000;
+	route->costs.copy_setup_ns = 3500;
 	route->costs.local_block_ns = 20;
 	route->costs.remote_block_ns = 150;
 }
@@ -39,6 +39,7 @@ void sluice_shm_timed_bulk(struct shm_route *route, size_t len, uint64_t ns)
 {
 	sample(route, &route->costs.bulk_ps_per_byte, ns, len, &route->costs.copy_ps_per_byte,
 	       BEST_COPY_PS);
+	route->costs.memcpy_ps_per_byte = route->costs.bulk_ps_per_byte;
 }
 
 void sluice_shm_timed_copy(struct shm_route *route, size_t len, uint64_t ns)
