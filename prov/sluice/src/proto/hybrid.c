@@ -3,6 +3,8 @@
 
 /* A copy that cannot be read needs the sender's CPU, and at times only its backstop is there. */
 #define BACKSTOP_RISK_NS (1 * SLUICE_MS)
+/* A NIC reads a longer copy only if as much again is pinned, and the copy cannot overlap the read. */
+#define LONGEST_OFFLOADED (256 * SLUICE_KIB)
 
 static uint64_t hybrid_cost(const struct sluice_case *known)
 {
@@ -12,6 +14,8 @@ static uint64_t hybrid_cost(const struct sluice_case *known)
 
 	if (!known->may_copy)
 		return SLUICE_IMPOSSIBLE;
+	if (known->costs->offloaded && known->len > LONGEST_OFFLOADED)
+		return SLUICE_IMPOSSIBLE - 1; /* only if forced */
 	if (known->costs->copy_ps_per_byte) {
 		uint64_t read_ns = sluice_one_sided_ns(known) - known->blocks_ns;
 
