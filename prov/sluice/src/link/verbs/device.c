@@ -160,7 +160,7 @@ static struct ibv_ah_attr describe_route(const struct sluice_device_info *info,
 			 .traffic_class = settings->tclass },
 		.dlid = addr->lid,
 		.sl = settings->sl,
-		.is_global = !info->lid || memcmp(info->gid, addr->gid, 8) != 0,
+		.is_global = info->needs_grh || memcmp(info->gid, addr->gid, 8) != 0,
 		.port_num = info->port,
 	};
 

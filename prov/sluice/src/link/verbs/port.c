@@ -150,6 +150,7 @@ static bool examine_port(struct ibv_context *context, uint8_t port, int gid,
 	}
 	info->port = port;
 	info->lid = attr.link_layer == IBV_LINK_LAYER_ETHERNET ? 0 : attr.lid;
+	info->needs_grh = !info->lid || attr.flags & IBV_QPF_GRH_REQUIRED;
 	info->mtu = 128U << attr.active_mtu;
 	info->speed_bps = speed_bps(&attr);
 	if (info->mtu < SLUICE_LINK_MIN_MTU) {

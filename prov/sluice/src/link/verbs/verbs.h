@@ -9,9 +9,10 @@
 struct sluice_device_info {
 	char name[64], driver[32];
 	uint8_t port, gid_index, gid[16];
-	uint16_t lid;  /* 0 on RoCE */
-	bool routable; /* its GID reaches beyond the local network */
-	bool umr;      /* open it so that it can make indirect keys */
+	uint16_t lid;	/* 0 on RoCE */
+	bool routable;	/* its GID reaches beyond the local network */
+	bool needs_grh; /* even within its subnet, as InfiniBand's virtual functions do */
+	bool umr;	/* open it so that it can make indirect keys */
 	uint32_t vendor_id, part_id;
 	uint32_t mtu;	   /* bytes */
 	uint32_t ud_slots; /* UD sends that the whole node may have in flight; 0 is unlimited */
