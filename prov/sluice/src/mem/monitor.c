@@ -146,7 +146,8 @@ static int open_userfaultfd(void)
 		fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
 	if (fd < 0)
 		return -errno;
-	if (ioctl(fd, UFFDIO_API, &api)) {
+	/* A kernel built without write-protect mode accepts the request, and clears that bit. */
+	if (ioctl(fd, UFFDIO_API, &api) || (api.features & FEATURES) != FEATURES) {
 		close(fd);
 		return -ENOTSUP;
 	}
