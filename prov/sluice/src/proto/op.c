@@ -1,3 +1,4 @@
+#include "mem/long_copy.h"
 #include "mem/shape.h"
 #include "proto/observe.h"
 #include "proto/scheme.h"
@@ -96,7 +97,7 @@ void sluice_op_use_storage(struct sluice_op *op, size_t offset)
 {
 	size_t len = op->layout.len;
 
-	sluice_layout_gather(&op->layout, offset, (char *)op->storage + offset, len - offset);
+	sluice_gather_long(&op->layout, offset, (char *)op->storage + offset, len - offset);
 	if (op->marks & SLUICE_MARK_IOV)
 		sluice_op_drop_layout(op);
 	sluice_layout_contiguous(&op->layout, op->storage, len);

@@ -3,6 +3,7 @@
  * them, lands them and releases them in order. An offer travels behind the envelopes committed
  * before it, so its data cannot overtake them.
  */
+#include "mem/long_copy.h"
 #include "route/rc/lane.h"
 
 /* A peer that has stopped reading must leave the others something to start with. */
@@ -55,8 +56,8 @@ static void offer(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, uint
 		uint32_t len = sluice_min(bulk->len - bulk->sent, SLUICE_RC_CHUNK);
 		uint8_t slot = sluice_rc_slot_take(outbox);
 
-		sluice_layout_gather(bulk->layout, bulk->sent, sluice_rc_slot_data(outbox, slot),
-				     len);
+		sluice_gather_long(bulk->layout, bulk->sent, sluice_rc_slot_data(outbox, slot),
+				   len);
 		pair->slots[pair->chunks_offered++ % SLUICE_RC_WINDOW] = slot;
 		note.slots[i] = slot;
 		note.len += len;

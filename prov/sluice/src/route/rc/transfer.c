@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "mem/long_copy.h"
 #include "route/rc/scatter.h"
 
 static_assert(SLUICE_RC_DEPTH == 64, "busy_requests has a bit for each");
@@ -55,7 +56,7 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		work.local = sluice_rc_slot_data(workbench, request->slot);
 		work.region = workbench->region;
 		if (work.write)
-			sluice_layout_gather(copy->layout, offset, work.local, work.len);
+			sluice_gather_long(copy->layout, offset, work.local, work.len);
 	}
 
 	request->len = work.len;
@@ -176,15 +177,19 @@ static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request 
 	struct sluice_rc_transfer *transfer = request->transfer;
 	struct sluice_route *route = request->pair->route;
 	const char *data = sluice_rc_slot_data(&lane->port.workbench, request->slot);
+	size_t len = transfer->copy && transfer->copy->write ? 0 : request->len;
 
-	if (!transfer->copy) {
-		request->pair->chunks_landed++;
-		route->carrier->up->land(route->peer, transfer->offer.name,
-					 transfer->offer.offset + transfer->finished, data,
-					 request->len);
-	} else if (!transfer->copy->write) {
-		sluice_layout_scatter(transfer->copy->layout, transfer->finished, data,
-				      request->len);
+	request->pair->chunks_landed += !transfer->copy;
+	for (size_t done = 0, piece; done < len; done += piece) {
+		uint64_t offset = transfer->finished + done;
+
+		piece = sluice_min(len - done, sluice_copy_step());
+		if (transfer->copy)
+			sluice_layout_scatter(transfer->copy->layout, offset, data + done, piece);
+		else
+			route->carrier->up->land(route->peer, transfer->offer.name,
+						 transfer->offer.offset + offset, data + done,
+						 piece);
 	}
 	sluice_rc_slot_give(&lane->port.workbench, request->slot);
 }
