@@ -39,7 +39,7 @@ static inline struct endpoint endpoint_open(void)
 	}
 	must(fi_domain(fabric, info, &domain, NULL));
 	must(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &end.av, NULL));
-	must(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_CONTEXT }, &end.cq,
+	must(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED }, &end.cq,
 			NULL));
 	must(fi_endpoint(domain, info, &end.ep, NULL));
 	must(fi_ep_bind(end.ep, &end.av->fid, 0));

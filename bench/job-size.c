@@ -33,7 +33,7 @@ struct usage {
 
 static void trips(struct endpoint end, fi_addr_t peer, int count, bool first)
 {
-	struct fi_cq_entry entry;
+	struct fi_cq_tagged_entry entry;
 	uint64_t word;
 	ssize_t result;
 

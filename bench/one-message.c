@@ -28,7 +28,7 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, str
 /* The pause lets the message arrive, so that one poll finds it. */
 static void one_message(int from)
 {
-	struct fi_cq_entry entry;
+	struct fi_cq_tagged_entry entry;
 	uint64_t word;
 
 	must(fi_trecv(ends[!from].ep, &word, sizeof(word), NULL, peers[!from], 0, 0, NULL));

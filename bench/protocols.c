@@ -92,7 +92,7 @@ static void post(struct pair *pair, size_t len)
 
 static void await(struct pair *pair)
 {
-	struct fi_cq_entry entry;
+	struct fi_cq_tagged_entry entry;
 	ssize_t result;
 
 	while ((result = fi_cq_read(pair->end.cq, &entry, 1)) == -FI_EAGAIN)
