@@ -1,10 +1,8 @@
 /* A full H4D node's worth of processes, each talking to all the others. */
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -96,8 +94,7 @@ static void a_full_node_fits(void **state)
 	fflush(NULL);
 	for (int rank = 0; rank < RANKS; rank++) {
 		if (!fork()) {
-			setenv("CMOCKA_TEST_ABORT", "1", 1);
-			prctl(PR_SET_PDEATHSIG, SIGKILL);
+			rig_become_child();
 			be_rank(rank);
 			_exit(0);
 		}

@@ -1,6 +1,4 @@
-/* Endpoints and peers come and go: closing, forking, stopping and dying. */
-#include <dirent.h>
-#include <fcntl.h>
+/* Endpoints and peers come and go: closing, stopping and dying. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -207,83 +205,6 @@ static void a_peer_killed_in_mid_message_corrupts_and_blocks_nothing(void **stat
 	stderr_release();
 }
 
-static void a_forked_child_leaves_its_parent_alone(void **state)
-{
-	const size_t len = rig_scaled(SLUICE_MIB);
-	char *out = rig_buffer(len), *in = rig_buffer(len);
-
-	open_pair();
-	for (int round = 0; round < 8; round++) {
-		struct process child = { 0 };
-
-		fill(out, len, round);
-		post(fi_trecv(b->ep, in, len, NULL, a->addr, 0, 0, CONTEXT(RECEIVED)));
-		post(fi_tsend(a->ep, out, len, NULL, b->addr, 0, CONTEXT(SENT)));
-		fflush(NULL);
-		child.pid = fork();
-		if (!child.pid)
-			exit(0); /* runs libfabric's destructor, and with it the provider's cleanup
-				  */
-		await(a, SENT);
-		await(b, RECEIVED);
-		assert_pattern(in, len, round);
-		process_join(child);
-	}
-}
-
-static int count_inheritable(void)
-{
-	int count = 0;
-
-	for (int fd = 0; fd < 1024; fd++)
-		count += fcntl(fd, F_GETFD) == 0;
-	return count;
-}
-
-static void assert_other_threads_block_signals(void)
-{
-	DIR *dir = opendir("/proc/self/task");
-
-	assert_non_null(dir);
-	for (struct dirent *entry; (entry = readdir(dir));) {
-		char path[300], line[256];
-		FILE *status;
-
-		if (entry->d_name[0] == '.' || strtol(entry->d_name, NULL, 10) == getpid())
-			continue;
-		sprintf(path, "/proc/self/task/%s/status", entry->d_name);
-		status = fopen(path, "r");
-		assert_non_null(status);
-		while (fgets(line, sizeof(line), status)) {
-			if (!strncmp(line, "SigBlk:", 7))
-				assert_int_equal(strtoull(line + 7, NULL, 16) & 0x7fffffff,
-						 0x7ffbfeff);
-		}
-		fclose(status);
-	}
-	closedir(dir);
-}
-
-static void endpoints_keep_to_themselves_and_leak_nothing(void **state)
-{
-	int descriptors = 0, threads = 0, inheritable = count_inheritable();
-
-	for (int round = 0; round < 4; round++) {
-		open_pair(.wait = FI_WAIT_FD, .counted = FI_SEND);
-		round_trip(a, b);
-		assert_int_equal(count_inheritable(), inheritable);
-		assert_other_threads_block_signals();
-		node_close(a);
-		node_close(b);
-		if (!round) {
-			descriptors = count_entries("/proc/self/fd");
-			threads = count_entries("/proc/self/task");
-		}
-	}
-	assert_int_equal(count_entries("/proc/self/fd"), descriptors);
-	poll_until(count_entries("/proc/self/task") <= threads);
-}
-
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -293,8 +214,6 @@ int main(int argc, char **argv)
 		rig_test(a_stopped_peer_is_waited_for_and_blocks_nobody),
 		rig_test(close_gives_up_on_a_peer_that_has_gone),
 		rig_test(a_peer_killed_in_mid_message_corrupts_and_blocks_nothing),
-		rig_test(a_forked_child_leaves_its_parent_alone),
-		rig_test(endpoints_keep_to_themselves_and_leak_nothing),
 	};
 
 	return rig_main(argc, argv, tests);

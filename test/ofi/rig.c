@@ -76,6 +76,13 @@ size_t rig_scaled(size_t amount)
 	return getenv("IN_GUEST") ? (amount + 15) / 16 : amount;
 }
 
+int rig_setting(const char *name, size_t usual)
+{
+	const char *text = getenv(name);
+
+	return (int)(text ? strtoul(text, NULL, 10) : usual);
+}
+
 size_t rig_next_size(size_t size)
 {
 	bool power_of_two = !(size & (size - 1)), just_below = !(size & (size + 1));
@@ -155,6 +162,8 @@ void node_close(struct node *node)
 			regions[i].node = NULL;
 		}
 	}
+	while (region_count && !regions[region_count - 1].node)
+		region_count--;
 	if (node->cntr)
 		assert_int_equal(fi_close(&node->cntr->fid), 0);
 	assert_int_equal(fi_close(&node->cq->fid), 0);
@@ -336,6 +345,16 @@ static fi_addr_t swap_names(struct node *node, int fd)
 	return node_insert(node, name);
 }
 
+void rig_become_child(void)
+{
+	setenv("CMOCKA_TEST_ABORT", "1", 1);
+	signal(SIGSEGV, SIG_DFL);
+	signal(SIGBUS, SIG_DFL);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	memset(nodes, 0, sizeof(nodes));
+	region_count = 0;
+}
+
 struct process process_start(struct node *node, void (*body)(struct node *self, fi_addr_t parent))
 {
 	struct process process;
@@ -346,13 +365,7 @@ struct process process_start(struct node *node, void (*body)(struct node *self, 
 	process.pid = fork();
 	assert_true(process.pid >= 0);
 	if (!process.pid) {
-		/* A failed assertion must end the child, and not go on to the next test. */
-		setenv("CMOCKA_TEST_ABORT", "1", 1);
-		signal(SIGSEGV, SIG_DFL);
-		signal(SIGBUS, SIG_DFL);
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		memset(nodes, 0, sizeof(nodes));
-		region_count = 0;
+		rig_become_child();
 		close(ends[0]);
 		node = node_open((struct node_options){ .wait = FI_WAIT_UNSPEC });
 		body(node, swap_names(node, ends[1]));

@@ -61,6 +61,9 @@ int rig_teardown(void **state);
 /* The guest's emulated CPU gets a sixteenth of the work. */
 size_t rig_scaled(size_t amount);
 
+/* The number in that environment variable, which asks for a test's long form, or else `usual`. */
+int rig_setting(const char *name, size_t usual);
+
 /* Sizes around every power of two: start with 0, and stop at SIZE_MAX. */
 size_t rig_next_size(size_t size);
 
@@ -107,6 +110,9 @@ struct fid_mr *rig_register(struct node *node, void *buf, size_t len, uint64_t a
 void *rig_pattern(size_t len, uint64_t seed);
 void assert_pattern(const void *buf, size_t len, uint64_t seed);
 void assert_zero(const void *buf, size_t len);
+
+/* After fork(): forgets the parent's nodes, and ends with the parent or at a failed assertion. */
+void rig_become_child(void);
 
 /* Another process, whose node has met `node`. It runs `body`, closes its node, and exits. */
 struct process {
