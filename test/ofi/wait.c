@@ -2,6 +2,9 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -168,6 +171,53 @@ static void another_thread_ends_a_wait(void **state)
 	pthread_join(thread, NULL);
 }
 
+static atomic_int sleeper;
+
+static void *sleep_on_the_queue(void *unused)
+{
+	struct fi_cq_tagged_entry entry;
+
+	sleeper = (int)syscall(SYS_gettid);
+	return CONTEXT(fi_cq_sread(a->cq, &entry, 1, NULL, -1));
+}
+
+static bool sleeper_sleeps(void)
+{
+	char path[64], call[16] = "";
+	FILE *file;
+
+	sprintf(path, "/proc/self/task/%d/syscall", sleeper);
+	file = fopen(path, "r");
+	assert_true(file && fgets(call, sizeof(call), file));
+	fclose(file);
+	return strtol(call, NULL, 10) == SYS_ppoll;
+}
+
+/* Otherwise the other threads would spin until the sleeper got a CPU. */
+static void a_signal_that_wakes_a_sleeper_ends_no_later_wait(void **state)
+{
+	struct fi_cq_tagged_entry entry;
+	uint64_t start_ns;
+	pthread_t thread;
+	void *result;
+
+	a = node_open((struct node_options){ .wait = FI_WAIT_UNSPEC });
+	for (int round = 0; round < 4; round++) {
+		sleeper = 0;
+		pthread_create(&thread, NULL, sleep_on_the_queue, NULL);
+		poll_until(sleeper && sleeper_sleeps());
+		start_ns = sluice_monotonic_ns();
+		fi_cq_signal(a->cq);
+		assert_int_equal(fi_cq_sread(a->cq, &entry, 1, NULL, 10), -FI_EAGAIN);
+		assert_true(sluice_monotonic_ns() - start_ns >= 10 * SLUICE_MS);
+		pthread_join(thread, &result);
+		assert_ptr_equal(result, CONTEXT(-FI_EAGAIN));
+	}
+	/* With nobody waiting, it is kept for the next. */
+	fi_cq_signal(a->cq);
+	assert_int_equal(fi_cq_sread(a->cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+}
+
 static void ignore(int number)
 {
 }
@@ -231,6 +281,7 @@ int main(int argc, char **argv)
 		rig_test(waits_time_out),
 		rig_test(trywait_refuses_while_a_completion_is_queued),
 		rig_test(another_thread_ends_a_wait),
+		rig_test(a_signal_that_wakes_a_sleeper_ends_no_later_wait),
 		rig_test(signals_lose_nothing),
 		rig_test(a_signal_handler_ends_a_blocking_read),
 	};

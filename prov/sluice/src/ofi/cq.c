@@ -103,11 +103,21 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	return result;
 }
 
-static bool cq_ready(void *argument)
-{
-	struct sluice_cq *cq = argument;
+struct waiter {
+	struct sluice_cq *cq;
+	unsigned int signals; /* the queue's, as the wait began */
+};
 
+static bool cq_ready(const struct sluice_cq *cq)
+{
 	return cq->signalled || !sluice_list_empty(&cq->outbox.ops);
+}
+
+static bool wait_is_over(void *argument)
+{
+	const struct waiter *waiter = argument;
+
+	return cq_ready(waiter->cq) || waiter->cq->signals != waiter->signals;
 }
 
 static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
@@ -119,11 +129,14 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	sluice_lock(&cq->wait.domain->lock);
 	if (unlikely(cq->wait.domain->traced))
 		sluice_monitor_poll_begin(cq->wait.domain);
-	sluice_domain_wait(cq->wait.domain, &cq->wait, cq_ready, cq, timeout_ms);
+	cq->waiters++;
+	sluice_domain_wait(cq->wait.domain, &cq->wait, wait_is_over,
+			   &(struct waiter){ cq, cq->signals }, timeout_ms);
+	cq->waiters--;
 	if (unlikely(cq->wait.domain->traced))
 		sluice_monitor_poll_end(cq->wait.domain);
 	result = take(cq, buf, count, sources);
-	if (result == -FI_EAGAIN && !cq->wait.sleepers)
+	if (result == -FI_EAGAIN)
 		cq->signalled = false;
 	sluice_unlock(&cq->wait.domain->lock);
 	return result;
@@ -140,7 +153,10 @@ static int cq_signal(struct fid_cq *fid)
 	struct sluice_cq *cq = cq_of(&fid->fid);
 
 	sluice_lock(&cq->wait.domain->lock);
-	cq->signalled = true;
+	if (cq->waiters)
+		cq->signals++;
+	else
+		cq->signalled = true;
 	sluice_bell_ring(&cq->outbox.bell);
 	sluice_unlock(&cq->wait.domain->lock);
 	return 0;

@@ -87,7 +87,8 @@ struct sluice_cq {
 	struct sluice_waitable wait;
 	size_t entry_size;
 	unsigned int reads;
-	bool signalled;
+	unsigned int waiters, signals; /* threads in a blocking read, and signals to such */
+	bool signalled;		       /* with no thread there, so the next wait ends */
 };
 
 struct sluice_cntr {
