@@ -90,7 +90,7 @@ static void take(struct worker *self, fi_addr_t from, uint64_t tag, int step)
 
 	if (step % 3 == 0) {
 		do {
-			reap(self->node, NULL, request.done);
+			usleep(request.done ? 500 : 0);
 			receive(self, &request, from, tag, FI_PEEK | FI_CLAIM);
 		} while (finish(self, &request) == FI_ENOMSG);
 		receive(self, &request, from, tag, FI_CLAIM);
