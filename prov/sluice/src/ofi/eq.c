@@ -148,10 +148,13 @@ static struct fi_ops_eq eq_ops = {
 int sluice_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **fid,
 		   void *context)
 {
-	enum fi_wait_obj kind = attr->wait_obj;
+	enum fi_wait_obj kind;
 	struct eq *eq;
 	int fd;
 
+	if (!attr)
+		return -FI_EINVAL;
+	kind = attr->wait_obj;
 	if (kind != FI_WAIT_NONE && kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD &&
 	    kind != FI_WAIT_YIELD)
 		return -FI_ENOSYS;
