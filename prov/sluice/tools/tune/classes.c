@@ -126,9 +126,10 @@ static uint64_t away_ns(const struct sluice_end *end)
 	return (uint64_t)sluice_later(end->wait - end->post - sluice_end_call_ns(end), 0);
 }
 
-void sluice_hindsight_take(struct sluice_hindsight *hindsight,
-			   const struct sluice_timeline *timeline, const struct sluice_end *send)
+void sluice_hindsight_take(struct sluice_hindsight *hindsight, const struct sluice_classes *classes,
+			   const struct sluice_end *send)
 {
+	const struct sluice_timeline *timeline = classes->timeline;
 	const struct sluice_trace_costs *route = &timeline->routes[send->route];
 	const struct sluice_end *recv = &timeline->ends[send->partner];
 	int64_t late_ns = recv->post - send->post;
@@ -141,6 +142,7 @@ void sluice_hindsight_take(struct sluice_hindsight *hindsight,
 		.copy_setup_ns = route->copy_setup_ns,
 		.offloaded = route->offloaded,
 	};
+	sluice_paces_correct(&classes->paces, route->link, &hindsight->costs);
 	hindsight->known = (struct sluice_case){
 		.costs = &hindsight->costs,
 		.len = send->len,
@@ -187,6 +189,7 @@ static void add_to_group(struct sluice_class *sum, const struct sluice_class *cl
 void sluice_classes_make(struct sluice_classes *classes, const struct sluice_timeline *timeline)
 {
 	*classes = (struct sluice_classes){ .timeline = timeline };
+	sluice_paces_measure(&classes->paces, timeline);
 	count_tags(classes);
 	for (size_t i = 0; i < timeline->count; i++) {
 		const struct sluice_end *send = &timeline->ends[i];
@@ -194,7 +197,7 @@ void sluice_classes_make(struct sluice_classes *classes, const struct sluice_tim
 		struct sluice_hindsight hindsight;
 
 		if (class != SLUICE_NO_CLASS) {
-			sluice_hindsight_take(&hindsight, timeline, send);
+			sluice_hindsight_take(&hindsight, classes, send);
 			cost_message(&classes->classes[class], &hindsight.known, send->protocol);
 		}
 	}

@@ -4,6 +4,7 @@
 #include "base/profile.h"
 #include "census/timeline.h"
 #include "proto/protocol.h"
+#include "tune/pace.h"
 
 #define SLUICE_NO_CLASS UINT32_MAX
 
@@ -25,6 +26,7 @@ struct sluice_class_group {
 
 struct sluice_classes {
 	const struct sluice_timeline *timeline;
+	struct sluice_paces paces;
 	struct sluice_class *classes;
 	struct sluice_class_group *groups;
 	size_t class_count, group_count;
@@ -48,7 +50,7 @@ struct sluice_hindsight {
 	struct sluice_case known;
 };
 
-void sluice_hindsight_take(struct sluice_hindsight *hindsight,
-			   const struct sluice_timeline *timeline, const struct sluice_end *send);
+void sluice_hindsight_take(struct sluice_hindsight *hindsight, const struct sluice_classes *classes,
+			   const struct sluice_end *send);
 
 enum sluice_protocol sluice_class_cheapest(const struct sluice_class *class);

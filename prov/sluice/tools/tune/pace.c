@@ -5,11 +5,9 @@
 
 #include "tune/classes.h"
 
-#define LINKS 8
-/* Paces from a quarter to 16 are counted in bins, to find their median in one pass. */
+/* Paces up to 65,536 ps a byte are counted in bins, to find their median in one pass. */
 #define BINS_AN_OCTAVE 16
-#define BINS (6 * BINS_AN_OCTAVE + 1)
-#define BIN_OF_1 (2 * BINS_AN_OCTAVE)
+#define BINS (16 * BINS_AN_OCTAVE + 1)
 #define ENOUGH_SAMPLES 8
 /* Of a long trace, about this many ends are looked at. */
 #define MOST_LOOKS 200000
@@ -19,87 +17,110 @@ struct samples {
 };
 
 /* A copy made inside its posting call is timed best, since a wait may have had other work in it. */
-struct link_samples {
+struct way {
 	struct samples in_call, in_wait;
 };
 
-static void add_sample(struct samples *samples, int64_t measured_ns, uint64_t nominal_ns)
-{
-	double bin;
+struct ways {
+	struct way bulk, copy;
+};
 
-	if (measured_ns <= 0 || !nominal_ns)
+static void add_sample(struct samples *samples, int64_t ns, uint64_t len)
+{
+	if (ns <= 0)
 		return;
-	bin = BIN_OF_1 + BINS_AN_OCTAVE * log2((double)measured_ns / (double)nominal_ns);
-	samples->bins[lround(fmin(fmax(bin, 0), BINS - 1))]++;
+	samples->bins[lround(
+		fmin(fmax(BINS_AN_OCTAVE * log2(1000 * (double)ns / (double)len), 0), BINS - 1))]++;
 	samples->count++;
 }
 
-static double median(const struct samples *samples)
+static uint32_t median(const struct way *way)
 {
+	const struct samples *samples =
+		way->in_call.count >= ENOUGH_SAMPLES ? &way->in_call : &way->in_wait;
 	int bin = 0;
 
+	if (samples->count < ENOUGH_SAMPLES)
+		return 0;
 	for (uint32_t below = 0; (below += samples->bins[bin]) <= samples->count / 2;)
 		bin++;
-	return exp2((double)(bin - BIN_OF_1) / BINS_AN_OCTAVE);
+	return (uint32_t)lround(exp2((double)bin / BINS_AN_OCTAVE));
 }
 
-/* The time that an end spent on its message while the other side was there to do its part. */
-static int64_t working_ns(const struct sluice_timeline *timeline, uint32_t index)
+/* Times the end that moves the bytes, for as long as the other was there to do its part. */
+static void add_mover(struct way *way, const struct sluice_timeline *timeline, uint32_t index,
+		      int64_t setup_ns)
 {
 	const struct sluice_end *end = &timeline->ends[index];
 	const struct sluice_end *other = &timeline->ends[end->partner];
 	int64_t from = sluice_later(sluice_timeline_blocked_from(timeline, other->peer, index),
 				    other->wait < end->done ? other->wait : other->post);
+	int64_t call_ns = sluice_end_call_ns(end);
 
-	return sluice_end_call_ns(end) + sluice_later(end->done - from, 0);
+	if (end->len <= SLUICE_ALWAYS_BUFFERED)
+		return;
+	if (end->done - end->post < call_ns + SLUICE_TRACE_CALL_UNIT_NS)
+		add_sample(&way->in_call, call_ns - setup_ns, end->len);
+	else if (from < end->done)
+		add_sample(&way->in_wait, call_ns + end->done - from - setup_ns, end->len);
 }
 
-static void add_message(struct link_samples *samples, const struct sluice_timeline *timeline,
-			uint32_t index)
+static void add_message(struct ways *ways, const struct sluice_timeline *timeline, uint32_t index)
 {
-	const struct sluice_end *send = &timeline->ends[index], *mover;
-	bool pulled = send->protocol == SLUICE_READ || send->protocol == SLUICE_HYBRID;
-	struct sluice_hindsight hindsight;
-	bool one_sided;
+	const struct sluice_end *send = &timeline->ends[index];
+	const struct sluice_trace_costs *route = &timeline->routes[send->route];
+	bool fetched = send->protocol == SLUICE_READ || send->protocol == SLUICE_HYBRID;
 
-	sluice_hindsight_take(&hindsight, timeline, send);
-	one_sided = hindsight.costs.copy_ps_per_byte && send->protocol != SLUICE_EAGER &&
-		    send->protocol != SLUICE_STREAM;
-	/* The trace does not say whether a write was shared, or an invite's payload pushed. */
-	if (one_sided && !pulled &&
-	    (send->protocol == SLUICE_WRITE || send->len <= hindsight.known.room))
+	/* The trace does not say whether a write was shared, or a short invited payload pushed. */
+	if (!route->copy_ps_per_byte || send->protocol == SLUICE_EAGER ||
+	    send->protocol == SLUICE_STREAM)
+		add_mover(&ways->bulk, timeline, fetched ? send->partner : index, 0);
+	else if (fetched || (send->protocol == SLUICE_INVITE && send->len > route->room))
+		add_mover(&ways->copy, timeline, fetched ? send->partner : index,
+			  route->copy_setup_ns);
+}
+
+/* A way that was not used is taken to be as much slower than its first figure as the other. */
+static void guess_unused(struct sluice_paces *paces, const struct sluice_trace_costs *route)
+{
+	uint32_t *bulk = &paces->bulk[route->link % SLUICE_PACE_LINKS];
+	uint32_t *copy = &paces->copy[route->link % SLUICE_PACE_LINKS];
+
+	if (!route->bulk_ps_per_byte || !route->copy_ps_per_byte)
 		return;
-	index = pulled ? send->partner : index;
-	mover = &timeline->ends[index];
-	if (mover->done - mover->post < sluice_end_call_ns(mover) + SLUICE_TRACE_CALL_UNIT_NS)
-		add_sample(&samples->in_call, sluice_end_call_ns(mover),
-			   (one_sided ? sluice_one_sided_ns : sluice_bulk_ns)(&hindsight.known));
-	else if (sluice_end_waited(mover))
-		add_sample(&samples->in_wait, working_ns(timeline, index),
-			   (one_sided ? sluice_one_sided_ns : sluice_bulk_ns)(&hindsight.known));
+	if (!*copy)
+		*copy = (uint64_t)*bulk * route->copy_ps_per_byte / route->bulk_ps_per_byte;
+	else if (!*bulk)
+		*bulk = (uint64_t)*copy * route->bulk_ps_per_byte / route->copy_ps_per_byte;
 }
 
 void sluice_paces_measure(struct sluice_paces *paces, const struct sluice_timeline *timeline)
 {
-	SLUICE_AUTO_FREE struct link_samples *links = sluice_allocate(LINKS, sizeof(*links));
+	SLUICE_AUTO_FREE struct ways *ways = sluice_allocate(SLUICE_PACE_LINKS, sizeof(*ways));
 	uint32_t longest_skip = timeline->count / MOST_LOOKS * 2 + 1;
 
 	for (uint32_t i = 0; i < timeline->count; i += 1 + sluice_hash(i) % longest_skip) {
-		const struct sluice_end *end = &timeline->ends[i];
-		const struct sluice_trace_costs *route = &timeline->routes[end->route];
+		const struct sluice_trace_costs *route = &timeline->routes[timeline->ends[i].route];
 
-		/* A device works while nobody waits, so the trace does not time it. */
-		if (sluice_leaves_a_choice(end) && !route->offloaded)
-			add_message(&links[route->link % LINKS], timeline, i);
+		if (sluice_leaves_a_choice(&timeline->ends[i]) && !route->offloaded)
+			add_message(&ways[route->link % SLUICE_PACE_LINKS], timeline, i);
 	}
-	for (size_t i = 0; i < timeline->route_count; i++) {
-		const struct link_samples *link = &links[timeline->routes[i].link % LINKS];
-		const struct samples *best =
-			link->in_call.count >= ENOUGH_SAMPLES ? &link->in_call : &link->in_wait;
+	for (int link = 0; link < SLUICE_PACE_LINKS; link++) {
+		paces->bulk[link] = median(&ways[link].bulk);
+		paces->copy[link] = median(&ways[link].copy);
+	}
+	for (size_t i = 0; i < timeline->route_count; i++)
+		guess_unused(paces, &timeline->routes[i]);
+}
 
-		paces->by_route[i] =
-			best->count >= ENOUGH_SAMPLES && !timeline->routes[i].offloaded ?
-				median(best) :
-				1;
-	}
+void sluice_paces_correct(const struct sluice_paces *paces, uint8_t link,
+			  struct sluice_costs *costs)
+{
+	/* A device works while nobody waits, so the trace does not time it. */
+	if (costs->offloaded)
+		return;
+	costs->bulk_ps_per_byte = paces->bulk[link % SLUICE_PACE_LINKS] ?: costs->bulk_ps_per_byte;
+	if (costs->copy_ps_per_byte)
+		costs->copy_ps_per_byte =
+			paces->copy[link % SLUICE_PACE_LINKS] ?: costs->copy_ps_per_byte;
 }

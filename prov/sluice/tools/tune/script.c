@@ -1,7 +1,6 @@
 /* Turns a timeline into the script that a replay follows. */
 #include <stdlib.h>
 
-#include "tune/pace.h"
 #include "tune/replay.h"
 
 #define MOST_MESSAGES 150000
@@ -62,13 +61,13 @@ static void choose_sample(struct sample *sample, const struct sluice_timeline *t
 	}
 }
 
-static int64_t paced(uint64_t nominal_ns, double pace)
+static int64_t bounded(uint64_t ns)
 {
-	return (int64_t)((double)sluice_min(nominal_ns, LONGEST_STEP_NS) * pace);
+	return (int64_t)sluice_min(ns, LONGEST_STEP_NS);
 }
 
 static struct sluice_scripted_message describe(struct sluice_classes *classes,
-					       const struct sluice_end *send, double pace)
+					       const struct sluice_end *send)
 {
 	const struct sluice_timeline *timeline = classes->timeline;
 	const struct sluice_end *recv = &timeline->ends[send->partner];
@@ -83,7 +82,7 @@ static struct sluice_scripted_message describe(struct sluice_classes *classes,
 	struct sluice_hindsight hindsight;
 	struct sluice_case *known = &hindsight.known;
 
-	sluice_hindsight_take(&hindsight, timeline, send);
+	sluice_hindsight_take(&hindsight, classes, send);
 	known->invited = !recv->any_source;
 	for (int protocol = 0; protocol < SLUICE_PROTOCOLS; protocol++) {
 		if (protocol == send->protocol ||
@@ -100,18 +99,18 @@ static struct sluice_scripted_message describe(struct sluice_classes *classes,
 	message.chunks =
 		sluice_clamp((known->len + known->room) / (known->room + 1), 1, MOST_CHUNKS);
 	message.latency_ns = hindsight.costs.latency_ns;
-	message.one_sided_ns = paced(sluice_one_sided_ns(known), pace);
+	message.one_sided_ns = bounded(sluice_one_sided_ns(known));
 	if (message.class == SLUICE_NO_CLASS) {
 		/* A short message's copies are in the calls that were measured. */
 		message.chunks = 1;
 		message.call_ns[0] = sluice_end_call_ns(recv);
 		message.call_ns[1] = sluice_end_call_ns(send);
 	} else {
-		message.bulk_ns = paced(sluice_bulk_ns(known), pace);
+		message.bulk_ns = bounded(sluice_bulk_ns(known));
 		/* On shared memory a bulk is one copy on each side, so it tells what a copy takes.
 		 */
 		message.memcpy_ns = link == SLUICE_LINK_SHM ? message.bulk_ns :
-							      paced(sluice_memcpy_ns(known), 1);
+							      bounded(sluice_memcpy_ns(known));
 	}
 	message.acknowledged = send->confirmed || (message.chunks > 1 && link & ~SLUICE_LINK_SHM);
 	return message;
@@ -173,13 +172,11 @@ void sluice_script_make(struct sluice_script *script, struct sluice_classes *cla
 	SLUICE_AUTO_FREE struct sample *sample = sluice_allocate(1, sizeof(*sample));
 	SLUICE_AUTO_FREE struct traced_step *steps =
 		sluice_allocate(4 * capacity + 1, sizeof(*steps));
-	struct sluice_paces paces;
 
 	*script = (struct sluice_script){
 		.messages = sluice_allocate(capacity + 1, sizeof(*script->messages)),
 		.member_count = timeline->job.member_count,
 	};
-	sluice_paces_measure(&paces, timeline);
 	choose_sample(sample, timeline);
 	for (size_t i = 0; i < timeline->count && script->message_count < capacity; i++) {
 		const struct sluice_end *send = &timeline->ends[i], *recv;
@@ -188,8 +185,7 @@ void sluice_script_make(struct sluice_script *script, struct sluice_classes *cla
 		if (!is_paired_send(send) || !sample->taken[bin_of(sample, send)])
 			continue;
 		recv = &timeline->ends[send->partner];
-		script->messages[script->message_count++] =
-			describe(classes, send, paces.by_route[send->route]);
+		script->messages[script->message_count++] = describe(classes, send);
 		count += add_steps(steps + count, recv, send->peer, end);
 		count += add_steps(steps + count, send, recv->peer, end + 1);
 	}
