@@ -9,6 +9,8 @@
 #define BINS_AN_OCTAVE 16
 #define BINS (16 * BINS_AN_OCTAVE + 1)
 #define ENOUGH_SAMPLES 8
+/* Slower than this is a lost time slice, not page faults. */
+#define SLOWEST_COPY_PS 2000
 /* Of a long trace, about this many ends are looked at. */
 #define MOST_LOOKS 200000
 
@@ -80,6 +82,22 @@ static void add_message(struct ways *ways, const struct sluice_timeline *timelin
 			  route->copy_setup_ns);
 }
 
+/* A mean, since it is the copies into fresh pages that cost. */
+static uint32_t measure_hybrid(const struct sluice_timeline *timeline)
+{
+	uint64_t sum = 0, count = 0;
+
+	for (const struct sluice_end *end = timeline->ends;
+	     end < timeline->ends + timeline->count && count < MOST_LOOKS; end++) {
+		if (!sluice_leaves_a_choice(end) || end->protocol != SLUICE_HYBRID)
+			continue;
+		sum += sluice_min(1000 * (uint64_t)sluice_end_call_ns(end) / end->len,
+				  SLOWEST_COPY_PS);
+		count++;
+	}
+	return count < ENOUGH_SAMPLES ? 0 : sum / count;
+}
+
 /* A way that was not used is taken to be as much slower than its first figure as the other. */
 static void guess_unused(struct sluice_paces *paces, const struct sluice_trace_costs *route)
 {
@@ -111,6 +129,7 @@ void sluice_paces_measure(struct sluice_paces *paces, const struct sluice_timeli
 	}
 	for (size_t i = 0; i < timeline->route_count; i++)
 		guess_unused(paces, &timeline->routes[i]);
+	paces->hybrid = measure_hybrid(timeline);
 }
 
 void sluice_paces_correct(const struct sluice_paces *paces, uint8_t link,

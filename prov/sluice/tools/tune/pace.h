@@ -12,6 +12,7 @@
 /* In ps a byte, by enum sluice_link_kind; 0 where the trace does not tell. */
 struct sluice_paces {
 	uint32_t bulk[SLUICE_PACE_LINKS], copy[SLUICE_PACE_LINKS];
+	uint32_t hybrid; /* of the sender's copy */
 };
 
 void sluice_paces_measure(struct sluice_paces *paces, const struct sluice_timeline *timeline);

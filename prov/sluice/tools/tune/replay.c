@@ -229,7 +229,7 @@ static void post_send(struct turn *turn)
 	} else if (protocol == SLUICE_INVITE || protocol == SLUICE_EAGER) {
 		send_chunk(turn);
 	} else {
-		turn->now += protocol == SLUICE_HYBRID ? turn->scripted->memcpy_ns : 0;
+		turn->now += protocol == SLUICE_HYBRID ? turn->scripted->hybrid_ns : 0;
 		tell_peer(turn, ANNOUNCED, 0);
 		if (protocol == SLUICE_HYBRID && !turn->scripted->confirmed)
 			complete(turn);

@@ -15,7 +15,7 @@ struct sluice_scripted_message {
 	bool confirmed, one_sided, offloaded;
 	bool shares;	   /* a receiver that is waiting anyway does half of a write */
 	bool acknowledged; /* a bulk's buffer is free only once the receiver has it all */
-	int64_t call_ns[2], latency_ns, memcpy_ns, bulk_ns, one_sided_ns;
+	int64_t call_ns[2], latency_ns, memcpy_ns, hybrid_ns, bulk_ns, one_sided_ns;
 };
 
 /* An end is 2 * its message's index, plus 1 for the send. */

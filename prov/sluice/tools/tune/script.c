@@ -111,6 +111,8 @@ static struct sluice_scripted_message describe(struct sluice_classes *classes,
 		 */
 		message.memcpy_ns = link == SLUICE_LINK_SHM ? message.bulk_ns :
 							      bounded(sluice_memcpy_ns(known));
+		message.hybrid_ns =
+			bounded(known->len * classes->paces.hybrid / 1000) ?: message.memcpy_ns;
 	}
 	message.acknowledged = send->confirmed || (message.chunks > 1 && link & ~SLUICE_LINK_SHM);
 	return message;
