@@ -120,7 +120,7 @@ static void send_to(struct end *end, const struct sluice_addr *addr)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct fuzz_input input = { data, size };
-	struct sluice_domain domain = { 0 };
+	struct sluice_domain domain = { .pid = getpid() };
 	struct end own, neighbour;
 	bool named = false;
 	struct fid_av *av;
