@@ -60,6 +60,7 @@ need_met() {
 			lack="the Soft-RoCE guest, on x86-64 Debian (contrib/install-deps guest)"
 		fi
 		;;
+	long) return ;;
 	fabtests)
 		[[ -x $FABTESTS/fi_rdm || -x $FABTESTS/bin/fi_rdm ]] && return
 		lack="fabtests, and FABTESTS=$FABTESTS has no fi_rdm"
