@@ -54,11 +54,16 @@ static void trips(struct endpoint end, fi_addr_t peer, int count, bool first)
 
 static void be_many_peers(int sock, int count)
 {
-	while (count--) {
-		struct endpoint end = endpoint_open();
+	struct endpoint *ends = calloc(count, sizeof(*ends));
 
-		trips(end, meet(end, sock), 2, false);
+	must(ends ? 0 : -1);
+	for (int i = 0; i < count; i++) {
+		ends[i] = endpoint_open();
+		meet(ends[i], sock);
 	}
+	for (int i = 0; i < count; i++)
+		trips(ends[i], 0, 2, false);
+	free(ends);
 }
 
 static void be_partner(int sock, int count)
@@ -175,11 +180,14 @@ int main(int argc, char **argv)
 
 	large = endpoint_open();
 	insert_strangers(large);
+	/* A peer costs what it adds to its inserted address. */
+	for (int i = 0; i < WARM_PEERS + peers; i++)
+		meet(large, to_many);
 	for (int i = 0; i < WARM_PEERS; i++)
-		trips(large, meet(large, to_many), 2, true);
+		trips(large, ADDRESSES + i, 2, true);
 	before = usage_now();
 	for (int i = 0; i < peers; i++)
-		trips(large, meet(large, to_many), 2, true);
+		trips(large, ADDRESSES + WARM_PEERS + i, 2, true);
 	printf("peer %.1f bytes\n", growth(before) / peers);
 
 	/* Once the last acknowledgements are through, keep those peers off the CPUs. */

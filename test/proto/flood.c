@@ -1,4 +1,4 @@
-/* Floods of messages that nobody has asked for. */
+/* Floods of messages that nobody has asked for, and what a receiver's memory pays for peers. */
 #include "../sim/story.h"
 
 #define BUDGET (64 * SLUICE_MIB)
@@ -89,6 +89,32 @@ static void envelopes_are_slowed_but_never_stopped(void **state)
 	assert_in_range(RANK(0)->env.counters.unexpected - before, 100, 1000);
 }
 
+/* What rank 0 holds once it has talked to that many peers. */
+static size_t bytes_held_with(int peers)
+{
+	size_t bytes;
+
+	for (int i = 1; i <= peers; i++)
+		story_exchange(RANK(0), RANK(i));
+	sim_run(SLUICE_SECOND);
+	bytes = sim_heap.bytes;
+	sim_rank_kill(RANK(0));
+	bytes -= sim_heap.bytes;
+	sim_rank_open(RANK(0));
+	return bytes;
+}
+
+static void active_peer_costs_at_most_512_bytes(void **state)
+{
+	const int peers = 1000;
+	size_t each;
+
+	sim_world_open(2 + peers, 1);
+	each = (bytes_held_with(1 + peers) - bytes_held_with(1)) / peers;
+	print_message("%zu bytes a peer\n", each);
+	assert_in_range(each, 1, 512);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -96,6 +122,7 @@ int main(void)
 		STORY(injected_payload_is_bounded_too),
 		STORY(first_shares_of_a_huge_job_fit_the_budget),
 		STORY(envelopes_are_slowed_but_never_stopped),
+		STORY(active_peer_costs_at_most_512_bytes),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

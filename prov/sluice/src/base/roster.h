@@ -1,12 +1,13 @@
 /*
  * Equal objects that stay in place until all are freed, each found by a 64-bit key inside it.
- * There is one for every peer of a job, so an object costs only its size and at most 12 bytes.
+ * There is one for every peer of a job, so an object costs only its size and at most 16 bytes.
  */
 #pragma once
 
 #include "base/table.h"
 
-#define SLUICE_ROSTER_CHUNK 32
+/* Small, so that chunks fill the holes that growing arrays leave in the heap. */
+#define SLUICE_ROSTER_CHUNK 8
 
 struct sluice_roster {
 	uint32_t *slots; /* an object's number plus 1, or 0 */

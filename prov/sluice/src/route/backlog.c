@@ -13,6 +13,11 @@ struct sluice_backlog_chunk {
 	char data[];
 };
 
+static struct sluice_backlog_chunk *first_chunk(const struct sluice_backlog *backlog)
+{
+	return backlog->last ? backlog->last->next : NULL;
+}
+
 void *sluice_backlog_reserve(struct sluice_backlog *backlog, size_t len)
 {
 	struct sluice_backlog_chunk *chunk = backlog->last;
@@ -25,8 +30,11 @@ void *sluice_backlog_reserve(struct sluice_backlog *backlog, size_t len)
 		chunk = malloc(sizeof(*chunk) + size);
 		if (!chunk)
 			return NULL;
-		*chunk = (struct sluice_backlog_chunk){ .size = size };
-		*(backlog->last ? &backlog->last->next : &backlog->first) = chunk;
+		*chunk = (struct sluice_backlog_chunk){ .next = chunk, .size = size };
+		if (backlog->last) {
+			chunk->next = backlog->last->next;
+			backlog->last->next = chunk;
+		}
 		backlog->last = chunk;
 	}
 	return chunk->data + chunk->tail + sizeof(uint32_t);
@@ -44,11 +52,11 @@ void sluice_backlog_commit(struct sluice_backlog *backlog, size_t len)
 
 const void *sluice_backlog_peek(const struct sluice_backlog *backlog, size_t *len)
 {
-	const struct sluice_backlog_chunk *chunk = backlog->first;
+	const struct sluice_backlog_chunk *chunk = first_chunk(backlog);
 	uint32_t prefix;
 
 	*len = 0;
-	if (!backlog->bytes)
+	if (!chunk || !backlog->bytes)
 		return NULL;
 	memcpy(&prefix, chunk->data + chunk->head, sizeof(prefix));
 	*len = prefix;
@@ -60,8 +68,8 @@ size_t sluice_backlog_fitting(const struct sluice_backlog *backlog, size_t room)
 	size_t total = 0;
 	uint32_t len;
 
-	for (const struct sluice_backlog_chunk *chunk = backlog->first; chunk;
-	     chunk = chunk->next) {
+	for (const struct sluice_backlog_chunk *chunk = first_chunk(backlog); chunk;
+	     chunk = chunk == backlog->last ? NULL : chunk->next) {
 		for (uint32_t at = chunk->head; at < chunk->tail; at += sizeof(len) + len) {
 			memcpy(&len, chunk->data + at, sizeof(len));
 			if (total && total + len > room)
@@ -74,28 +82,29 @@ size_t sluice_backlog_fitting(const struct sluice_backlog *backlog, size_t room)
 
 static void drop_chunk(struct sluice_backlog *backlog)
 {
-	struct sluice_backlog_chunk *chunk = backlog->first;
+	struct sluice_backlog_chunk *chunk = backlog->last->next;
 
-	backlog->first = chunk->next;
-	if (!backlog->first)
+	backlog->last->next = chunk->next;
+	if (chunk == backlog->last)
 		backlog->last = NULL;
 	free(chunk);
 }
 
 void sluice_backlog_pop(struct sluice_backlog *backlog)
 {
+	struct sluice_backlog_chunk *chunk = backlog->last->next;
 	size_t len;
 
 	sluice_backlog_peek(backlog, &len);
-	backlog->first->head += sizeof(uint32_t) + len;
+	chunk->head += sizeof(uint32_t) + len;
 	backlog->bytes -= sizeof(uint32_t) + len;
-	if (backlog->first->head == backlog->first->tail)
+	if (chunk->head == chunk->tail)
 		drop_chunk(backlog);
 }
 
 void sluice_backlog_clear(struct sluice_backlog *backlog)
 {
-	while (backlog->first)
+	while (backlog->last)
 		drop_chunk(backlog);
 	backlog->bytes = 0;
 }

@@ -10,7 +10,7 @@
 
 /* Zeroed, it is empty, and it holds no memory while it is. */
 struct sluice_backlog {
-	struct sluice_backlog_chunk *first, *last;
+	struct sluice_backlog_chunk *last; /* of a ring, so its next is the first */
 	size_t bytes;
 };
 
