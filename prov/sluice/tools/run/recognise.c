@@ -67,6 +67,16 @@ static void add_folder_of(struct sluice_strings *folders, const char *file)
 		sluice_strings_add(folders, "%s", folder);
 }
 
+/* Without it Intel MPI finds no tuning files, and silently picks slower collectives. */
+static void name_intel_root(struct sluice_plan *plan)
+{
+	SLUICE_AUTO_FREE char *folder = sluice_path_folder(plan->mpi.library);
+	SLUICE_AUTO_FREE char *root = sluice_path_folder(folder);
+
+	if (!getenv("I_MPI_ROOT") && sluice_file_exists("%s/opt/mpi/etc", root))
+		sluice_plan_set(plan, "I_MPI_ROOT", root);
+}
+
 /* A program that cannot find its MPI library gets the launcher's, as the MPI's module would do. */
 static bool lend_library(struct sluice_plan *plan, const struct sluice_mpi *launchers)
 {
@@ -109,6 +119,8 @@ bool sluice_plan_recognise(struct sluice_plan *plan)
 					sluice_mpi_name(launchers.kind), plan->mpi.library);
 		sluice_mpi_free(&launchers);
 	}
+	if (plan->mpi.kind == SLUICE_INTEL_MPI && plan->mpi.library)
+		name_intel_root(plan);
 	if (plan->mpi.lacks_ofi)
 		sluice_complain("%s was built without libfabric and cannot use sluice; use an "
 				"MPICH configured with --with-device=ch4:ofi",
