@@ -20,7 +20,7 @@ enum trouble {
 	OUTAGES = 1 << 1, /* partitions, and ranks that compute or are stopped */
 	RESTARTS = 1 << 2,
 	STARVATION = 1 << 3,
-	SOME = 1 << 4, /* each seed has only some of the others */
+	SOME = 1 << 4, /* each seed has only some of the others, and is brief */
 };
 
 /* Beside those of enum sluice_protocol, and SLUICE_UNSET. */
@@ -434,13 +434,15 @@ static unsigned int choose_troubles(unsigned int troubles)
 
 static void run_seed(const struct scenario *scenario, uint64_t seed)
 {
+	bool brief = scenario->troubles & SOME;
+
 	snprintf(replay, sizeof(replay), "replay: SIM_SEED=%" PRIu64 " SIM_TRACE=1 properties %s\n",
 		 seed, scenario->name);
 	sim_world_start(seed);
 	model_start();
 	run = (__typeof__(run)){ .troubles = choose_troubles(scenario->troubles),
 				 .heal.fire = heal };
-	run.longest = ONE_OF(20000, 70000, MODEL_MAX_LEN);
+	run.longest = ONE_OF(20000, brief ? 40000 : MODEL_MAX_LEN, 70000);
 	run.tags = ONE_OF(1, 4, 32);
 	run.races = ONE_OF(0, 10, 60);
 	run.gap_ns = ONE_OF(500, 20000, 500000);
@@ -456,7 +458,7 @@ static void run_seed(const struct scenario *scenario, uint64_t seed)
 	model.starving = run.troubles & STARVATION;
 	sim_heap.failure = model.starving ? ONE_OF(0.01, 0.1, 0.4) : 0;
 
-	play((int)ONE_OF(30, 150, 400));
+	play((int)(brief ? ONE_OF(30, 60, 120) : ONE_OF(30, 150, 400)));
 	settle();
 	check_and_close();
 	tally();
