@@ -58,8 +58,10 @@ static bool invite_pays(struct sluice_case *known)
 		known->invited_to_write = invite_cost(known) < with;
 		with = invite_cost(known);
 	}
-	/* The invite is itself a message, and may be wasted. */
-	return with + 2 * (uint64_t)known->costs->latency_ns < without - without / 10;
+	/* The invite is itself a message, and may be wasted. Beside RDMA, latency is mostly the
+	 * wire's. */
+	with += (known->costs->offloaded ? 1 : 2) * (uint64_t)known->costs->latency_ns;
+	return with < without - without / 10;
 }
 
 static bool invite_wanted(struct sluice_op *op, struct sluice_peer *peer, bool *to_write)
