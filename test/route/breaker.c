@@ -1,6 +1,7 @@
 /*
  * Preloaded, breaks RC queue pairs in mid-transfer. At a pair's BREAK_AT-th request, it forces the
- * pair into the error state just after posting, or with BREAK_KEY set gives the request a wrong key.
+ * pair into the error state just after posting, or with BREAK_KEY set gives the request a wrong
+ * key.
  */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
