@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -110,15 +109,23 @@ unsigned int sluice_host_cpus(void)
 	return CPU_COUNT(&own);
 }
 
+static bool read_urandom(uint64_t *value)
+{
+	int fd = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
+	bool whole = fd >= 0 && read(fd, value, sizeof(*value)) == sizeof(*value);
+
+	if (fd >= 0)
+		close(fd);
+	return whole;
+}
+
+/* A sandbox may deny both sources. AT_RANDOM is no way out: it holds the stack's canary. */
 uint64_t sluice_host_random(void)
 {
 	uint64_t value = 0;
 
-	if (getrandom(&value, sizeof(value), GRND_NONBLOCK) != sizeof(value)) {
-		/* A sandbox denies the call: stir the bytes that the kernel gave at exec. */
-		memcpy(&value, (const void *)getauxval(AT_RANDOM), sizeof(value));
-		value = (value ^ sluice_monotonic_ns() ^ (uint64_t)getpid() << 40) *
-			0x9e3779b97f4a7c15;
-	}
+	if (getrandom(&value, sizeof(value), GRND_NONBLOCK) != sizeof(value) &&
+	    !read_urandom(&value))
+		value = (sluice_monotonic_ns() ^ (uint64_t)getpid() << 40) * 0x9e3779b97f4a7c15;
 	return value ? value : 1;
 }
