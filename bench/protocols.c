@@ -139,7 +139,8 @@ static bool compare(const struct pattern *pattern, size_t len)
 	for (size_t step = 0; step < WARM_STEPS + steps; step++) {
 		/* None always follows the same other, whose traces are in the caches. */
 		for (size_t turn = 0; turn < choice_count; turn++) {
-			size_t i = turn * (1 + step % (choice_count - 1)) % choice_count;
+			size_t i =
+				turn * (1 + step % sluice_max(choice_count - 1, 1)) % choice_count;
 
 			us[i][step - sluice_min(step, WARM_STEPS)] =
 				step_us(&pairs[i], pattern, len);
