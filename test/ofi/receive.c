@@ -350,11 +350,35 @@ static void a_flood_is_bounded_and_blocks_no_awaited_message(void **state)
 	unsetenv("FI_SLUICE_STATS");
 }
 
+/* With `masks` kinds of receive, each ignoring another high bit, and two for every tag. */
+static void match_a_deep_queue_backwards(int masks)
+{
+	const uintptr_t tags = 60;
+
+	for (uintptr_t i = 0; i < 2 * tags; i++)
+		post(fi_trecv(b->ep, NULL, 0, NULL, i % 3 ? a->addr : FI_ADDR_UNSPEC, i % tags,
+			      (uint64_t)1 << (32 + i / 7 % masks), CONTEXT(1 + i)));
+	for (uintptr_t tag = tags; tag--;) {
+		for (uintptr_t turn = 0; turn < 2; turn++) {
+			post(fi_tinjectdata(a->ep, NULL, 0, turn, b->addr, tag));
+			assert_int_equal(await(b, 1 + turn * tags + tag).data, turn);
+		}
+	}
+}
+
+static void a_deep_queue_of_receives_keeps_its_order(void **state)
+{
+	open_pair();
+	match_a_deep_queue_backwards(3);
+	match_a_deep_queue_backwards(12); /* more than are hashed */
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(messages_match_in_the_order_sent),
 		rig_test(wildcards_take_their_turn_with_exact_receives),
+		rig_test(a_deep_queue_of_receives_keeps_its_order),
 		rig_test(a_directed_receive_waits_for_its_source),
 		rig_test(tagged_and_untagged_messages_never_meet),
 		rig_test(a_sender_need_not_be_in_the_address_vector),

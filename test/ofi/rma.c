@@ -303,6 +303,23 @@ static void a_region_does_not_count_a_write_that_close_cuts_short(void **state)
 		assert_int_equal(fi_cntr_read(a->cntr), 0);
 }
 
+static void closing_a_region_waits_for_the_write_under_way(void **state)
+{
+	char *window = rig_buffer(UNFINISHED), *out = rig_pattern(UNFINISHED, 1);
+	struct fid_mr *mr;
+
+	open_pair();
+	assert_int_equal(fi_mr_reg(b->domain, window, UNFINISHED, REMOTE, 0, KEY, 0, &mr, NULL), 0);
+	post(fi_write(a->ep, out, UNFINISHED, NULL, b->addr, 0, KEY, CONTEXT(DONE)));
+	/* A fenceless message follows the write's request, and not its payload. */
+	post(fi_recv(b->ep, NULL, 0, NULL, a->addr, CONTEXT(OTHER)));
+	post(fi_inject(a->ep, NULL, 0, b->addr));
+	await(b, OTHER);
+	assert_int_equal(fi_close(&mr->fid), 0);
+	assert_pattern(window, UNFINISHED, 1);
+	await(a, DONE);
+}
+
 /* As when an exit handler finalizes. Waiting for the write would take the parent's packets. */
 static void a_forked_child_closes_everything_without_touching_it(void **state)
 {
@@ -335,6 +352,7 @@ int main(int argc, char **argv)
 		rig_test(a_dynamic_window_spans_the_address_space),
 		rig_test(a_region_counts_each_write_once),
 		rig_test(a_region_does_not_count_a_write_that_close_cuts_short),
+		rig_test(closing_a_region_waits_for_the_write_under_way),
 		rig_test(a_forked_child_closes_everything_without_touching_it),
 	};
 
