@@ -15,7 +15,7 @@ static void the_best_link_is_named(void **state)
 	inet_pton(AF_INET6, "::ffff:192.0.2.1", addr.ip);
 	inet_pton(AF_INET6, "2001:db8::5", addr.gid);
 	addr.links = SLUICE_LINK_SHM;
-	assert_contains(sluice_addr_describe(&addr, text), "(shm 00000abc)");
+	assert_contains(sluice_addr_describe(&addr, text), "(shm 00abc)");
 	addr.links |= SLUICE_LINK_UDP;
 	assert_string_equal(sluice_addr_describe(&addr, text),
 			    "process 7 on 192.0.2.1 (udp port 4000)");
