@@ -32,7 +32,6 @@ static void items_keep_their_order(void **state)
 	sluice_list_append(&list, &c.link);
 	assert_string_equal(spell(&list), "abc");
 	assert_ptr_equal(sluice_list_first(&list, struct letter, link), &a);
-	assert_ptr_equal(sluice_list_last(&list, struct letter, link), &c);
 
 	sluice_list_detach(&b.link);
 	sluice_list_detach(&b.link);

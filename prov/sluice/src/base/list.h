@@ -51,7 +51,6 @@ static inline void sluice_list_detach(struct sluice_list *item)
 }
 
 #define sluice_list_first(list, type, field) container_of((list)->next, type, field)
-#define sluice_list_last(list, type, field) container_of((list)->prev, type, field)
 
 #define sluice_list_for_each(list, item, field)                            \
 	for ((item) = sluice_list_first(list, __typeof__(*(item)), field); \

@@ -105,9 +105,3 @@ void sluice_json_double(struct sluice_json *json, const char *key, double value)
 	else
 		fputs("null", json->out);
 }
-
-void sluice_json_bool(struct sluice_json *json, const char *key, bool value)
-{
-	start_value(json, key);
-	fputs(value ? "true" : "false", json->out);
-}

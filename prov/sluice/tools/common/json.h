@@ -25,4 +25,3 @@ void sluice_json_string(struct sluice_json *json, const char *key, const char *v
 void sluice_json_int(struct sluice_json *json, const char *key, int64_t value);
 void sluice_json_uint(struct sluice_json *json, const char *key, uint64_t value);
 void sluice_json_double(struct sluice_json *json, const char *key, double value);
-void sluice_json_bool(struct sluice_json *json, const char *key, bool value);
