@@ -58,7 +58,8 @@ struct replay {
 	struct member *members;
 	struct event *heap;
 	size_t heap_count;
-	struct sluice_replay_outcome outcome;
+	enum sluice_manner manner;
+	struct sluice_replay_outcome *outcome;
 };
 
 /* One end at the moment that its member attends to it. */
@@ -266,14 +267,14 @@ static void go_on(struct replay *replay, struct member *member)
 {
 	uint32_t index = (uint32_t)(member - replay->members);
 
-	replay->outcome.inside_ns += (double)(member->now - member->entered);
+	replay->outcome->inside_ns[replay->manner] += (double)(member->now - member->entered);
 	member->left = member->polling ? member->now : member->left;
 	member->polling = false;
 	if (member->step < replay->script->first[index + 1])
 		schedule(replay, member->now + replay->script->steps[member->step].compute_ns,
 			 NEXT_STEP, index);
 	else
-		replay->outcome.unfinished--;
+		replay->outcome->unfinished--;
 }
 
 static void take_step(struct replay *replay, struct member *member, int64_t now)
@@ -288,8 +289,8 @@ static void take_step(struct replay *replay, struct member *member, int64_t now)
 			if (!step->joined)
 				break;
 		}
-		member->polling = true;
-		member->now = empty_inbox(replay, member, now);
+		member->polling = member->awaited || replay->manner == SLUICE_POLLS_ALWAYS;
+		member->now = member->polling ? empty_inbox(replay, member, now) : now;
 	} else {
 		struct turn turn = take_turn(replay, step->end, now);
 
@@ -340,8 +341,8 @@ static void arrive(struct replay *replay, const struct event *event)
 	remind_backstop(replay, member, event->time);
 }
 
-struct sluice_replay_outcome sluice_replay(const struct sluice_script *script,
-					   const struct sluice_class *classes)
+static void replay_once(const struct sluice_script *script, const struct sluice_class *classes,
+			enum sluice_manner manner, struct sluice_replay_outcome *outcome)
 {
 	size_t members = script->member_count;
 	struct replay replay = {
@@ -351,14 +352,16 @@ struct sluice_replay_outcome sluice_replay(const struct sluice_script *script,
 		.members = sluice_allocate(members, sizeof(*replay.members)),
 		.heap = sluice_reallocate(NULL, 2 * (script->message_count + members) + 1,
 					  sizeof(*replay.heap)),
-		.outcome.unfinished = members,
+		.manner = manner,
+		.outcome = outcome,
 	};
 
+	outcome->unfinished += members;
 	for (size_t i = 0; i < members; i++) {
 		replay.members[i] = (struct member){ .step = script->first[i], .inbox = NO_END };
 		go_on(&replay, &replay.members[i]);
 	}
-	for (; replay.heap_count; replay.outcome.effort++) {
+	for (; replay.heap_count; outcome->effort++) {
 		struct event event = next_event(&replay);
 
 		if (event.what == NEXT_STEP)
@@ -371,5 +374,14 @@ struct sluice_replay_outcome sluice_replay(const struct sluice_script *script,
 	free(replay.messages);
 	free(replay.members);
 	free(replay.heap);
-	return replay.outcome;
+}
+
+struct sluice_replay_outcome sluice_replay(const struct sluice_script *script,
+					   const struct sluice_class *classes)
+{
+	struct sluice_replay_outcome outcome = { 0 };
+
+	for (int manner = 0; manner < SLUICE_MANNERS; manner++)
+		replay_once(script, classes, manner, &outcome);
+	return outcome;
 }

@@ -39,10 +39,20 @@ struct sluice_script {
 void sluice_script_make(struct sluice_script *script, struct sluice_classes *classes);
 void sluice_script_free(struct sluice_script *script);
 
+/*
+ * Whether waiting for something that has already completed makes progress depends on the MPI, and
+ * a trace does not tell. So a job is replayed both ways.
+ */
+enum sluice_manner {
+	SLUICE_POLLS_ALWAYS,
+	SLUICE_POLLS_WHEN_BLOCKED,
+	SLUICE_MANNERS
+};
+
 struct sluice_replay_outcome {
-	double inside_ns;  /* over all members */
-	size_t unfinished; /* members that would wait for ever */
-	size_t effort;	   /* events that it took to find out */
+	double inside_ns[SLUICE_MANNERS]; /* over all members */
+	size_t unfinished;		  /* members that would wait for ever */
+	size_t effort;			  /* events that it took to find out */
 };
 
 /* Each class goes by its rule's protocol, or as it was traced. */

@@ -1,5 +1,6 @@
 #include "tune/search.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,6 +43,25 @@ static struct sluice_replay_outcome replay(struct search *search)
 	return outcome;
 }
 
+static double mean_inside_ns(const struct sluice_replay_outcome *outcome)
+{
+	return (outcome->inside_ns[SLUICE_POLLS_ALWAYS] +
+		outcome->inside_ns[SLUICE_POLLS_WHEN_BLOCKED]) /
+	       2;
+}
+
+/* It must gain the share `least` on average, and may not lose more than that in either manner. */
+static bool is_better(const struct sluice_replay_outcome *new,
+		      const struct sluice_replay_outcome *old, double least)
+{
+	for (int manner = 0; manner < SLUICE_MANNERS; manner++) {
+		if (new->inside_ns[manner] > old->inside_ns[manner] * (1 + fabs(least)))
+			return false;
+	}
+	return new->unfinished <= old->unfinished &&mean_inside_ns(new) <
+	       mean_inside_ns(old) * (1 - least);
+}
+
 /* A class follows its group unless it has a reason of its own, which keeps the profile short. */
 static int cheapest(const struct sluice_classes *classes, const struct sluice_class *class)
 {
@@ -71,8 +91,7 @@ static bool try_move(struct search *search, const struct move *move, int choice,
 	if (!changed)
 		return false;
 	outcome = replay(search);
-	if (outcome.unfinished <= search->best.unfinished &&
-	    outcome.inside_ns < search->best.inside_ns * (1 - least)) {
+	if (is_better(&outcome, &search->best, least)) {
 		search->best = outcome;
 		return true;
 	}
@@ -126,7 +145,7 @@ static double replay_rendezvous(struct search *search)
 	}
 	outcome = replay(search);
 	plan_all(search->classes, SLUICE_UNSET);
-	return outcome.unfinished > search->best.unfinished ? 0 : outcome.inside_ns;
+	return outcome.unfinished > search->best.unfinished ? 0 : mean_inside_ns(&outcome);
 }
 
 /* From coarse to fine: everything at once, each group, each pair of ranks. */
@@ -184,13 +203,13 @@ struct sluice_forecast sluice_tune_search(struct sluice_classes *classes, size_t
 	search.best = replay(&search);
 	forecast = (struct sluice_forecast){
 		.traced_ns = search.script.traced_inside_ns,
-		.replayed_ns = search.best.inside_ns,
+		.replayed_ns = mean_inside_ns(&search.best),
 		.messages = search.script.message_count,
 	};
 	forecast.rendezvous_ns = replay_rendezvous(&search);
 	descend(&search);
 	forecast.cut_short = search.effort >= search.most_effort;
-	forecast.tuned_ns = search.best.inside_ns;
+	forecast.tuned_ns = mean_inside_ns(&search.best);
 	if (sluice_forecast_gain(&forecast, forecast.replayed_ns) < WORTH_A_PROFILE) {
 		plan_all(classes, SLUICE_UNSET);
 		forecast.tuned_ns = forecast.replayed_ns;
