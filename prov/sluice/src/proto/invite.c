@@ -38,6 +38,9 @@ static uint64_t invite_cost(const struct sluice_case *known)
 	 */
 	if (known->costs->offloaded && known->sender_away_ns > copy_ns)
 		told_ns = known->sender_away_ns + known->receiver_away_ns / 2;
+	/* An invited sender is the side that lags, so work that it could be doing counts double. */
+	if (!known->costs->offloaded && known->sender_away_ns)
+		copy_ns *= 2;
 	return sluice_cost(known,
 			   (struct sluice_effort){ known->costs->offloaded ? 0 : copy_ns, copy_ns },
 			   (struct sluice_effort){ 0, told_ns + known->costs->latency_ns });

@@ -39,7 +39,9 @@ void sluice_shm_timed_bulk(struct shm_route *route, size_t len, uint64_t ns)
 {
 	sample(route, &route->costs.bulk_ps_per_byte, ns, len, &route->costs.copy_ps_per_byte,
 	       BEST_COPY_PS);
-	route->costs.memcpy_ps_per_byte = route->costs.bulk_ps_per_byte;
+	/* Unlike the lent pages, a whole message's copy is seldom in the cache. */
+	route->costs.memcpy_ps_per_byte =
+		sluice_min(route->costs.bulk_ps_per_byte * 3 / 2, UINT16_MAX);
 }
 
 void sluice_shm_timed_copy(struct shm_route *route, size_t len, uint64_t ns)
