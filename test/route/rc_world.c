@@ -322,9 +322,9 @@ int sluice_flow_send_note(struct sluice_route *route, const void *data, size_t l
 	return 0;
 }
 
-void sluice_flow_send_bulk(struct sluice_route *route, struct sluice_bulk *bulk)
+void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
 {
-	sluice_list_append(&route_of(route)->datagram_bulks, &bulk->link);
+	sluice_list_append(&route_of(base)->datagram_bulks, &bulk->link);
 }
 
 static bool deliver_note(struct world_route *route)
