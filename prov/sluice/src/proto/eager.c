@@ -29,8 +29,12 @@ static uint64_t eager_cost(const struct sluice_case *known)
 }
 
 /* A copy frees the buffer sooner than the acknowledgement would. */
-static bool worth_copying(const struct sluice_case *known)
+static bool worth_copying(const struct sluice_peer *peer, const struct sluice_case *known)
 {
+	/* In a stream to a receiver that is waiting, the next send hides this one's round trip. */
+	if (peer->outgoing > 1 && known->len > SLUICE_ALWAYS_BUFFERED &&
+	    !sluice_answer_delay_ns(known))
+		return false;
 	return known->may_copy && known->len <= known->room &&
 	       sluice_memcpy_ns(known) <
 		       2 * (uint64_t)known->costs->latency_ns + sluice_answer_delay_ns(known);
@@ -40,7 +44,7 @@ int sluice_eager_send_as(struct sluice_departure *departure, enum sluice_protoco
 {
 	struct sluice_op *op = departure->op;
 	bool injected = op->marks & SLUICE_MARK_STORAGE;
-	bool copying = injected || (worth_copying(&departure->known) &&
+	bool copying = injected || (worth_copying(op->peer, &departure->known) &&
 				    sluice_op_add_storage(op, op->layout.len));
 	uint32_t id = op->id;
 	int err = sluice_send_announce(departure, protocol, true);
