@@ -24,14 +24,15 @@ struct sluice_peer {
 	struct sluice_engine *engine;
 	uint64_t incarnation;
 	uint32_t messages_sent, messages_seen;
-	uint32_t message_limit; /* a payload up to this goes in its envelope, without the chooser */
+	uint16_t message_limit; /* a payload up to this goes in its envelope, without the chooser */
+	int16_t err;		/* once it is gone */
 	uint32_t budget;	/* bytes that we may send before it has a receive for them */
-	uint32_t share, owed;	/* its budget with us, and how much of that we have yet to refund */
-	int err;		/* once it is gone */
+	uint32_t share,
+		owed : 24; /* its budget with us, and how much of that we have yet to refund */
 	bool paced : 1, pacing : 1, reviewed : 1, asked_to_fetch : 1;
+	uint32_t outgoing : SLUICE_OP_NUMBER_BITS; /* our sends and RMA under way */
 	uint8_t wasted_invites;
-	uint32_t outgoing; /* our sends and RMA under way */
-	uint32_t away_ns;  /* how long it says that it computes after posting a receive */
+	uint32_t away_ns; /* how long it says that it computes after posting a receive */
 	struct sluice_estimate late;
 	struct sluice_invites *invites;		  /* from it, once it has made one */
 	struct sluice_descriptions *descriptions; /* of shapes, once there is one */
