@@ -186,7 +186,11 @@ static void a_peer_killed_in_mid_message_corrupts_and_blocks_nothing(void **stat
 	unsigned int seed = 1;
 	struct process running;
 
+	/* Verbs says nothing of a dead peer, so close waits out the time-out for what it is owed.
+	 */
+	setenv("FI_SLUICE_TIMEOUT", "20", 1);
 	a = node_open((struct node_options){ 0 });
+	unsetenv("FI_SLUICE_TIMEOUT");
 	running = process_start(a, echo);
 	stderr_capture();
 	for (uintptr_t round = 100; round < 100 + rig_scaled(20); round++) {
