@@ -26,5 +26,6 @@ include prov/sluice/src/ofi/Makefile.include
 include prov/sluice/tools/Makefile.include
 include man/Makefile.include
 include contrib/packaging/Makefile.include
+include examples/Makefile.include
 include bench/Makefile.include
 include test/Makefile.include
