@@ -13,9 +13,9 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/plaintext.h"
 
 #define FIELDS 5
-#define MAX_LINE 256
 #define EVERY_RANK INT_MIN
 
 enum wildcard {
@@ -26,96 +26,20 @@ enum wildcard {
 };
 
 struct reader {
-	const uint8_t *at, *end;
-	enum {
-		UTF8,
-		UTF16_LITTLE,
-		UTF16_BIG
-	} encoding;
-	unsigned int line;
+	struct sluice_plaintext text;
 	char *error;
 };
 
 static bool __attribute__((format(printf, 2, 3)))
 refuse(struct reader *reader, const char *format, ...)
 {
-	int len = reader->line ? sprintf(reader->error, "line %u: ", reader->line) : 0;
+	int len = reader->text.line ? sprintf(reader->error, "line %u: ", reader->text.line) : 0;
 	va_list args;
 
 	va_start(args, format);
 	vsnprintf(reader->error + len, SLUICE_PROFILE_ERROR - len, format, args);
 	va_end(args);
 	return false;
-}
-
-static bool skip_bytes(struct reader *reader, const char *bytes)
-{
-	size_t len = strlen(bytes);
-
-	if ((size_t)(reader->end - reader->at) < len || memcmp(reader->at, bytes, len) != 0)
-		return false;
-	reader->at += len;
-	return true;
-}
-
-static unsigned int next_code(struct reader *reader)
-{
-	unsigned int code = *reader->at++;
-	int tail = (code >= 0xc2) + (code >= 0xe0);
-
-	if (reader->encoding != UTF8) {
-		unsigned int second = reader->at < reader->end ? *reader->at++ : 0;
-
-		return reader->encoding == UTF16_BIG ? code << 8 | second : second << 8 | code;
-	}
-	if (!tail || reader->end - reader->at < tail || (reader->at[0] & 0xc0) != 0x80 ||
-	    (reader->at[tail - 1] & 0xc0) != 0x80)
-		return code;
-	for (code &= 0x3f >> tail; tail--;)
-		code = code << 6 | (*reader->at++ & 0x3f);
-	return code;
-}
-
-/* Gives the ASCII that an editor's spaces and dashes stand for, and '?' for any other. */
-static char next_char(struct reader *reader)
-{
-	unsigned int code = next_code(reader);
-
-	if (code == '\r') {
-		struct reader ahead = *reader;
-
-		if (ahead.at < ahead.end && next_code(&ahead) == '\n')
-			*reader = ahead;
-		return '\n';
-	}
-	if (code == '\t' || code == '\f' || code == 0x1a || code == 0xa0 || code == 0xfeff ||
-	    code == 0x202f || (code >= 0x2000 && code <= 0x200b))
-		return ' ';
-	if ((code >= 0x2010 && code <= 0x2014) || code == 0x2212)
-		return '-';
-	return (char)(code == '\n' || (code >= ' ' && code <= '~') ? code : '?');
-}
-
-/* Reads a line without its comment, and without spaces around a dash. False if it is too long. */
-static bool next_line(struct reader *reader, char line[MAX_LINE])
-{
-	bool comment = false;
-	size_t len = 0;
-	char c;
-
-	reader->line++;
-	while (reader->at < reader->end && (c = next_char(reader)) != '\n') {
-		comment |= c == '#';
-		if (comment || (c == ' ' && (!len || strchr(" -", line[len - 1]))))
-			continue;
-		if (c == '-' && len && line[len - 1] == ' ')
-			len--;
-		if (len == MAX_LINE - 1)
-			return false;
-		line[len++] = c;
-	}
-	line[len] = '\0';
-	return true;
 }
 
 static size_t split(char *line, char *fields[FIELDS])
@@ -303,14 +227,14 @@ static bool parse_lines(struct sluice_profile *profile, struct reader *reader, i
 {
 	bool opened = false;
 
-	while (reader->at < reader->end) {
-		char line[MAX_LINE], *fields[FIELDS];
+	while (reader->text.at < reader->text.end) {
+		char line[SLUICE_LINE_SIZE], *fields[FIELDS];
 		struct sluice_rule rule;
 		size_t count;
 
-		if (!next_line(reader, line))
+		if (!sluice_plaintext_line(&reader->text, line))
 			return refuse(reader, "over %d characters; write one rule on each line",
-				      MAX_LINE - 1);
+				      SLUICE_LINE_SIZE - 1);
 		count = split(line, fields);
 		if (!count)
 			continue;
@@ -325,7 +249,7 @@ static bool parse_lines(struct sluice_profile *profile, struct reader *reader, i
 			return refuse(reader, "out of memory; shorten the profile");
 		}
 	}
-	reader->line = 0;
+	reader->text.line = 0;
 	if (!opened)
 		return refuse(reader, "it is empty; make a profile with sluice tune");
 	return index_rules(profile) || refuse(reader, "out of memory; shorten the profile");
@@ -334,14 +258,10 @@ static bool parse_lines(struct sluice_profile *profile, struct reader *reader, i
 static bool parse(struct sluice_profile *profile, const char *text, size_t len, int rank,
 		  char *error)
 {
-	struct reader reader = { .at = (const uint8_t *)text, .error = error };
+	struct reader reader = { .error = error };
 
 	*profile = (struct sluice_profile){ 0 };
-	reader.end = reader.at + len;
-	if (skip_bytes(&reader, "\xff\xfe"))
-		reader.encoding = UTF16_LITTLE;
-	else if (skip_bytes(&reader, "\xfe\xff"))
-		reader.encoding = UTF16_BIG;
+	sluice_plaintext_open(&reader.text, text, len);
 	if (parse_lines(profile, &reader, rank))
 		return true;
 	sluice_profile_free(profile);
