@@ -53,6 +53,7 @@ static void editors_change_nothing(void **state)
 {
 	static const char *const spellings[] = {
 		HEADING "2 3 42 65536-1048576 write",
+		HEADING "2 3 42 64K-1M write # \033[1mbold\033[0m",
 		"\xef\xbb\xbfsluice-profile 1\r\n\r\n2 3 0x2a 64K-1M write\r\n\x1a",
 		"# mine\r\rSLUICE-PROFILE 1\r 2\t3\t0X2A\t64kib - 1m\tWrite # caf\xe9\r",
 		HEADING "02\xc2\xa0"
@@ -95,7 +96,11 @@ static void a_bad_line_is_named(void **state)
 		{ HEADING "* * * 1.5M read\n", "is not a size" },
 		{ HEADING "* * * 2M-1M read\n", "is not a size" },
 		{ HEADING "* * * 17179869184G read\n", "is not a size" },
-		{ HEADING "* * * * read\n* * * * \033[2Jreed\n", "line 3: '?[2Jreed' is not a" },
+		{ HEADING "* * * * read\n* * * * \areed\n", "line 3: '?reed' is not a" },
+		{ "\033[1msluice-profile 1\033[0m\n", "line 1: it holds a terminal's colour" },
+		{ HEADING "\033[2m# from\033[0m\n", "line 2: it holds a terminal's colour" },
+		{ HEADING "* * * * \033[01;31m\033[Kread\033[m\n",
+		  "line 2: it holds a terminal's" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {

@@ -39,7 +39,7 @@ static unsigned int next_code(struct sluice_plaintext *text)
 	return code;
 }
 
-/* Gives the ASCII that an editor's spaces and dashes stand for, and '?' for any other. */
+/* Gives the ASCII that an editor's spaces and dashes stand for, and '?' for other marks. */
 static char next_char(struct sluice_plaintext *text)
 {
 	unsigned int code = next_code(text);
@@ -56,12 +56,14 @@ static char next_char(struct sluice_plaintext *text)
 		return ' ';
 	if ((code >= 0x2010 && code <= 0x2014) || code == 0x2212)
 		return '-';
-	return (char)(code == '\n' || (code >= ' ' && code <= '~') ? code : '?');
+	if (code == '\n' || code == SLUICE_ESCAPE || (code >= ' ' && code <= '~'))
+		return (char)code;
+	return '?';
 }
 
 bool sluice_plaintext_line(struct sluice_plaintext *text, char line[SLUICE_LINE_SIZE])
 {
-	bool comment = false;
+	bool comment = false, whole = true;
 	size_t len = 0;
 	char c;
 
@@ -72,10 +74,11 @@ bool sluice_plaintext_line(struct sluice_plaintext *text, char line[SLUICE_LINE_
 			continue;
 		if (c == '-' && len && line[len - 1] == ' ')
 			len--;
-		if (len == SLUICE_LINE_SIZE - 1)
-			return false;
-		line[len++] = c;
+		if (len < SLUICE_LINE_SIZE - 1)
+			line[len++] = c;
+		else
+			whole = false;
 	}
 	line[len] = '\0';
-	return true;
+	return whole;
 }

@@ -4,6 +4,8 @@
 #include "base/compiler.h"
 
 #define SLUICE_LINE_SIZE 256
+/* The one control character that a line can hold. It starts a terminal's colour codes. */
+#define SLUICE_ESCAPE '\033'
 
 struct sluice_plaintext {
 	const uint8_t *at, *end;
@@ -18,5 +20,5 @@ struct sluice_plaintext {
 /* Borrows the bytes. Lines remain while `at` is before `end`. */
 void sluice_plaintext_open(struct sluice_plaintext *text, const void *bytes, size_t len);
 
-/* Reads a line without its # comment, or spaces around a dash. False if it is too long. */
+/* Reads a line without its # comment, or spaces around a dash. False if it had to be cut. */
 bool sluice_plaintext_line(struct sluice_plaintext *text, char line[SLUICE_LINE_SIZE]);

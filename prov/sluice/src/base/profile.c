@@ -229,10 +229,14 @@ static bool parse_lines(struct sluice_profile *profile, struct reader *reader, i
 
 	while (reader->text.at < reader->text.end) {
 		char line[SLUICE_LINE_SIZE], *fields[FIELDS];
+		bool whole = sluice_plaintext_line(&reader->text, line);
 		struct sluice_rule rule;
 		size_t count;
 
-		if (!sluice_plaintext_line(&reader->text, line))
+		if (strchr(line, SLUICE_ESCAPE))
+			return refuse(reader, "it holds a terminal's colour codes; save the output "
+					      "of sluice tune with >, and no filter between");
+		if (!whole)
 			return refuse(reader, "over %d characters; write one rule on each line",
 				      SLUICE_LINE_SIZE - 1);
 		count = split(line, fields);
