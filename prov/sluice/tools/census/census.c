@@ -3,23 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/term.h"
-
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
-void sluice_table_put(struct sluice_table *table, uint64_t key, void *value)
-{
-	if (sluice_table_insert(table, key, value)) {
-		sluice_complain("out of memory");
-		sluice_exit(EXIT_FAILURE);
-	}
-}
-
-void *sluice_grow(void *array, size_t count, size_t size)
-{
-	return count & (count - 1) ? array :
-				     sluice_reallocate(array, sluice_max(2 * count, 1), size);
-}
 
 struct sluice_census_member *sluice_census_add(struct sluice_census *job,
 					       const struct sluice_status *status)

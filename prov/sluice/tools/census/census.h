@@ -52,9 +52,3 @@ uint32_t sluice_census_find(const struct sluice_census *job, uint64_t id);
 /* Summed over the endpoints. */
 uint64_t sluice_process_counter(const struct sluice_process *process, const char *name);
 uint64_t sluice_census_counter(const struct sluice_census *job, const char *name);
-
-/* Inserts into a table, or exits like the rest of the command when memory runs out. */
-void sluice_table_put(struct sluice_table *table, uint64_t key, void *value);
-
-/* Makes room for one more in an array that only this function has sized. */
-void *sluice_grow(void *array, size_t count, size_t size);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "census/census.h"
 #include "common/term.h"
 
 #define MAX_COLUMNS 16

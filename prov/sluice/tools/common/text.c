@@ -4,30 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *require(void *memory)
-{
-	if (!memory) {
-		fputs("sluice: out of memory\n", stderr);
-		exit(EXIT_FAILURE);
-	}
-	return memory;
-}
-
-void *sluice_allocate(size_t count, size_t size)
-{
-	return require(calloc(count ?: 1, size));
-}
-
-void *sluice_reallocate(void *memory, size_t count, size_t size)
-{
-	return require(reallocarray(memory, count ?: 1, size));
-}
-
 char *sluice_vformat(const char *format, va_list args)
 {
 	char *text;
 
-	return require(vasprintf(&text, format, args) < 0 ? NULL : text);
+	return sluice_require_memory(vasprintf(&text, format, args) < 0 ? NULL : text);
 }
 
 char *sluice_format(const char *format, ...)

@@ -1,14 +1,10 @@
-/* Memory and strings for the command, which exits when memory runs out. */
+/* Strings for the command: making them, listing them, and printing them safely. */
 #pragma once
 
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/compiler.h"
-
-/* Zeroed. */
-void *sluice_allocate(size_t count, size_t size) __attribute__((returns_nonnull));
-void *sluice_reallocate(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
+#include "common/memory.h"
 
 /* The caller frees the result. */
 char *sluice_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
@@ -38,11 +34,5 @@ bool sluice_strings_has(const struct sluice_strings *strings, const char *text);
 char *sluice_strings_join(const struct sluice_strings *strings, const char *separator);
 void sluice_strings_free(struct sluice_strings *strings);
 
-static inline void sluice_free_pointer(void *pointer)
-{
-	__builtin_free(*(void **)pointer);
-}
-
 /* For a local variable that is released when it goes out of scope. */
-#define SLUICE_AUTO_FREE __attribute__((cleanup(sluice_free_pointer)))
 #define SLUICE_AUTO_STRINGS __attribute__((cleanup(sluice_strings_free)))
