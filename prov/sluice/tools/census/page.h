@@ -1,4 +1,4 @@
-/* What a report says, apart from how it looks: sections of sentences and tables. */
+/* A page for people: sections of sentences and tables, which a terminal or HTML can show. */
 #pragma once
 
 #include "common/text.h"
@@ -28,19 +28,3 @@ void sluice_section_row(struct sluice_section *section, ...);
 void sluice_section_bar(struct sluice_section *section, double part, double whole);
 
 void sluice_page_print(const struct sluice_page *page, FILE *out);
-
-/* Short texts for people. Each lives until the end of the full expression that made it. */
-struct sluice_phrase {
-	char text[40];
-};
-
-struct sluice_phrase sluice_phrase_count(uint64_t count);
-struct sluice_phrase sluice_phrase_bytes(double bytes);
-struct sluice_phrase sluice_phrase_time(double ns);
-struct sluice_phrase sluice_phrase_share(double part, double whole);
-
-#define AS_COUNT(count) (sluice_phrase_count(count).text)
-#define AS_BYTES(bytes) (sluice_phrase_bytes((double)(bytes)).text)
-#define AS_TIME(ns) (sluice_phrase_time((double)(ns)).text)
-#define AS_SHARE(part, whole) (sluice_phrase_share((double)(part), (double)(whole)).text)
-#define PLURAL(count) ((count) == 1 ? "" : "s")

@@ -1,4 +1,5 @@
 #include "census/waits.h"
+#include "common/phrase.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

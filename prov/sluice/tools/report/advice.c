@@ -1,5 +1,6 @@
 /* What to do about what a report shows. Each piece names its evidence and a next step. */
 #include "census/waits.h"
+#include "common/phrase.h"
 #include "report/report.h"
 
 #define ADVISE(...) sluice_strings_add(&section->sentences, __VA_ARGS__)

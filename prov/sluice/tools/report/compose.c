@@ -4,6 +4,7 @@
 
 #include "base/settings.h"
 #include "census/waits.h"
+#include "common/phrase.h"
 #include "report/report.h"
 
 #define WORST 5

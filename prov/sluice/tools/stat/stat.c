@@ -8,6 +8,7 @@
 #include "census/waits.h"
 #include "commands.h"
 #include "common/options.h"
+#include "common/phrase.h"
 #include "common/term.h"
 #include "stat/query.h"
 

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "census/page.h"
 #include "commands.h"
 #include "common/options.h"
+#include "common/phrase.h"
 #include "common/term.h"
 #include "tune/search.h"
 
