@@ -1,18 +1,13 @@
 #include "census/lines.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/settings.h"
+#include "common/fields.h"
 #include "common/json.h"
 #include "common/term.h"
-
-#define MAX_LINE 16384
-#define MAX_DEPTH 8
-#define MAX_FIELDS 160
 
 static const char *const activities[SLUICE_ACTIVITIES + 1] = { "computing", "polling", "closed",
 							       "silent" };
@@ -89,143 +84,31 @@ void sluice_lines_write(const struct sluice_census *job, FILE *out)
 	}
 }
 
-/* A line's scalars as text: those at the top, and those of its "counters". */
-struct line {
-	const char *at;
-	char text[2 * MAX_LINE], *free_text;
-	struct field {
-		const char *key, *value;
-		bool counter;
-	} fields[MAX_FIELDS];
-	size_t count;
-};
-
-static bool take(struct line *line, char c)
-{
-	line->at += strspn(line->at, " \t\r");
-	line->at += *line->at == c ? 1 : (c = 0);
-	return c;
-}
-
-static bool take_escape(struct line *line)
-{
-	static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-	const char *letter = *line->at ? strchr(letters, *line->at) : NULL;
-	char digits[5] = "";
-	unsigned long code;
-
-	if (letter) {
-		*line->free_text++ = meanings[letter - letters];
-		line->at++;
-		return true;
-	}
-	if (*line->at != 'u' || strspn(line->at + 1, "0123456789abcdefABCDEF") < 4)
-		return false;
-	code = strtoul(memcpy(digits, line->at + 1, 4), NULL, 16);
-	*line->free_text++ = (char)(code && code < 0x80 ? code : '?');
-	line->at += 5;
-	return true;
-}
-
-/* A string without its quotes, or the spelling of any other scalar. */
-static const char *take_scalar(struct line *line)
-{
-	const char *text = line->free_text;
-
-	if (take(line, '"')) {
-		while (*line->at != '"') {
-			char c = *line->at++;
-
-			if (!c || (c == '\\' && !take_escape(line)))
-				return NULL;
-			if (c != '\\')
-				*line->free_text++ = c;
-		}
-		line->at++;
-	} else {
-		while (isalnum((unsigned char)*line->at) || (*line->at && strchr("+-.", *line->at)))
-			*line->free_text++ = *line->at++;
-		if (text == line->free_text)
-			return NULL;
-	}
-	*line->free_text++ = '\0';
-	return text;
-}
-
-static bool parse_line(struct line *line, const char *text)
-{
-	char closers[MAX_DEPTH] = "}";
-	bool in_counters = false;
-	int depth = 1;
-
-	line->at = text + 1;
-	line->free_text = line->text;
-	line->count = 0;
-	while (depth) {
-		const char *key = "", *value;
-
-		if (take(line, closers[depth - 1])) {
-			depth--;
-			take(line, ',');
-			continue;
-		}
-		if (closers[depth - 1] == '}' && (!(key = take_scalar(line)) || !take(line, ':')))
-			return false;
-		if (take(line, '{') || take(line, '[')) {
-			if (depth == MAX_DEPTH)
-				return false;
-			in_counters = depth == 1 ? !strcmp(key, "counters") : in_counters;
-			closers[depth++] = line->at[-1] == '{' ? '}' : ']';
-			continue;
-		}
-		if (!(value = take_scalar(line)))
-			return false;
-		if ((depth == 1 || (depth == 2 && in_counters)) && line->count < MAX_FIELDS)
-			line->fields[line->count++] = (struct field){ key, value, depth == 2 };
-		take(line, ',');
-	}
-	return !line->at[strspn(line->at, " \t\r")];
-}
-
-static const char *text_of(const struct line *line, const char *key)
-{
-	for (size_t i = 0; i < line->count; i++) {
-		if (!line->fields[i].counter && !strcmp(line->fields[i].key, key))
-			return line->fields[i].value;
-	}
-	return "";
-}
-
-static uint64_t number_of(const struct line *line, const char *key)
-{
-	return strtoull(text_of(line, key), NULL, 0);
-}
-
-static void add_endpoint(struct sluice_census *job, const struct line *line)
+static void add_endpoint(struct sluice_census *job, const struct sluice_fields *line)
 {
 	struct sluice_status status = {
-		.id = number_of(line, "id"),
-		.job = number_of(line, "job"),
-		.rank = (int32_t)number_of(line, "rank"),
-		.pid = (uint32_t)number_of(line, "pid"),
-		.machine = (uint32_t)number_of(line, "machine"),
-		.now_ns = number_of(line, "age_ns"),
-		.quiet_ns = number_of(line, "quiet_ns"),
-		.waits_omitted = number_of(line, "waits_omitted"),
+		.id = sluice_fields_number(line, "id"),
+		.job = sluice_fields_number(line, "job"),
+		.rank = (int32_t)sluice_fields_number(line, "rank"),
+		.pid = (uint32_t)sluice_fields_number(line, "pid"),
+		.machine = (uint32_t)sluice_fields_number(line, "machine"),
+		.now_ns = sluice_fields_number(line, "age_ns"),
+		.quiet_ns = sluice_fields_number(line, "quiet_ns"),
+		.waits_omitted = sluice_fields_number(line, "waits_omitted"),
 	};
 	struct sluice_census_member *member;
 
-	strncpy(status.host, text_of(line, "host"), sizeof(status.host) - 1);
-	strncpy(status.program, text_of(line, "program"), sizeof(status.program) - 1);
+	strncpy(status.host, sluice_fields_text(line, "host"), sizeof(status.host) - 1);
+	strncpy(status.program, sluice_fields_text(line, "program"), sizeof(status.program) - 1);
 	while (status.activity < SLUICE_ACTIVITIES &&
-	       strcmp(text_of(line, "state"), activities[status.activity]) != 0)
+	       strcmp(sluice_fields_text(line, "state"), activities[status.activity]) != 0)
 		status.activity++;
 	for (size_t i = 0; i < line->count && status.counter_count < SLUICE_STATUS_COUNTERS; i++) {
 		struct sluice_status_counter *counter = &status.counters[status.counter_count];
 
-		if (line->fields[i].counter) {
-			strncpy(counter->name, line->fields[i].key, sizeof(counter->name) - 1);
-			counter->value = strtoull(line->fields[i].value, NULL, 10);
+		if (line->items[i].inner) {
+			strncpy(counter->name, line->items[i].key, sizeof(counter->name) - 1);
+			counter->value = strtoull(line->items[i].value, NULL, 10);
 			status.counter_count++;
 		}
 	}
@@ -234,14 +117,14 @@ static void add_endpoint(struct sluice_census *job, const struct line *line)
 		member->silent = status.activity == SLUICE_ACTIVITIES;
 }
 
-static void add_wait(struct sluice_status *status, const struct line *line, bool sending)
+static void add_wait(struct sluice_status *status, const struct sluice_fields *line, bool sending)
 {
 	struct sluice_status_wait wait = {
-		.peer_id = number_of(line, "peer"),
-		.peer_rank = (int32_t)number_of(line, "peer_rank"),
-		.tag = number_of(line, "tag"),
-		.len = number_of(line, "bytes"),
-		.count = (uint32_t)number_of(line, "count"),
+		.peer_id = sluice_fields_number(line, "peer"),
+		.peer_rank = (int32_t)sluice_fields_number(line, "peer_rank"),
+		.tag = sluice_fields_number(line, "tag"),
+		.len = sluice_fields_number(line, "bytes"),
+		.count = (uint32_t)sluice_fields_number(line, "count"),
 		.sending = sending,
 	};
 
@@ -256,10 +139,10 @@ static void add_wait(struct sluice_status *status, const struct line *line, bool
 
 /* `latest` holds, by id, the index + 1 of each endpoint. False for a line that has no place. */
 static bool add_line(struct sluice_census *job, struct sluice_table *latest,
-		     const struct line *line)
+		     const struct sluice_fields *line)
 {
-	const char *type = text_of(line, "type");
-	uint64_t id = number_of(line, "id");
+	const char *type = sluice_fields_text(line, "type");
+	uint64_t id = sluice_fields_number(line, "id");
 	uintptr_t known = (uintptr_t)sluice_table_find(latest, id);
 
 	if (!strcmp(type, "endpoint") && id) {
@@ -276,13 +159,13 @@ static bool add_line(struct sluice_census *job, struct sluice_table *latest,
 }
 
 /* What does not fit is dropped, and the line then fails to parse. */
-static bool read_line(FILE *in, char text[MAX_LINE])
+static bool read_line(FILE *in, char text[SLUICE_FIELDS_LINE])
 {
 	size_t len = 0;
 	int c;
 
 	while ((c = getc_unlocked(in)) != EOF && c != '\n') {
-		if (len < MAX_LINE - 1)
+		if (len < SLUICE_FIELDS_LINE - 1)
 			text[len++] = (char)c;
 	}
 	text[len] = '\0';
@@ -291,8 +174,8 @@ static bool read_line(FILE *in, char text[MAX_LINE])
 
 bool sluice_lines_read(struct sluice_census *job, FILE *in)
 {
-	SLUICE_AUTO_FREE struct line *line = sluice_allocate(1, sizeof(*line));
-	SLUICE_AUTO_FREE char *text = sluice_allocate(MAX_LINE, 1);
+	SLUICE_AUTO_FREE struct sluice_fields *line = sluice_allocate(1, sizeof(*line));
+	SLUICE_AUTO_FREE char *text = sluice_allocate(SLUICE_FIELDS_LINE, 1);
 	size_t number = 0, skipped = 0, first_skipped = 0;
 	uint64_t version = SLUICE_LINES_VERSION;
 	struct sluice_table latest = { 0 };
@@ -300,10 +183,11 @@ bool sluice_lines_read(struct sluice_census *job, FILE *in)
 	while (version == SLUICE_LINES_VERSION && read_line(in, text)) {
 		/* srun --label and pdsh put a name before each line. */
 		const char *object = strchr(text, '{');
-		bool ours = object && parse_line(line, object) && *text_of(line, "sluice_stat");
+		bool ours = object && sluice_fields_parse(line, object, "counters") &&
+			    *sluice_fields_text(line, "sluice_stat");
 
 		number++;
-		version = ours ? number_of(line, "sluice_stat") : version;
+		version = ours ? sluice_fields_number(line, "sluice_stat") : version;
 		if (text[strspn(text, " \t\r")] && !(ours && add_line(job, &latest, line)) &&
 		    !skipped++)
 			first_skipped = number;
