@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "../lib/unit.h"
+#include "qualify/ranking.h"
 
 #define NODES 8
 

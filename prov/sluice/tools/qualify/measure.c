@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "qualify/search.h"
+#include "qualify/ranking.h"
+#include "qualify/trial.h"
 
 #define TRIAL_MS 50
 /* Half a minute on a healthy fabric, and every pair of up to 128 NICs. */

@@ -1,120 +1,11 @@
-/* What sluice qualify found, for the terminal and as the file to attach to a bug report. */
+/* What sluice qualify found, as the file to attach to a bug report. */
 #include <arpa/inet.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/json.h"
-#include "common/term.h"
 #include "qualify/trial.h"
 
 #define FORMAT_VERSION 1
-#define FINDINGS_SHOWN 12
-
-static const char *outcome_name(enum sluice_outcome outcome, bool is_assumption)
-{
-	static const char *const names[][2] = {
-		[SLUICE_PASSED] = { "passed", "confirmed" },
-		[SLUICE_UNTESTED] = { "untested", "untested" },
-		[SLUICE_SLOWER] = { "slow", "refuted" },
-		[SLUICE_FAILED] = { "failed", "refuted" },
-	};
-
-	return names[outcome][is_assumption];
-}
-
-static void print_outcome(enum sluice_outcome outcome, bool is_assumption, int width)
-{
-	static const enum sluice_style styles[] = { SLUICE_GREEN, SLUICE_DIM, SLUICE_YELLOW,
-						    SLUICE_RED };
-
-	printf("%s%-*s%s", sluice_style(stdout, styles[outcome]), width,
-	       outcome_name(outcome, is_assumption), sluice_style(stdout, SLUICE_PLAIN));
-}
-
-static void print_heading(const char *heading)
-{
-	printf("\n%s%s%s\n", sluice_style(stdout, SLUICE_BOLD), heading,
-	       sluice_style(stdout, SLUICE_PLAIN));
-}
-
-static void print_verdicts(const struct sluice_trial *trial, bool assumptions)
-{
-	bool first = true;
-
-	for (size_t i = 0; i < trial->verdict_count; i++) {
-		const struct sluice_verdict *verdict = &trial->verdicts[i];
-
-		if (verdict->is_assumption != assumptions)
-			continue;
-		if (first)
-			print_heading(assumptions ? "What sluice assumes" : "Checks");
-		first = false;
-		print_outcome(verdict->outcome, assumptions, 11);
-		sluice_print_text(stdout, verdict->subject);
-		fputs(assumptions ? ":\n             " : ": ", stdout);
-		sluice_print_text(stdout, verdict->evidence);
-		putchar('\n');
-		if (verdict->advice)
-			printf("             cure: %s\n", verdict->advice);
-	}
-}
-
-static void print_findings(const struct sluice_trial *trial)
-{
-	size_t count = 0;
-
-	for (size_t i = 0; i < trial->site_count; i++) {
-		const struct sluice_site *site = &trial->sites[i];
-
-		for (size_t k = 0; k < site->findings.count; k++) {
-			if (!count++)
-				print_heading("Host tuning (sluice doctor gives the cures)");
-			if (count > FINDINGS_SHOWN)
-				continue;
-			sluice_print_text(stdout, site->ranks.members[0]->hello.host);
-			fputs(": ", stdout);
-			sluice_print_text(stdout, site->findings.items[k]);
-			putchar('\n');
-		}
-	}
-	if (count > FINDINGS_SHOWN)
-		printf("and %zu more, in the report file\n", count - FINDINGS_SHOWN);
-}
-
-static void print_speed(const struct sluice_measurement *measurement)
-{
-	if (!measurement->path_count)
-		return;
-	printf("%12.1f %14.0f %14.3f  ", measurement->latency_us, measurement->megabytes_per_s,
-	       measurement->all_to_all_s);
-	sluice_print_text(stdout, measurement->provider);
-	putchar('\n');
-}
-
-void sluice_trial_print(const struct sluice_trial *trial)
-{
-	printf("%zu ranks", trial->crew.count);
-	if (trial->network)
-		printf(" on %zu host%s, over %s", trial->host_count,
-		       trial->host_count == 1 ? "" : "s", trial->network);
-	putchar('\n');
-	if (trial->safe_credits)
-		printf("sluice would drop packets here, so all after the sweep uses "
-		       "FI_SLUICE_CREDITS=%u.\n",
-		       trial->safe_credits);
-	print_verdicts(trial, false);
-	print_verdicts(trial, true);
-	print_findings(trial);
-	if (trial->own.path_count || trial->other.path_count) {
-		print_heading("Speed (the median path, between single ranks)");
-		puts("latency (us) bandwidth MB/s all-to-all (s)  provider");
-		print_speed(&trial->own);
-		print_speed(&trial->other);
-	}
-	fputs("\nResult: ", stdout);
-	print_outcome(sluice_trial_outcome(trial), false, 0);
-	puts(".");
-}
 
 static void write_strings(struct sluice_json *json, const char *key, char *const *strings)
 {
@@ -146,7 +37,8 @@ static void write_verdicts(struct sluice_json *json, const struct sluice_trial *
 			continue;
 		sluice_json_object(json, NULL);
 		sluice_json_string(json, "subject", verdict->subject);
-		sluice_json_string(json, "outcome", outcome_name(verdict->outcome, assumptions));
+		sluice_json_string(json, "outcome",
+				   sluice_outcome_name(verdict->outcome, assumptions));
 		sluice_json_string(json, "evidence", verdict->evidence);
 		sluice_json_string(json, "cure", verdict->advice);
 		sluice_json_end(json);
@@ -245,7 +137,8 @@ void sluice_trial_write(const struct sluice_trial *trial, const char *launcher, 
 	sluice_json_object(&json, NULL);
 	sluice_json_uint(&json, "format", FORMAT_VERSION);
 	sluice_json_string(&json, "version", PACKAGE_VERSION);
-	sluice_json_string(&json, "result", outcome_name(sluice_trial_outcome(trial), false));
+	sluice_json_string(&json, "result",
+			   sluice_outcome_name(sluice_trial_outcome(trial), false));
 	sluice_json_double(&json, "seconds",
 			   (double)(sluice_monotonic_ns() - trial->start_ns) / SLUICE_SECOND);
 	sluice_json_string(&json, "launcher", launcher);

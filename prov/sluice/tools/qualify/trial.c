@@ -111,6 +111,18 @@ const char *sluice_trial_path_end(const struct sluice_trial *trial, uint32_t ran
 	return trial->sites[rank % trial->site_count].name;
 }
 
+const char *sluice_outcome_name(enum sluice_outcome outcome, bool is_assumption)
+{
+	static const char *const names[][2] = {
+		[SLUICE_PASSED] = { "passed", "confirmed" },
+		[SLUICE_UNTESTED] = { "untested", "untested" },
+		[SLUICE_SLOWER] = { "slow", "refuted" },
+		[SLUICE_FAILED] = { "failed", "refuted" },
+	};
+
+	return names[outcome][is_assumption];
+}
+
 enum sluice_outcome sluice_trial_outcome(const struct sluice_trial *trial)
 {
 	enum sluice_outcome worst = SLUICE_PASSED;

@@ -100,6 +100,7 @@ bool sluice_trial_forwards(const char *variable);
 /* Up to `most` ranks of each site, with neighbours on different sites. */
 struct sluice_group sluice_trial_sample(const struct sluice_trial *trial, size_t most);
 
+const char *sluice_outcome_name(enum sluice_outcome outcome, bool is_assumption);
 enum sluice_outcome sluice_trial_outcome(const struct sluice_trial *trial);
 void sluice_trial_free(struct sluice_trial *trial);
 
