@@ -5,21 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/cpulist.h"
 #include "base/sysfs.h"
-
-/* Parses a list such as "0-3,8". */
-static void parse_set(char *text, cpu_set_t *set)
-{
-	CPU_ZERO(set);
-	while (*text >= '0' && *text <= '9') {
-		unsigned long first = strtoul(text, &text, 10);
-		unsigned long last = *text == '-' ? strtoul(text + 1, &text, 10) : first;
-
-		for (; first <= last && first < CPU_SETSIZE; first++)
-			CPU_SET(first, set);
-		text += *text == ',';
-	}
-}
 
 /* A node's `distance` file has one number for each node that is online. */
 static void add_distances(struct sluice_topology *topology, const cpu_set_t *online, char *text,
@@ -39,12 +26,12 @@ void sluice_topology_read(struct sluice_topology *topology, const char *folder,
 
 	*topology = (struct sluice_topology){ .home = -1 };
 	sluice_sysfs_read(text, sizeof(text), "%s/online", folder);
-	parse_set(text, &online);
+	online = sluice_cpulist_parse(text);
 	for (int node = 0; node < SLUICE_MAX_NUMA_NODES; node++) {
 		if (!CPU_ISSET(node, &online))
 			continue;
 		sluice_sysfs_read(text, sizeof(text), "%s/node%d/cpulist", folder, node);
-		parse_set(text, &shared);
+		shared = sluice_cpulist_parse(text);
 		topology->nodes += CPU_COUNT(&shared) > 0;
 		CPU_AND(&shared, &shared, cpus);
 		if (!CPU_COUNT(&shared))

@@ -1,8 +1,8 @@
 /* Checks the processors: SMT, frequency governor and idle states. */
 #include <string.h>
 
+#include "base/cpulist.h"
 #include "common/files.h"
-#include "doctor/cpulist.h"
 #include "doctor/exam.h"
 
 #define CPUS "%s/sys/devices/system/cpu"
