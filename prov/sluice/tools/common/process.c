@@ -28,7 +28,7 @@ int sluice_process_wait(int pid, uint64_t deadline_ns)
 	return status;
 }
 
-char *sluice_process_call(int (*task)(const void *argument), const void *argument, bool *succeeded)
+char *sluice_process_output(const char *const *argv, bool *succeeded)
 {
 	int output = memfd_create("sluice-output", MFD_CLOEXEC), status = 1;
 	char *text = sluice_allocate(OUTPUT_MAX + 1, 1);
@@ -40,9 +40,9 @@ char *sluice_process_call(int (*task)(const void *argument), const void *argumen
 		dup2(output, STDOUT_FILENO);
 		dup2(output, STDERR_FILENO);
 		/* A launcher would swallow input that is meant for the job. */
-		status = freopen("/dev/null", "r", stdin) ? task(argument) : 1;
-		fflush(NULL);
-		_exit(status);
+		if (freopen("/dev/null", "r", stdin))
+			execvp(argv[0], (char *const *)argv);
+		_exit(127);
 	}
 	if (pid > 0)
 		status = sluice_process_wait(pid, sluice_monotonic_ns() + PATIENCE_NS);
@@ -53,17 +53,4 @@ char *sluice_process_call(int (*task)(const void *argument), const void *argumen
 	if (succeeded)
 		*succeeded = !status;
 	return text;
-}
-
-static int execute(const void *argument)
-{
-	char *const *argv = argument;
-
-	execvp(argv[0], argv);
-	return 127;
-}
-
-char *sluice_process_output(const char *const *argv, bool *succeeded)
-{
-	return sluice_process_call(execute, argv, succeeded);
 }

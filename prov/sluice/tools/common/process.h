@@ -4,12 +4,9 @@
 #include "base/compiler.h"
 
 /*
- * Calls `task` in a child, and returns what it wrote to stdout and stderr (at most 64 KiB), which
- * the caller frees. *succeeded, if given, says whether it returned 0 within 30 seconds.
+ * Runs a program, found on PATH, and returns what it wrote to stdout and stderr (at most 64 KiB),
+ * which the caller frees. *succeeded, if given, says whether it exited with 0 within 30 seconds.
  */
-char *sluice_process_call(int (*task)(const void *argument), const void *argument, bool *succeeded);
-
-/* The same for a program, found on PATH. */
 char *sluice_process_output(const char *const *argv, bool *succeeded);
 
 /* Waits for a child, but kills it at the deadline. Returns its wait status. */

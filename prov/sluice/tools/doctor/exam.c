@@ -31,7 +31,7 @@ void sluice_exam_advise(struct sluice_exam *exam, const char *effect, const char
 	va_end(args);
 }
 
-const char *sluice_health_name(enum sluice_health health)
+static const char *health_name(enum sluice_health health)
 {
 	static const char *const names[] = { "fine", "note", "slow", "broken" };
 
@@ -54,7 +54,7 @@ static void print_health(enum sluice_health health, int width)
 	static const enum sluice_style styles[] = { SLUICE_GREEN, SLUICE_BOLD, SLUICE_YELLOW,
 						    SLUICE_RED };
 
-	printf("%s%-*s%s", sluice_style(stdout, styles[health]), width, sluice_health_name(health),
+	printf("%s%-*s%s", sluice_style(stdout, styles[health]), width, health_name(health),
 	       sluice_style(stdout, SLUICE_PLAIN));
 }
 
@@ -90,14 +90,14 @@ void sluice_exam_print(const struct sluice_exam *exam)
 
 void sluice_exam_write(const struct sluice_exam *exam, struct sluice_json *json)
 {
-	sluice_json_string(json, "verdict", sluice_health_name(sluice_exam_verdict(exam)));
+	sluice_json_string(json, "verdict", health_name(sluice_exam_verdict(exam)));
 	sluice_json_array(json, "findings");
 	for (size_t i = 0; i < exam->count; i++) {
 		const struct sluice_finding *finding = &exam->findings[i];
 
 		sluice_json_object(json, NULL);
 		sluice_json_string(json, "check", finding->check);
-		sluice_json_string(json, "health", sluice_health_name(finding->health));
+		sluice_json_string(json, "health", health_name(finding->health));
 		sluice_json_string(json, "finding", finding->text);
 		sluice_json_string(json, "effect", finding->effect);
 		sluice_json_string(json, "cure", finding->cure);

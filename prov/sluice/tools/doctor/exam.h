@@ -35,7 +35,6 @@ void sluice_exam_find(struct sluice_exam *exam, enum sluice_health health, const
 void sluice_exam_advise(struct sluice_exam *exam, const char *effect, const char *cure_format, ...)
 	__attribute__((format(printf, 3, 4)));
 
-const char *sluice_health_name(enum sluice_health health);
 enum sluice_health sluice_exam_verdict(const struct sluice_exam *exam);
 void sluice_exam_print(const struct sluice_exam *exam);
 void sluice_exam_write(const struct sluice_exam *exam, struct sluice_json *json);
