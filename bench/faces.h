@@ -25,8 +25,7 @@ static const struct face application_faces[] = {
 	{ "mg-z", 1024, 128, MG_ROW, 1, 0, false },
 	/* MILC: the z face of a 16^4 lattice of 24-byte vectors, even sites before odd. */
 	{ "milc-z", MILC_SLICE, 16, 16 * MILC_SLICE, 2, 256 * MILC_SLICE, false },
-	/* SPECFEM3D: a mesh's boundary points, with one float in the fluid and three in the solid.
-	 */
+	/* SPECFEM3D: a mesh's boundary points, of one float in the fluid and three in the solid. */
 	{ "specfem-fluid", 4, 3200, 112, 1, 0, true },
 	{ "specfem-solid", 12, 12000, 408, 1, 0, true },
 };

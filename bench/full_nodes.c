@@ -2,9 +2,11 @@
  * Four full H4D nodes in the simulator, running the real pool, flow and protocol code. Exits with 1
  * if a figure misses its mark. docs/credits.md has the model's assumptions.
  *
- *   full_nodes [SCENARIO...]   alltoall incast incast-large halo large large-few bursty; default
- * all full_nodes sweep           the credit total, against steady and bursty traffic full_nodes
- * bottleneck      seven UDP senders through one slow port
+ *   full_nodes [SCENARIO...]   those named, or all
+ *   full_nodes sweep           the credit total, against steady and bursty traffic
+ *   full_nodes bottleneck      seven UDP senders through one slow port
+ *
+ * The scenarios are alltoall, incast, incast-large, halo, large, large-few and bursty.
  */
 #include <inttypes.h>
 #include <rdma/fi_errno.h>

@@ -66,8 +66,7 @@ void *timed_memcpy(void *to, const void *from, size_t bytes)
 	return bytes > 16 * SLUICE_KIB ? to : real_memcpy(to, from, bytes);
 }
 
-/* How late the late side is, and how long an overlapping one computes: enough to hide a transfer.
- */
+/* How late the late side is, and how long an overlapping one computes. It hides a transfer. */
 static uint64_t absence_ns(void)
 {
 	return 100 * SLUICE_US + len / 4;

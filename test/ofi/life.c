@@ -186,8 +186,7 @@ static void a_peer_killed_in_mid_message_corrupts_and_blocks_nothing(void **stat
 	unsigned int seed = 1;
 	struct process running;
 
-	/* Verbs says nothing of a dead peer, so close waits out the time-out for what it is owed.
-	 */
+	/* Verbs says nothing of a dead peer, so close waits out the time-out for its answers. */
 	setenv("FI_SLUICE_TIMEOUT", "20", 1);
 	a = node_open((struct node_options){ 0 });
 	unsetenv("FI_SLUICE_TIMEOUT");

@@ -153,8 +153,7 @@ static void *work(void *argument)
 	for (int step = 0; step < steps; step++) {
 		int distance = 1 + (step + self->number) % (RANKS - 1);
 
-		/* Buffers last long enough to be pinned, and their end reaches the unmap monitor.
-		 */
+		/* Buffers last until they are pinned, and their end reaches the unmap monitor. */
 		if (step % 30 == 0)
 			self->out = mmap(NULL, 2 * LARGEST, PROT_READ | PROT_WRITE,
 					 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -17,8 +17,7 @@ static void flood(struct sim_rank *rank)
 		assert_int_equal(completion.err, 0);
 	if (rank->env.counters.sends >= flood_limit)
 		return;
-	/* Slowly enough to hear of any budget that the receiver offers. A refused sender tries
-	 * again. */
+	/* Slowly enough to hear of any budget on offer. A refused sender tries again. */
 	sim_send(rank, RANK(0), 1, buffer, flood_len, flood_flags);
 	sim_link_work(&rank->link, flood_len / 4);
 	sim_rank_wake(rank);

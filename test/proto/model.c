@@ -69,8 +69,7 @@ void model_collect(struct life *life)
 			continue;
 		}
 		task = task_at(life, completion.entry.op_context);
-		/* Closing withdraws some receives unreported, so it is open which of the rest
-		 * match. */
+		/* Closing withdraws some receives unreported, so any of the rest may match. */
 		if (life->state == LIFE_RUNNING ||
 		    !(completion.entry.flags & (FI_RECV | FI_MULTI_RECV)))
 			task->complete(task, &completion);

@@ -169,8 +169,7 @@ static void random_recv(struct life *life)
 {
 	struct filter filter = random_filter(life);
 
-	/* Without memory a multi-receive buffer retires early, which the reference cannot foresee.
-	 */
+	/* Without memory a multi-receive buffer retires early, which the reference cannot know. */
 	if (sim_chance(0.04) && !(run.troubles & STARVATION)) {
 		filter.from = run.troubles & RESTARTS ? NULL : filter.from;
 		model_recv(life, filter, FI_MULTI_RECV, 1 + random_len());

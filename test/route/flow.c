@@ -335,8 +335,7 @@ static void idle_peers_cost_no_packets(void **state)
 
 int main(void)
 {
-	/* Each line is said once in a process, so the stories that count lines come in this order.
-	 */
+	/* Each line is said once in a process, so stories that count lines come in this order. */
 	const struct CMUnitTest tests[] = {
 		STORY(lost_last_packet_is_found_by_a_probe),
 		STORY(gap_resends_only_what_is_missing),

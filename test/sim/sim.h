@@ -1,5 +1,4 @@
-/* The simulator's core: a virtual clock, a queue of events and seeded chance. One runs at a time.
- */
+/* The simulator's core: a virtual clock, an event queue and seeded chance. One runs at a time. */
 #pragma once
 
 #include "base/clock.h"

@@ -20,8 +20,7 @@ static const struct command {
 static void print_overview(FILE *out)
 {
 	fputs("Usage: sluice COMMAND [OPTION...]\n\n"
-	      "Runs MPI jobs on the sluice libfabric provider, and checks the hosts and the "
-	      "fabric.\n\n"
+	      "Runs MPI jobs on the sluice libfabric provider, and checks hosts and fabric.\n\n"
 	      "Commands:\n",
 	      out);
 	for (const struct command *command = commands; command->name; command++)

@@ -13,7 +13,7 @@
 #define SLUICE_STATUS_WAITS 32
 #define SLUICE_NO_RANK (-1)
 
-/* Listening sockets are abstract, and named by this, the user, the process and the endpoint. */
+/* Listening sockets are abstract, and named by this, the user, process, rank and endpoint. */
 #define SLUICE_STATUS_SOCKET "sluice-stat-"
 
 enum sluice_activity {

@@ -24,8 +24,7 @@ void sluice_monitor_leave(struct sluice_monitor_reader *reader);
 /* Whether the reader joined in a parent process. Nothing below may be called for such a one. */
 bool sluice_monitor_inherited(const struct sluice_monitor_reader *reader);
 
-/* Watches the whole mappings that hold `span`, and says which. Only private anonymous ones can be.
- */
+/* Watches the whole mappings that hold `span`, and says which. They must be private anonymous. */
 int sluice_monitor_watch(struct sluice_span span, struct sluice_span *watched);
 
 /*

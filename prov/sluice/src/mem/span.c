@@ -1,5 +1,4 @@
-/* The set of spans, as a sorted array: it holds about a thousand, and is searched far more than
- * changed. */
+/* The set is a sorted array: it holds about a thousand, and is searched far more than changed. */
 #include "mem/span.h"
 
 #include <stdlib.h>

@@ -49,8 +49,7 @@ uint32_t sluice_span_set_rank(const struct sluice_span_set *set, uintptr_t addre
 struct sluice_span *sluice_span_set_previous(const struct sluice_span_set *set,
 					     struct sluice_span span, uint32_t *at);
 
-/* Visits the members that overlap `span`, last first. The body may remove `member`, and no other.
- */
+/* Visits the members that overlap `span`, last first. The body may remove only `member`. */
 #define sluice_span_set_for_each(set, span, member)                \
 	for (uint32_t at_ = sluice_span_set_rank(set, (span).end); \
 	     ((member) = sluice_span_set_previous(set, span, &at_));)

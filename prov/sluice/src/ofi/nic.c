@@ -35,10 +35,15 @@ static int nic_tostr(const struct fid *fid, char *text, size_t size)
 	size_t used = strnlen(text, size);
 
 	snprintf(text + used, size - used,
-		 "    nic:\n        name: %s\n        driver: %s\n        vendor_id: %s\n        "
-		 "device_id: %s\n"
-		 "        address: %s\n        mtu: %zu\n        speed: %zu\n        numa_node: "
-		 "%d\n",
+		 "    nic:\n"
+		 "        name: %s\n"
+		 "        driver: %s\n"
+		 "        vendor_id: %s\n"
+		 "        device_id: %s\n"
+		 "        address: %s\n"
+		 "        mtu: %zu\n"
+		 "        speed: %zu\n"
+		 "        numa_node: %d\n",
 		 nic->info.name, nic->info.driver, nic->vendor_id, nic->device_id, nic->address,
 		 nic->link.mtu, nic->link.speed, nic->info.numa_node);
 	return 0;

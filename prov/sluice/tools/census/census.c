@@ -35,9 +35,9 @@ static int compare_nodes(const struct sluice_status *a, const struct sluice_stat
 
 static int compare_processes(const struct sluice_status *a, const struct sluice_status *b)
 {
-	return COMPARE((uint32_t)a->rank, (uint32_t)b->rank) ?:
-		       compare_nodes(a, b)		     ?:
-							       COMPARE(a->pid, b->pid);
+	int by_rank = COMPARE((uint32_t)a->rank, (uint32_t)b->rank);
+
+	return by_rank ?: compare_nodes(a, b) ?: COMPARE(a->pid, b->pid);
 }
 
 /* The latest snapshot of an endpoint comes first. */

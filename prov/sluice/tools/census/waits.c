@@ -87,8 +87,7 @@ char *sluice_process_describe(const struct sluice_census *job, const struct slui
 				     AS_TIME(quiet_ns(process)));
 	if (!sluice_process_stuck(process))
 		return sluice_format("running");
-	for_each_wait(process, wait)
-	{
+	for_each_wait(process, wait) {
 		first = first && first->peer_id ? first : wait;
 		pending += wait->count;
 	}
@@ -116,8 +115,7 @@ static size_t link_waiters(struct graph *graph)
 		struct vertex *vertex = &graph->vertices[i];
 		const struct sluice_status_wait *wait;
 
-		for_each_wait(&job->processes[i], wait)
-		{
+		for_each_wait(&job->processes[i], wait) {
 			uint32_t other = awaited_process(job, wait);
 			struct vertex *awaited = other == NOBODY ? NULL : &graph->vertices[other];
 
@@ -208,8 +206,7 @@ static uint32_t follow(const struct graph *graph, uint32_t process)
 {
 	const struct sluice_status_wait *wait;
 
-	for_each_wait(&graph->job->processes[process], wait)
-	{
+	for_each_wait(&graph->job->processes[process], wait) {
 		uint32_t other = awaited_process(graph->job, wait);
 
 		if (other != NOBODY && graph->vertices[other].awaited)

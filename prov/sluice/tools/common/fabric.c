@@ -84,8 +84,7 @@ void sluice_libfabric_choose(const char *path)
 	else if (*SLUICE_LIBFABRIC_PREFIX)
 		chosen_path = sluice_path_real(SLUICE_LIBFABRIC_PREFIX "/lib/" SONAME) ?:
 				      sluice_path_real(SLUICE_LIBFABRIC_PREFIX "/lib64/" SONAME);
-	/* It may bring a libibverbs of its own, as conda's does, and not load beside the system's.
-	 */
+	/* It may bring its own libibverbs, as conda's does, and not load beside the system's. */
 	if (chosen_path)
 		sluice_linker_adopt(chosen_path, "libibverbs.so.1");
 }

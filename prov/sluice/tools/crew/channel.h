@@ -34,8 +34,7 @@ struct sluice_hello {
 struct sluice_order {
 	uint32_t job, rank, size, seconds;
 	int64_t args[SLUICE_STEP_ARGS];
-	/* Each ends with NUL, and an empty one ends all: NAME=VALUE, NAME?=DEFAULT, or NAME to
-	 * unset. */
+	/* NAME=VALUE, NAME?=DEFAULT or NAME to unset, each with a NUL; then an empty one. */
 	char environment[16 * SLUICE_KIB];
 };
 

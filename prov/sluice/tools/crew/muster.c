@@ -164,9 +164,8 @@ static bool await_workers(struct sluice_crew *crew, int listener, const char *to
 		sluice_progress("waiting for the ranks to start", crew->count, expected);
 		if (launcher_ended(crew) || sluice_monotonic_ns() > launch->deadline_ns) {
 			sluice_complain("%s when %zu ranks had reported; give the launcher no "
-					"program, and check "
-					"that it can start 'hostname' and that every node sees "
-					"this installation",
+					"program, and check that it can start 'hostname' and that "
+					"every node sees this installation",
 					launcher_ended(crew) ? "the launcher ended" :
 							       "time ran out",
 					crew->count);
@@ -194,10 +193,9 @@ static int compare_members(const void *left, const void *right)
 {
 	const struct sluice_hello *a = &((const struct sluice_member *)left)->hello;
 	const struct sluice_hello *b = &((const struct sluice_member *)right)->hello;
+	int by_rank = (a->launcher_rank > b->launcher_rank) - (a->launcher_rank < b->launcher_rank);
 
-	return strverscmp(a->host, b->host) ?:
-					      (a->launcher_rank > b->launcher_rank) -
-			       (a->launcher_rank < b->launcher_rank);
+	return strverscmp(a->host, b->host) ?: by_rank;
 }
 
 static bool versions_agree(const struct sluice_crew *crew)

@@ -137,8 +137,8 @@ void sluice_traffic_paths(struct sluice_job *job)
 	SLUICE_AUTO_FREE char *buffers = sluice_allocate(2, BULK_WINDOW * BULK_LEN);
 	struct pair pair = { .out = buffers, .in = buffers + BULK_WINDOW * BULK_LEN };
 
-	memset(pair.out, 0xa5,
-	       BULK_WINDOW * BULK_LEN); /* or it would be one shared page of zeroes */
+	/* Otherwise it would be one shared page of zeroes. */
+	memset(pair.out, 0xa5, BULK_WINDOW * BULK_LEN);
 	sluice_endpoint_open(&pair.endpoint, job, 0, job->size);
 	for (uint32_t round = 0; round < job->order->args[SLUICE_PATHS_ROUNDS]; round++) {
 		pair.peer = sluice_tournament_partner(job->size, round, job->rank);

@@ -13,12 +13,11 @@ static struct {
 
 static const struct sluice_usage usage = {
 	.synopsis = "[OPTION...]",
-	.description = "Checks that libfabric and each MPI on PATH can load sluice, moves data "
-		       "over every link,\n"
-		       "and examines the host's tuning. Each finding comes with its effect and its "
-		       "cure. Nothing\n"
-		       "is changed. Exits with 0 if the host is fine, 1 if it is slow and 2 if it "
-		       "is broken.\n",
+	.description =
+		"Checks that libfabric and each MPI on PATH can load sluice, moves data over\n"
+		"every link, and examines the host's tuning. Each finding comes with its effect\n"
+		"and its cure. Nothing is changed. Exits with 0 if the host is fine, 1 if it is\n"
+		"slow and 2 if it is broken.\n",
 	.examples = "  sluice doctor\n"
 		    "  srun --label --ntasks-per-node 1 sluice doctor | grep -v ' fine '\n",
 	.options =

@@ -1,5 +1,4 @@
-/* The last stage, on sluice or another provider: an all-to-all of every rank, then each path's
- * speed. */
+/* The last stage, on sluice or another provider: an all-to-all, then each path's speed. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>

@@ -25,13 +25,11 @@ static struct {
 static const struct sluice_usage usage = {
 	.synopsis = "[OPTION...] -- LAUNCHER [ARGUMENT...]",
 	.description =
-		"Tests the fabric with the ranks that LAUNCHER starts: finds where each NIC drops\n"
-		"datagrams, checks every byte of every protocol and of an all-to-all, names slow "
-		"nodes\n"
-		"and paths, and confirms or refutes what sluice assumes of the hardware. Writes "
-		"one file\n"
-		"to attach to a bug report. Exits with 0 if all is well, 1 if slow and 2 on a "
-		"failure.\n",
+		"Tests the fabric with the ranks that LAUNCHER starts: finds where each NIC\n"
+		"drops datagrams, checks every byte of every protocol and of an all-to-all,\n"
+		"names slow nodes and paths, and confirms or refutes what sluice assumes of the\n"
+		"hardware. Writes one file to attach to a bug report. Exits with 0 if all is\n"
+		"well, 1 if slow and 2 on a failure.\n",
 	.examples = "  sluice qualify -- srun --nodes 4 --ntasks-per-node 192\n"
 		    "  sluice qualify --compare psm3 -- mpirun -n 16 -ppn 8 -f hosts\n",
 	.wraps_command = true,

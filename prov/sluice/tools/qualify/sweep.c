@@ -1,5 +1,4 @@
-/* The second stage: finds how many datagrams each NIC takes at once, and judges how it treats them.
- */
+/* The second stage: finds how many datagrams each NIC takes at once, and judges the result. */
 #include <inttypes.h>
 #include <string.h>
 

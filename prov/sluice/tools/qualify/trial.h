@@ -26,9 +26,9 @@ struct sluice_sweep_point {
 struct sluice_sweep {
 	struct sluice_sweep_point points[SLUICE_SWEEP_POINTS]; /* the first has a window of 1 */
 	size_t count;
-	uint32_t allowed; /* what sluice would keep in flight; 0 is unlimited */
-	uint32_t clean,
-		lossy;	     /* the widest window that lost nothing, the narrowest that did; or 0 */
+	uint32_t allowed;    /* what sluice would keep in flight; 0 is unlimited */
+	uint32_t clean;	     /* the widest window that lost nothing, or 0 */
+	uint32_t lossy;	     /* the narrowest that did, or 0 */
 	uint64_t longest_ns; /* from a post to its completion */
 };
 
@@ -38,8 +38,7 @@ struct sluice_site {
 	unsigned int ordinal;		  /* among its host's */
 	struct sluice_device_info device; /* has no name where UDP is used */
 	struct sluice_group ranks;
-	struct sluice_strings
-		findings; /* sluice doctor's about the host, if this is its first site */
+	struct sluice_strings findings; /* about the host, if this is its first site */
 	struct sluice_sweep sweep;
 };
 

@@ -51,11 +51,11 @@ int sluice_report_main(int argc, char **argv)
 	bool html = false;
 	const struct sluice_usage usage = {
 		.synopsis = "[--html] DIR|-",
-		.description = "Sums up the trace in DIR: where the time went, late ranks, the "
-			       "worst nodes,\n"
-			       "sizes, protocols and advice. With -, reads 'sluice stat --once "
-			       "--json' from any\n"
-			       "number of nodes, and shows who waits on whom.\n",
+		.description =
+			"Sums up the trace in DIR: where the time went, late ranks, the worst\n"
+			"nodes, sizes, protocols and advice. With -, reads\n"
+			"'sluice stat --once --json' from any number of nodes, and shows who\n"
+			"waits on whom.\n",
 		.examples = "  sluice run --trace trace -- mpirun -n 8 ./app\n"
 			    "  sluice report trace\n"
 			    "  sluice report --html trace >report.html\n",

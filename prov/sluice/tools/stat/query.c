@@ -78,12 +78,19 @@ static bool process_belongs_to(uint64_t pid, uint64_t uid)
 	return !stat(path, &process) && process.st_uid == uid;
 }
 
+static bool socket_belongs_to(int fd, uint64_t uid)
+{
+	struct ucred owner;
+	socklen_t len = sizeof(owner);
+
+	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &len) && owner.uid == uid;
+}
+
 static void ask(struct query *query, const struct listener *listener)
 {
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	socklen_t len =
 		offsetof(struct sockaddr_un, sun_path) + 1 + strlen(listener->address.sun_path + 1);
-	struct ucred owner;
 
 	if (fd < 0) {
 		sluice_complain("cannot ask process %" PRIu64 ": %s; raise 'ulimit -n'",
@@ -94,8 +101,7 @@ static void ask(struct query *query, const struct listener *listener)
 		/* The unanswered questions to a stopped process fill its queue. */
 		if (errno == EAGAIN && process_belongs_to(listener->pid, listener->uid))
 			add_silent(query->job, listener);
-	} else if (len = sizeof(owner), !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &len) &&
-						owner.uid == listener->uid) {
+	} else if (socket_belongs_to(fd, listener->uid)) {
 		query->listeners[query->count] = *listener;
 		query->waiting[query->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
 		return;

@@ -165,15 +165,13 @@ int sluice_stat_main(int argc, char **argv)
 	long interval_s = 1;
 	const struct sluice_usage usage = {
 		.synopsis = "[--once] [--json] [--interval SECONDS] [PID...]",
-		.description = "Shows your ranks on this node as they run: rates, links, credit "
-			       "stalls, resent\n"
-			       "packets, cache hits, pinned memory, and what a stuck rank waits "
-			       "for. The job\n"
-			       "needs no setting and no restart.\n",
+		.description =
+			"Shows your ranks on this node as they run: rates, links, credit\n"
+			"stalls, resent packets, cache hits, pinned memory, and what a stuck\n"
+			"rank waits for. The job needs no setting and no restart.\n",
 		.examples = "  sluice stat\n"
-			    "  srun --overlap --jobid JOB --ntasks-per-node 1 sluice stat --once "
-			    "--json |\n"
-			    "    sluice report -\n",
+			    "  srun --overlap --jobid JOB --ntasks-per-node 1 \\\n"
+			    "    sluice stat --once --json | sluice report -\n",
 		.options =
 			(const struct sluice_option[]){
 				{ "once", NULL, "print one view and exit", .flag = &once },

@@ -80,18 +80,16 @@ static uint32_t find_group(struct sluice_classes *classes, const struct sluice_e
 	number = (uint32_t)classes->group_count++;
 	put_number(&classes->group_numbers, key, number);
 	classes->groups = sluice_grow(classes->groups, number, sizeof(*classes->groups));
-	classes->groups[number] =
-		(struct sluice_class_group){ .sum.rule = {
-						     .from = SLUICE_ANY_RANK,
-						     .to = SLUICE_ANY_RANK,
-						     .any_tag = any_tag,
-						     .tag = any_tag ? 0 : send->tag,
-						     .min_len =
-							     sluice_max((uint64_t)1 << size >> 1,
-									SLUICE_ALWAYS_BUFFERED + 1),
-						     .max_len = ((uint64_t)1 << size) - 1,
-						     .protocol = SLUICE_UNSET,
-					     } };
+	classes->groups[number] = (struct sluice_class_group){ 0 };
+	classes->groups[number].sum.rule = (struct sluice_rule){
+		.from = SLUICE_ANY_RANK,
+		.to = SLUICE_ANY_RANK,
+		.any_tag = any_tag,
+		.tag = any_tag ? 0 : send->tag,
+		.min_len = sluice_max((uint64_t)1 << size >> 1, SLUICE_ALWAYS_BUFFERED + 1),
+		.max_len = ((uint64_t)1 << size) - 1,
+		.protocol = SLUICE_UNSET,
+	};
 	add_class(classes, number, SLUICE_ANY_RANK, SLUICE_ANY_RANK);
 	return number;
 }

@@ -107,8 +107,7 @@ static struct sluice_scripted_message describe(struct sluice_classes *classes,
 		message.call_ns[1] = sluice_end_call_ns(send);
 	} else {
 		message.bulk_ns = bounded(sluice_bulk_ns(known));
-		/* On shared memory a bulk is one copy on each side, so it tells what a copy takes.
-		 */
+		/* On shared memory a bulk is one copy on each side, and so times a copy. */
 		message.memcpy_ns = link == SLUICE_LINK_SHM ? message.bulk_ns :
 							      bounded(sluice_memcpy_ns(known));
 		message.hybrid_ns =

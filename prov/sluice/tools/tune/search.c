@@ -51,15 +51,15 @@ static double mean_inside_ns(const struct sluice_replay_outcome *outcome)
 }
 
 /* It must gain the share `least` on average, and may not lose more than that in either manner. */
-static bool is_better(const struct sluice_replay_outcome *new,
+static bool is_better(const struct sluice_replay_outcome *tried,
 		      const struct sluice_replay_outcome *old, double least)
 {
 	for (int manner = 0; manner < SLUICE_MANNERS; manner++) {
-		if (new->inside_ns[manner] > old->inside_ns[manner] * (1 + fabs(least)))
+		if (tried->inside_ns[manner] > old->inside_ns[manner] * (1 + fabs(least)))
 			return false;
 	}
-	return new->unfinished <= old->unfinished &&mean_inside_ns(new) <
-	       mean_inside_ns(old) * (1 - least);
+	return tried->unfinished <= old->unfinished &&
+	       mean_inside_ns(tried) < mean_inside_ns(old) * (1 - least);
 }
 
 /* A class follows its group unless it has a reason of its own, which keeps the profile short. */

@@ -174,9 +174,10 @@ int sluice_tune_main(int argc, char **argv)
 	long effort = 1;
 	const struct sluice_usage usage = {
 		.synopsis = "[--effort N] DIR | --check FILE",
-		.description = "Finds the best protocol for each class of message in the trace in "
-			       "DIR, and prints\n"
-			       "a profile for FI_SLUICE_PROFILE, with the gain that it predicts.\n",
+		.description =
+			"Finds the best protocol for each class of message in the trace in DIR,\n"
+			"and prints a profile for FI_SLUICE_PROFILE, with the gain that it\n"
+			"predicts.\n",
 		.examples =
 			"  sluice run --trace trace -- mpirun -n 8 ./app\n"
 			"  sluice tune trace >app.profile\n"
