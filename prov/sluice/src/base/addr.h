@@ -29,7 +29,11 @@ static inline int sluice_addr_rank(const struct sluice_addr *addr)
 	return (int)addr->rank - 1;
 }
 
+#define SLUICE_IP_TEXT 46
 #define SLUICE_ADDR_TEXT 160
+
+/* Spells the 16 bytes of an IPv6 address, or of an IPv4-mapped one as IPv4. */
+const char *sluice_ip_describe(const void *bytes, char text[SLUICE_IP_TEXT]);
 
 /* Describes the endpoint for a person, as "rank 3, process 7 on 192.0.2.1 (udp port 4000)". */
 const char *sluice_addr_describe(const struct sluice_addr *addr, char text[SLUICE_ADDR_TEXT]);

@@ -17,7 +17,6 @@
 #define MEDIUM_BLOCK 1024
 #define UNCACHED_SHAPE SLUICE_MIB
 #define FETCH_AHEAD 2048
-#define LINE 64
 
 /* The part that holds byte *offset of the shape. Makes *offset relative to that part. */
 static size_t shape_seek(const struct sluice_shape *shape, size_t *offset)
@@ -102,7 +101,8 @@ static SLUICE_INLINE void run_copy_medium(const struct sluice_shape *shape, uint
 		if (i + ahead < shape->count) {
 			uintptr_t next = base + sluice_shape_part(shape, i + ahead).offset;
 
-			for (uintptr_t at = next - next % LINE; at < next + len; at += LINE)
+			for (uintptr_t at = next - next % SLUICE_CACHE_LINE; at < next + len;
+			     at += SLUICE_CACHE_LINE)
 				__builtin_prefetch((const void *)at);
 		}
 		block_copy(base + sluice_shape_part(shape, i).offset, packed, len, scatter);

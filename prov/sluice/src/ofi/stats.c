@@ -11,7 +11,7 @@ void sluice_stats_print(const struct sluice_ep *ep)
 {
 	char line[256 + sizeof(struct sluice_counters) / sizeof(uint64_t) * BYTES_PER_COUNTER];
 	const struct sluice_addr *addr = &ep->env.addr;
-	int len = sprintf(line, "sluice: rank=%d pid=%d device=%s", (int)addr->rank - 1,
+	int len = sprintf(line, "sluice: rank=%d pid=%d device=%s", sluice_addr_rank(addr),
 			  (int)addr->pid,
 			  addr->links & SLUICE_LINK_VERBS ? ep->domain->device.name : "none");
 

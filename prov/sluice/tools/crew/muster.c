@@ -80,16 +80,14 @@ bool sluice_crew_fork(struct sluice_crew *crew, size_t count, sluice_job_fn *con
 	return crew->count == count;
 }
 
-static bool choose_address(char *text, size_t size)
+static bool choose_address(char text[SLUICE_IP_TEXT])
 {
 	struct sluice_settings settings;
 	struct sluice_udp_iface iface;
 
 	if (sluice_settings_load(&settings, NULL) || sluice_udp_choose(&settings, &iface))
 		return false;
-	if (IN6_IS_ADDR_V4MAPPED(&iface.ip))
-		return inet_ntop(AF_INET, &iface.ip.s6_addr[12], text, size);
-	return inet_ntop(AF_INET6, &iface.ip, text, size);
+	return sluice_ip_describe(&iface.ip, text);
 }
 
 /* Returns a socket that listens on the address, or with a port is connected to it; or complains. */
@@ -225,13 +223,13 @@ static void allow_many_files(void)
 
 bool sluice_crew_launch(struct sluice_crew *crew, const struct sluice_launch *launch)
 {
-	char address[INET6_ADDRSTRLEN], token[SLUICE_TOKEN_SIZE];
+	char address[SLUICE_IP_TEXT], token[SLUICE_TOKEN_SIZE];
 	SLUICE_AUTO_FREE char *invitation = NULL;
 	struct sockaddr_in6 bound = { 0 }; /* the port lies where IPv4 has it */
 	bool complete;
 	int listener;
 
-	if (!launch->address && !choose_address(address, sizeof(address)))
+	if (!launch->address && !choose_address(address))
 		return false;
 	listener = open_socket(launch->address ?: address, NULL);
 	if (listener < 0)

@@ -165,16 +165,14 @@ static void check_udp(struct sluice_exam *exam, struct sluice_crew *crew,
 		      const struct sluice_settings *settings)
 {
 	struct sluice_udp_iface iface;
-	char ip[INET6_ADDRSTRLEN];
+	char ip[SLUICE_IP_TEXT];
 
 	if (sluice_udp_choose(settings, &iface)) {
 		report_message(exam, "interface", "jobs cannot use UDP");
 		return;
 	}
-	inet_ntop(AF_INET6, &iface.ip, ip, sizeof(ip));
 	sluice_exam_find(exam, SLUICE_FINE, "interface", "UDP uses %s (%s, MTU %u), since %s",
-			 iface.name, IN6_IS_ADDR_V4MAPPED(&iface.ip) ? ip + strlen("::ffff:") : ip,
-			 iface.mtu, iface.reason);
+			 iface.name, sluice_ip_describe(&iface.ip, ip), iface.mtu, iface.reason);
 	try_link(exam, crew, "udp", NULL);
 }
 

@@ -4,9 +4,7 @@
 
 #include "qualify/burst.h"
 #include "qualify/search.h"
-
-/* After this long, the transmit pool gives a held credit to another rank. */
-#define LEASE_NS SLUICE_SECOND
+#include "route/credit/pool.h"
 
 #define LIMIT "The NIC takes as many datagrams as sluice keeps in flight"
 #define REACH "Datagrams of a full MTU reach other nodes on the chosen GID"
@@ -204,10 +202,11 @@ static void judge_driver(struct sluice_trial *trial)
 				    "install Google's rdma-core; until then, where users share a "
 				    "node, divide FI_SLUICE_CREDITS among them",
 				    "it reported %" PRIu64 " of %" PRIu64, reported, lost);
-	sluice_trial_assume(trial, longest_ns < LEASE_NS ? SLUICE_PASSED : SLUICE_SLOWER, PROMPT,
-			    "halve FI_SLUICE_CREDITS, since credits are used again while their "
-			    "sends are still queued",
-			    "the longest wait was %.1f ms", (double)longest_ns / SLUICE_MS);
+	sluice_trial_assume(
+		trial, longest_ns < SLUICE_POOL_EXPIRY_NS ? SLUICE_PASSED : SLUICE_SLOWER, PROMPT,
+		"halve FI_SLUICE_CREDITS, since credits are used again while their "
+		"sends are still queued",
+		"the longest wait was %.1f ms", (double)longest_ns / SLUICE_MS);
 }
 
 static void leave_untested(struct sluice_trial *trial, size_t first, const char *why)
