@@ -14,6 +14,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "median.h"
+
 #define MAX_ITERATIONS 2000
 
 static MPI_Comm grid;
@@ -188,16 +190,10 @@ static double solve(double *answer)
 	return seconds;
 }
 
-static int ascending(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
 int main(int argc, char **argv)
 {
 	int solves = argc > 2 ? atoi(argv[2]) : 200, rank;
-	double *answer, *samples;
+	double *answer, *samples, seconds;
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -213,13 +209,13 @@ int main(int argc, char **argv)
 		answer[points[i]] = 2 + sin(i + 1000.0 * rank);
 	for (int i = 0; i < solves; i++)
 		samples[i] = solve(answer);
-	qsort(samples, solves, sizeof(*samples), ascending);
+	seconds = median(samples, solves);
 	if (samples[0] < 0) {
 		fputs("cg: the solution is wrong\n", stderr);
 		MPI_Abort(MPI_COMM_WORLD, 1);
 	}
 	if (!rank)
-		printf("cg %.2f us\n", samples[solves / 2] * 1e6);
+		printf("cg %.2f us\n", seconds * 1e6);
 	free(answer);
 	free(samples);
 	return MPI_Finalize();

@@ -7,6 +7,7 @@
 #include <mpi.h>
 
 #include "faces.h"
+#include "median.h"
 
 #define ROUNDS 7
 #define ROUND_US 2000

@@ -69,15 +69,3 @@ static inline void send_word(struct endpoint end, fi_addr_t peer)
 		fi_cq_read(end.cq, NULL, 0);
 	must(result);
 }
-
-static inline int ascending(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
-static inline double median(double *samples, size_t count)
-{
-	qsort(samples, count, sizeof(*samples), ascending);
-	return samples[count / 2];
-}

@@ -21,6 +21,7 @@
 
 #include "base/clock.h"
 #include "endpoint.h"
+#include "median.h"
 
 #define ADDRESSES 100000
 #define WARM_PEERS 64

@@ -24,6 +24,7 @@
 #include <unistd.h>
 
 #include "faces.h"
+#include "median.h"
 
 #define MAX_ROUNDS 99
 #define ROUND_US 400

@@ -18,6 +18,7 @@
 
 #include "base/clock.h"
 #include "endpoint.h"
+#include "median.h"
 
 #define LONGEST (16 * SLUICE_MIB)
 #define WARM_STEPS 8
