@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "../lib/unit.h"
+#include "hobble.h"
 #include "mem/heat.h"
 #include "mem/monitor.h"
 #include "replace.h"

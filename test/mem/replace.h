@@ -1,21 +1,14 @@
-/* The ways in which a program can give a buffer new pages, and ways to hobble userfaultfd. */
+/* The ways in which a program can give a buffer new pages. */
 #pragma once
 
-#include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -207,43 +200,3 @@ static const struct way ways[] = {
 	{ "shared-file", make_shared_file, by_hole, drop_file, false },
 	{ "private-file", make_private_file, by_truncation, drop_file, false },
 };
-
-#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define IF_EQUAL_FAIL_WITH(value, err)                    \
-	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1), \
-		BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | (err))
-
-static inline void install_filter(struct sock_filter *filter, size_t size)
-{
-	struct sock_fprog program = { size / sizeof(*filter), filter };
-
-	must(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-	     !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
-}
-
-/* As a container's default profile does. */
-static inline void deny_userfaultfd(void)
-{
-	struct sock_filter filter[] = {
-		LOAD(nr),
-		IF_EQUAL_FAIL_WITH(SYS_userfaultfd, EPERM),
-		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
-	};
-
-	install_filter(filter, sizeof(filter));
-}
-
-/* Disables invalidation: watching seems to succeed but does nothing, and every probe is content. */
-static inline void deafen_userfaultfd(void)
-{
-	struct sock_filter filter[] = {
-		LOAD(nr),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 5),
-		LOAD(args[1]),
-		IF_EQUAL_FAIL_WITH(UFFDIO_REGISTER, 0),
-		IF_EQUAL_FAIL_WITH(UFFDIO_ZEROPAGE, EEXIST),
-		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
-	};
-
-	install_filter(filter, sizeof(filter));
-}

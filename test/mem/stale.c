@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "hobble.h"
 #include "replace.h"
 
 #define LEN ((size_t)64 * 1024)

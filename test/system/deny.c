@@ -13,16 +13,17 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define CALL(name)                \
-	{                         \
-#name, SYS_##name \
-	}
-
 static const struct call {
 	const char *name;
 	unsigned int number;
-} calls[] = { CALL(ptrace),	  CALL(process_vm_readv), CALL(process_vm_writev),
-	      CALL(memfd_create), CALL(userfaultfd),	  { 0 } };
+} calls[] = {
+	{ "memfd_create", SYS_memfd_create },
+	{ "process_vm_readv", SYS_process_vm_readv },
+	{ "process_vm_writev", SYS_process_vm_writev },
+	{ "ptrace", SYS_ptrace },
+	{ "userfaultfd", SYS_userfaultfd },
+	{ 0 },
+};
 
 static int deny(const char *name)
 {
