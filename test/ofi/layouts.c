@@ -172,7 +172,7 @@ static void random_pairs_arrive(const char *scheme, bool applies)
 {
 	static const enum verb verbs_in_turn[] = { MESSAGE, WRITE, MESSAGE, READ };
 	bool verbs = !strcmp(getenv("FI_SLUICE_LINKS"), "verbs");
-	unsigned long pairs = getenv("PAIRS") ? strtoul(getenv("PAIRS"), NULL, 10) : rig_scaled(96);
+	unsigned long pairs = rig_setting("PAIRS", rig_scaled(96));
 	uint64_t seed = 1;
 	const char *lines;
 

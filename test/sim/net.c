@@ -286,7 +286,7 @@ static uint32_t link_reap(struct sluice_link *link, uint32_t *dropped)
 static int link_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 			struct sluice_path *path)
 {
-	if (!sim_link_find(addr))
+	if (addr->qpn >= link_count)
 		return -EHOSTUNREACH;
 	*path = (struct sluice_path){ .number = addr->qpn, .mtu = link->mtu };
 	return 0;
@@ -347,11 +347,6 @@ struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
 		.pid = link->id,
 	};
 	return &link->link;
-}
-
-struct sim_link *sim_link_find(const struct sluice_addr *addr)
-{
-	return addr->qpn < link_count ? links[addr->qpn] : NULL;
 }
 
 void sim_link_inject(struct sim_link *link, const void *data, size_t len)

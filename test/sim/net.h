@@ -19,9 +19,9 @@ struct sim_net {
 	uint32_t depth, max_depth; /* of an endpoint's receive queue */
 
 	/*
-	 * With `hold_ns`, sends complete as on verbs: after that long, and not before the receiving
-	 * port has taken them. One that finds all `slots` of its node busy is dropped; 0 is no
-	 * limit.
+	 * With `hold_ns`, sends complete as on verbs: after that long, and not before the
+	 * receiving port has taken them. One that finds all `slots` of its node busy is
+	 * dropped; 0 is no limit.
 	 */
 	uint32_t hold_ns, slots;
 	uint32_t send_depth; /* sends that an endpoint may have unreaped */
@@ -77,7 +77,6 @@ void sim_net_finish(void);
 void sim_link_attach(struct sim_link *link, struct sim_node *node);
 /* Fills in env->addr with a new incarnation. */
 struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env);
-struct sim_link *sim_link_find(const struct sluice_addr *addr);
 
 /* Puts any bytes in the receive queue. */
 void sim_link_inject(struct sim_link *link, const void *data, size_t len);
