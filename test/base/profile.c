@@ -1,3 +1,4 @@
+/* Reading profiles, and finding the rule for a message. */
 #include "base/profile.h"
 
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* Recording a trace, and the snapshot at its head. */
 #include <glob.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
