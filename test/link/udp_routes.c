@@ -23,8 +23,8 @@ static int routed(void **state)
 {
 	struct pair *pair = *state = pair_new();
 
-	shell("ip -n r link set to-b mtu 4000; ip -n a route flush cache; ip -n a -6 route flush "
-	      "cache");
+	shell("ip -n r link set to-b mtu 4000");
+	shell("ip -n a route flush cache; ip -n a -6 route flush cache");
 	enter("/run/netns/b");
 	end_open_udp(&pair->b, b_address);
 	enter("/run/netns/a");

@@ -212,8 +212,8 @@ static void selective_completion_follows_the_right_flags(void **state)
 
 	open_pair(.selective = true, .tx_flags = FI_COMPLETION);
 	msg.addr = b->addr;
-	post(fi_tsendmsg(a->ep, &msg,
-			 0)); /* Open MPI's acknowledgement: no flags, context or iovec */
+	/* Open MPI's acknowledgement: no flags, context or iovec. */
+	post(fi_tsendmsg(a->ep, &msg, 0));
 	post(fi_tsend(a->ep, &byte, 1, NULL, b->addr, 1, CONTEXT(1)));
 	msg.context = CONTEXT(2);
 	post(fi_tsendmsg(a->ep, &msg, FI_COMPLETION));
