@@ -114,6 +114,21 @@ static void active_peer_costs_at_most_512_bytes(void **state)
 	assert_in_range(each, 1, 512);
 }
 
+static void memory_goes_back_after_a_flood(void **state)
+{
+	const int count = 64;
+	size_t before;
+
+	flood_until_sent(1, count, 8 * SLUICE_KIB, 0);
+	before = sim_heap.bytes;
+	for (int i = 0; i < count; i++) {
+		assert_int_equal(sim_recv(RANK(0), NULL, 1, buffer, sizeof(buffer)), 0);
+		assert_int_equal(story_await(RANK(0), SLUICE_SECOND), 0);
+	}
+	sim_run(3 * SLUICE_SECOND);
+	assert_in_range(sim_heap.bytes, 0, before - count * 7 * SLUICE_KIB);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -121,6 +136,7 @@ int main(void)
 		STORY(injected_payload_is_bounded_too),
 		STORY(first_shares_of_a_huge_job_fit_the_budget),
 		STORY(envelopes_are_slowed_but_never_stopped),
+		STORY(memory_goes_back_after_a_flood),
 		STORY(active_peer_costs_at_most_512_bytes),
 	};
 

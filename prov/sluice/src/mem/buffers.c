@@ -1,10 +1,16 @@
 #include "mem/buffers.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/clock.h"
 
 #define SMALLEST_LOG2 6
 #define LARGEST (4 * SLUICE_MIB)
 #define SPARE_LIMIT (8 * SLUICE_MIB)
+#define DISCARD_FROM (64 * SLUICE_KIB)
 
 /* Four classes to each power of two, so at most a fifth of a buffer is waste. */
 static unsigned int size_class(size_t *len)
@@ -20,13 +26,20 @@ static unsigned int size_class(size_t *len)
 	return 4 * (log2 - SMALLEST_LOG2) + (*len >> (log2 - 2)) - 4;
 }
 
+static size_t class_len(unsigned int kind)
+{
+	return (size_t)(4 + kind % 4) << (kind / 4 + SMALLEST_LOG2 - 2);
+}
+
 void *sluice_buffer_get(struct sluice_buffers *buffers, size_t len)
 {
 	void **spare, *buffer;
+	unsigned int kind;
 
 	if (len > LARGEST)
 		return malloc(len);
-	spare = &buffers->spare[size_class(&len)];
+	kind = size_class(&len);
+	spare = buffers->spare[kind] ? &buffers->spare[kind] : &buffers->stale[kind];
 	buffer = *spare;
 	if (!buffer)
 		return malloc(len);
@@ -35,11 +48,44 @@ void *sluice_buffer_get(struct sluice_buffers *buffers, size_t len)
 	return buffer;
 }
 
+/* malloc keeps the pages of a free block that lies below any block in use. */
+static void give_back(void *buffer, size_t len)
+{
+	size_t page = (size_t)getpagesize(), skip = -(uintptr_t)buffer % page;
+
+	if (len >= DISCARD_FROM)
+		madvise((char *)buffer + skip, (len - skip) / page * page, MADV_DONTNEED);
+	free(buffer);
+}
+
+static SLUICE_NOINLINE void drop_stale(struct sluice_buffers *buffers)
+{
+	for (unsigned int kind = 0; kind < SLUICE_BUFFER_CLASSES; kind++) {
+		while (buffers->stale[kind]) {
+			void *buffer = buffers->stale[kind];
+
+			buffers->stale[kind] = *(void **)buffer;
+			buffers->spare_bytes -= class_len(kind);
+			give_back(buffer, class_len(kind));
+		}
+	}
+	buffers->any_stale = false;
+}
+
+static bool has_room(struct sluice_buffers *buffers, size_t len)
+{
+	if (likely(buffers->spare_bytes + len <= SPARE_LIMIT))
+		return true;
+	if (buffers->any_stale)
+		drop_stale(buffers);
+	return buffers->spare_bytes + len <= SPARE_LIMIT;
+}
+
 void sluice_buffer_put(struct sluice_buffers *buffers, void *buffer, size_t len)
 {
 	void **spare;
 
-	if (len > LARGEST || buffers->spare_bytes + len > SPARE_LIMIT) {
+	if (len > LARGEST || !has_room(buffers, len)) {
 		free(buffer);
 		return;
 	}
@@ -49,15 +95,25 @@ void sluice_buffer_put(struct sluice_buffers *buffers, void *buffer, size_t len)
 	buffers->spare_bytes += len;
 }
 
+static void age(struct sluice_buffers *buffers)
+{
+	drop_stale(buffers);
+	memcpy(buffers->stale, buffers->spare, sizeof(buffers->stale));
+	memset(buffers->spare, 0, sizeof(buffers->spare));
+	buffers->any_stale = buffers->spare_bytes;
+}
+
+/* Sizes that were needed once would otherwise fill the pool, and leave no room for those in use. */
+void sluice_buffers_sweep(struct sluice_buffers *buffers, uint64_t now_ns)
+{
+	if (now_ns < buffers->sweep_ns)
+		return;
+	buffers->sweep_ns = now_ns + SLUICE_SECOND;
+	age(buffers);
+}
+
 void sluice_buffers_free(struct sluice_buffers *buffers)
 {
-	for (unsigned int i = 0; i < SLUICE_BUFFER_CLASSES; i++) {
-		while (buffers->spare[i]) {
-			void *buffer = buffers->spare[i];
-
-			buffers->spare[i] = *(void **)buffer;
-			free(buffer);
-		}
-	}
-	buffers->spare_bytes = 0;
+	age(buffers);
+	drop_stale(buffers);
 }

@@ -58,6 +58,7 @@ static SLUICE_NOINLINE bool poll_by_the_clock(struct sluice_engine *engine, bool
 	if (now_ns >= engine->tick_ns) {
 		engine->tick_ns = now_ns + TICK_NS;
 		sluice_peers_check(engine);
+		sluice_buffers_sweep(&engine->commons->buffers, now_ns);
 	}
 	return worked;
 }

@@ -196,6 +196,7 @@ static SLUICE_NOINLINE void keep_time(struct flow *flow)
 		flow->carrier.idle =
 			!flow->active && !flow->stalled && !(flow->lane && flow->lane->active);
 		flow->active = false;
+		sluice_buffers_sweep(&flow->buffers, now_ns);
 		flow->idle_check_ns = now_ns + IDLE_AFTER_NS;
 	}
 }
