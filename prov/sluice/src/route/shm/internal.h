@@ -28,7 +28,7 @@ struct shm_loan {
 
 struct shm_route {
 	struct sluice_route route;
-	uint32_t slot;
+	uint16_t bit, ring_number; /* of `in` in our doorbell, and of `out` in our segment */
 	int err; /* once it is given up; `ended` follows when its ring has been read */
 	bool ended;
 
@@ -56,6 +56,10 @@ struct shm_route {
 
 	uint32_t heartbeat;
 	uint64_t checked_ns, silent_ms;
+
+	struct shm_route *same_bit;
+	struct sluice_list holder; /* in shm->holders while it has `out` */
+	struct sluice_list ending; /* in shm->ending from `err` until `ended` */
 };
 
 struct shm {
@@ -64,7 +68,7 @@ struct shm {
 	struct sluice_list watched; /* rings that are read at every poll */
 	struct sluice_list busy;
 	uint32_t watched_count;
-	bool armed, ending; /* some route is given up and has not yet ended */
+	bool armed;
 	uint64_t tick_ns, met_ns;
 
 	uint64_t free_pages[SHM_PAGES / 64];
@@ -74,11 +78,13 @@ struct shm {
 
 	struct sluice_table routes;
 
-	uint32_t next_ring_offset, ring_count;
+	struct sluice_list ending, holders;
+	uint64_t used_rings[SHM_MAX_PEERS / 64];
+	uint32_t ring_count, next_bit;
 	int memfd, listener, waker;
 	int half_open[SHM_HALF_OPEN], half_open_count; /* accepted, and their hello still to come */
 	char aside[SHM_MAX_ENVELOPE];
-	struct shm_route *slots[SHM_MAX_PEERS]; /* by doorbell bit */
+	struct shm_route *by_bit[SHM_MAX_PEERS]; /* chains of the routes that have `in` */
 };
 
 static inline struct shm_route *shm_route_of(struct sluice_route *route)
@@ -109,9 +115,16 @@ static inline bool shm_is_owed(const struct shm_route *route)
 
 /* shm.c */
 
-/* Finds or makes the route, with neither ring yet. NULL without memory or a free slot. */
+/* Finds or makes the route, with neither ring yet. NULL without memory. */
 struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr);
 void sluice_shm_abandon(struct sluice_route *base, int err);
+
+/* rings.c */
+
+/* Makes `out`, and tells the peer. -EAGAIN asks for a retry; -EMLINK if every ring is held. */
+int sluice_shm_open_ring(struct shm *shm, struct shm_route *route);
+/* Frees the ring and pages of a route that has ended, if its peer can no longer touch them. */
+void sluice_shm_reclaim_ring(struct shm *shm, struct shm_route *route);
 
 /* sockets.c: how endpoints find, wake and check on each other. Nothing has a name in a file system.
  */

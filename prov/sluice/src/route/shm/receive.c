@@ -31,11 +31,29 @@ static void unwatch(struct shm *shm, struct shm_route *route)
 	sluice_list_detach(&route->watched);
 }
 
+/* Bits are given in turn. One that two rings share costs only a needless look. */
+static void give_bit(struct shm *shm, struct shm_route *route)
+{
+	route->bit = shm->next_bit++ % SHM_MAX_PEERS;
+	route->same_bit = shm->by_bit[route->bit];
+	shm->by_bit[route->bit] = route;
+}
+
+static void take_bit(struct shm *shm, struct shm_route *route)
+{
+	struct shm_route **at = &shm->by_bit[route->bit];
+
+	while (*at != route)
+		at = &(*at)->same_bit;
+	*at = route->same_bit;
+}
+
 void sluice_shm_unmap(struct shm *shm, struct shm_route *route)
 {
 	unwatch(shm, route);
 	if (!route->header)
 		return;
+	take_bit(shm, route);
 	munmap(route->header, SHM_RINGS_OFFSET);
 	munmap(route->ring_mapping, route->ring_mapping_len);
 	route->header = NULL;
@@ -103,6 +121,7 @@ void sluice_shm_welcome(struct shm *shm, const struct shm_hello *hello, int memf
 			sluice_shm_abandon(&route->route, -ENOMEM);
 		return;
 	}
+	give_bit(shm, route);
 	route->pid = pid;
 	route->cookie_at = hello->cookie_at;
 	if (sluice_shm_can_attach(route))
@@ -238,6 +257,19 @@ static void notice_close(struct shm_route *route)
 		sluice_shm_abandon(&route->route, -ESHUTDOWN);
 }
 
+static SLUICE_INLINE bool answer_bit(struct shm *shm, uint32_t bit, bool thorough)
+{
+	bool worked = false;
+
+	for (struct shm_route *route = shm->by_bit[bit]; route; route = route->same_bit) {
+		worked |= visit(shm, route, thorough);
+		notice_close(route);
+		if (shm->watched_count < MOST_WATCHED || !sluice_shm_ring_empty(route))
+			sluice_shm_watch(shm, route);
+	}
+	return worked;
+}
+
 static SLUICE_NOINLINE bool answer_doorbell(struct shm *shm, bool thorough)
 {
 	bool worked = false;
@@ -247,18 +279,8 @@ static SLUICE_NOINLINE bool answer_doorbell(struct shm *shm, bool thorough)
 		uint32_t word = __builtin_ctzll(words);
 
 		for (uint64_t bits = atomic_exchange(&shm->header->doorbell[word], 0); bits;
-		     bits &= bits - 1) {
-			uint32_t slot = 64 * word + __builtin_ctzll(bits);
-			struct shm_route *route =
-				slot < shm->routes.count ? shm->slots[slot] : NULL;
-
-			if (!route || !route->in.ring)
-				continue;
-			worked |= visit(shm, route, thorough);
-			notice_close(route);
-			if (shm->watched_count < MOST_WATCHED || !sluice_shm_ring_empty(route))
-				sluice_shm_watch(shm, route);
-		}
+		     bits &= bits - 1)
+			worked |= answer_bit(shm, 64 * word + __builtin_ctzll(bits), thorough);
 	}
 	return worked;
 }
@@ -278,7 +300,7 @@ bool sluice_shm_read_rings(struct shm *shm, bool thorough)
 static void ask_for_bell(struct shm_route *route)
 {
 	route->belled = true;
-	atomic_store(&route->in.ring->bell, route->slot + 1);
+	atomic_store(&route->in.ring->bell, route->bit + 1);
 }
 
 /* A tick passes between asking and leaving, far longer than a store can stay unseen. */
@@ -291,6 +313,8 @@ void sluice_shm_sift_watched(struct shm *shm)
 			     atomic_load(&route->in.ring->can_ring) && sluice_shm_ring_empty(route);
 
 		notice_close(route);
+		if (!route->out.ring)
+			atomic_fetch_add(&route->in.ring->heartbeat, 1);
 		route->spoke = false;
 		if (quiet && !route->belled)
 			ask_for_bell(route);

@@ -8,6 +8,7 @@
 
 #include "base/addr.h"
 
+/* Rings that an endpoint may write at one time, and bits in its doorbell. */
 #define SHM_MAX_PEERS 4096
 #define SHM_LINE SLUICE_CACHE_LINE
 /* Neighbouring lines are fetched together, so what two sides write is kept this far apart. */
@@ -40,6 +41,7 @@ struct shm_ring {
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
 	atomic_bool writer_asleep;
 	atomic_uint reading_ps; /* for each byte of the last piece that was timed */
+	atomic_uint heartbeat;	/* for a writer that does not have the reader's header */
 	_Alignas(SHM_APART) char lines[][SHM_LINE];
 };
 

@@ -30,16 +30,23 @@ void sluice_shm_abandon(struct sluice_route *base, int err)
 	if (route->err)
 		return;
 	route->err = err;
-	shm_of(route)->ending = true;
+	sluice_list_append(&shm_of(route)->ending, &route->ending);
 	if (route->in.ring)
 		sluice_shm_watch(shm_of(route), route);
+}
+
+static uint32_t heartbeat_of(const struct shm_route *route)
+{
+	if (route->header)
+		return atomic_load(&route->header->heartbeat);
+	return route->out.ring ? atomic_load(&route->out.ring->heartbeat) : 0;
 }
 
 static void shm_expect(struct sluice_route *base)
 {
 	struct shm_route *route = shm_route_of(base);
 	struct sluice_env *env = base->carrier->env;
-	uint32_t heartbeat = route->header ? atomic_load(&route->header->heartbeat) : 0;
+	uint32_t heartbeat = heartbeat_of(route);
 	uint64_t gap_ns = env->clock.now_ns - route->checked_ns;
 	char text[SLUICE_ADDR_TEXT];
 
@@ -76,9 +83,8 @@ static const struct sluice_route_ops shm_route_ops = {
 struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr)
 {
 	struct shm_route *route = sluice_table_find(&shm->routes, addr->incarnation);
-	uint32_t slot = shm->routes.count;
 
-	if (route || slot == SHM_MAX_PEERS)
+	if (route)
 		return route;
 	route = calloc(1, sizeof(*route));
 	if (!route || sluice_table_insert(&shm->routes, addr->incarnation, route)) {
@@ -90,50 +96,16 @@ struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *ad
 					      .carrier = &shm->carrier,
 					      .addr = *addr };
 	sluice_shm_costs_init(route);
-	route->slot = slot;
 	route->checked_ns = shm->carrier.env->clock.now_ns;
 	sluice_list_init(&route->unsent);
 	sluice_list_init(&route->unconfirmed);
 	sluice_list_init(&route->busy);
 	sluice_list_init(&route->watched);
-	shm->slots[slot] = route;
+	sluice_list_init(&route->holder);
 	shm->met_ns = shm->carrier.env->clock.now_ns;
 	shm->tick_ns = sluice_min(shm->tick_ns, shm->met_ns + QUICK_TICK_NS);
 	shm->carrier.idle = false;
 	return route;
-}
-
-/* The first peers are likely the busiest, and 191 rings stay within 1.1 MiB. */
-static uint32_t next_ring_bytes(const struct shm *shm)
-{
-	if (shm->ring_count < 8)
-		return SHM_LARGEST_RING;
-	return shm->ring_count < 32 ? SHM_LARGEST_RING / 4 : SHM_SMALLEST_RING;
-}
-
-static int open_ring(struct shm *shm, struct shm_route *route)
-{
-	struct sluice_env *env = shm->carrier.env;
-	struct shm_hello hello = { .from = env->addr,
-				   .to = route->route.addr.incarnation,
-				   .cookie_at = (uintptr_t)&env->addr.incarnation,
-				   .ring_offset = shm->next_ring_offset,
-				   .ring_bytes = next_ring_bytes(shm) };
-	int err;
-
-	if (fallocate(shm->memfd, 0, hello.ring_offset, hello.ring_bytes))
-		return errno == EINTR ? -EAGAIN : -errno;
-	err = sluice_shm_introduce(shm, &route->route.addr, &hello);
-	if (err)
-		return err;
-	route->out.ring = (struct shm_ring *)((char *)shm->header + hello.ring_offset);
-	route->out.lines = shm_ring_lines(hello.ring_bytes);
-	route->route.max_envelope = sluice_min(hello.ring_bytes / 4, SHM_MAX_ENVELOPE);
-	shm->next_ring_offset += hello.ring_bytes;
-	shm->ring_count++;
-	if (route->header)
-		sluice_shm_offer_to_ring(route);
-	return 0;
 }
 
 static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr *addr,
@@ -148,9 +120,9 @@ static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr 
 		return -EHOSTUNREACH;
 	route = sluice_shm_route(shm, addr);
 	if (!route)
-		return shm->routes.count < SHM_MAX_PEERS ? -ENOMEM : -EHOSTUNREACH;
+		return -ENOMEM;
 	*found = &route->route;
-	err = route->out.ring || route->err ? 0 : open_ring(shm, route);
+	err = route->out.ring || route->err ? 0 : sluice_shm_open_ring(shm, route);
 	if (!err || err == -EAGAIN)
 		return err;
 	/* A peer that has come and gone may have left messages. */
@@ -159,6 +131,13 @@ static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr 
 	if (err == -ECONNREFUSED && route->header) {
 		sluice_shm_abandon(*found, err);
 		return 0;
+	}
+	if (err == -EMLINK) {
+		sluice_log_once("an endpoint already shares memory with %d living peers, so the "
+				"slower network is tried for more; close the endpoints that are "
+				"finished with",
+				SHM_MAX_PEERS);
+		return -EHOSTUNREACH;
 	}
 	sluice_log_once_per_node("shm",
 				 "cannot share memory with %s on this host (%s), so the slower "
@@ -186,7 +165,7 @@ static void say_why(struct shm_route *route)
 }
 
 /* What a peer wrote before it went is delivered first. */
-static bool try_to_end(struct shm *shm, struct shm_route *route)
+static void try_to_end(struct shm *shm, struct shm_route *route)
 {
 	bool gone = route->err == -ESHUTDOWN || route->err == -ECONNREFUSED;
 
@@ -194,19 +173,20 @@ static bool try_to_end(struct shm *shm, struct shm_route *route)
 	if (gone && !route->header)
 		sluice_shm_accept(shm);
 	if (gone && !route->unreadable && !sluice_shm_ring_empty(route))
-		return false;
+		return;
 	if (gone && route->in.ring && atomic_load(&route->in.ring->closed))
 		route->err = -ESHUTDOWN;
 	say_why(route);
 	route->ended = true;
+	sluice_list_remove(&route->ending);
 	sluice_shm_stop_sending(route);
 	sluice_shm_unmap(shm, route);
+	sluice_shm_reclaim_ring(shm, route);
 	/* Receives may wait for a peer whose first message could not be mapped. */
 	if (!route->route.peer && route->err == -ENOMEM)
 		shm->carrier.up->meet(shm->carrier.owner, &route->route);
 	if (route->route.peer)
 		shm->carrier.up->lost(route->route.peer, &route->route, route->err);
-	return true;
 }
 
 static SLUICE_NOINLINE void tick(struct shm *shm)
@@ -223,14 +203,8 @@ static SLUICE_NOINLINE void tick(struct shm *shm)
 	sluice_shm_sift_watched(shm);
 	sluice_list_for_each(&shm->busy, route, busy)
 		shm_expect(&route->route);
-	if (!shm->ending)
-		return;
-	shm->ending = false;
-	for (uint32_t slot = 0; slot < shm->routes.count; slot++) {
-		route = shm->slots[slot];
-		if (route->err && !route->ended && !try_to_end(shm, route))
-			shm->ending = true;
-	}
+	sluice_list_for_each_safe(&shm->ending, route, ending)
+		try_to_end(shm, route);
 }
 
 static SLUICE_NOINLINE bool push_busy(struct shm *shm)
@@ -263,7 +237,7 @@ static bool shm_poll(struct sluice_carrier *carrier, bool thorough)
 static uint64_t shm_arm(struct sluice_carrier *carrier)
 {
 	struct shm *shm = shm_of_carrier(carrier);
-	bool unsure = shm->half_open_count || shm->ending;
+	bool unsure = shm->half_open_count || !sluice_list_empty(&shm->ending);
 	struct shm_route *route;
 
 	sluice_shm_drain_wakes(shm);
@@ -299,10 +273,9 @@ static void close_if_open(int fd)
 static void shm_close(struct sluice_carrier *carrier)
 {
 	struct shm *shm = shm_of_carrier(carrier);
+	struct shm_route *route;
 
-	for (uint32_t slot = 0; slot < shm->routes.count; slot++) {
-		struct shm_route *route = shm->slots[slot];
-
+	sluice_table_for_each(&shm->routes, route) {
 		if (route->out.ring) {
 			atomic_store(&route->out.ring->closed, true);
 			sluice_shm_ring_bell(route);
@@ -313,6 +286,7 @@ static void shm_close(struct sluice_carrier *carrier)
 	}
 	for (int i = 0; i < shm->half_open_count; i++)
 		close(shm->half_open[i]);
+	/* Every ring is unmapped by now, since peers reuse theirs once our sockets are gone. */
 	if (shm->header)
 		munmap(shm->header, SHM_SEGMENT_BYTES);
 	close_if_open(shm->memfd);
@@ -364,10 +338,11 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 	shm->listener = -1;
 	shm->waker = -1;
 	shm->memfd = -1;
-	shm->next_ring_offset = SHM_RINGS_OFFSET;
 	shm->met_ns = env->clock.now_ns;
 	sluice_list_init(&shm->watched);
 	sluice_list_init(&shm->busy);
+	sluice_list_init(&shm->ending);
+	sluice_list_init(&shm->holders);
 	sluice_shm_pages_init(shm);
 	err = make_segment(shm);
 	if (!err)
