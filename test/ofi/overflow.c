@@ -49,10 +49,64 @@ static void a_peer_beyond_the_last_ring_is_answered_over_the_network(void **stat
 	assert_int_equal(count_lines(said), 1);
 }
 
+static atomic_bool finished;
+
+static bool meet(void *owner, struct sluice_route *route)
+{
+	return false;
+}
+
+static void *keep_polling(void *argument)
+{
+	struct sluice_carrier *carrier = argument;
+
+	for (; !finished; usleep(10000)) {
+		carrier->env->clock.now_ns = sluice_monotonic_ns();
+		carrier->ops->poll(carrier, true);
+	}
+	return NULL;
+}
+
+/* The peer is a bare carrier that runs, and never finds the memory to take a message. */
+static void a_close_that_runs_out_of_time_says_so(void **state)
+{
+	static const struct sluice_upcalls upcalls = { .meet = meet };
+	struct sluice_settings settings;
+	struct sluice_env env = { .settings = &settings };
+	struct sluice_carrier *carrier;
+	char *buf = rig_buffer(1000);
+	pthread_t thread;
+	const char *said;
+	fi_addr_t addr;
+
+	setenv("FI_SLUICE_TIMEOUT", "1", 1);
+	a = node_open((struct node_options){ 0 });
+	unsetenv("FI_SLUICE_TIMEOUT");
+	sluice_settings_default(&settings);
+	memcpy(&env.addr, a->name, sizeof(env.addr));
+	env.addr.incarnation++;
+	assert_int_equal(sluice_shm_open(&env, &carrier), 0);
+	carrier->up = &upcalls;
+	assert_int_equal(pthread_create(&thread, NULL, keep_polling, carrier), 0);
+
+	addr = node_insert(a, &env.addr);
+	for (size_t sent = 0; sent < SHM_LARGEST_RING; sent += 1000)
+		post(fi_tinject(a->ep, buf, 1000, addr, 0));
+	stderr_capture();
+	node_close(a);
+	said = stderr_release();
+	finished = true;
+	pthread_join(thread, NULL);
+	carrier->ops->close(carrier);
+	assert_contains(said, "so completed sends may be lost");
+	assert_int_equal(count_lines(said), 1);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_peer_beyond_the_last_ring_is_answered_over_the_network),
+		rig_test(a_close_that_runs_out_of_time_says_so),
 	};
 
 	return rig_main(2, ((char *[]){ argv[0], "shm,udp", NULL }), tests);

@@ -1,6 +1,7 @@
 /* The endpoint object: opening, binding, options, and a close that drains. */
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "ofi/monitor.h"
 #include "ofi/progress.h"
 
@@ -175,6 +176,21 @@ static bool ep_drained(void *argument)
 	return sluice_engine_drained(argument);
 }
 
+static void drain(struct sluice_ep *ep)
+{
+	int wait_ms =
+		sluice_min(ep->domain->settings.timeout_s * 1000ULL + CLOSE_GRACE_MS, INT32_MAX);
+
+	/* What is still unfinished is dropped without a completion, as fi_close() says. */
+	memset(ep->engine.sinks, 0, sizeof(ep->engine.sinks));
+	if (!sluice_domain_wait(ep->domain, NULL, ep_drained, &ep->engine, wait_ms))
+		sluice_log_once(
+			"an endpoint closed after waiting %d s for a peer to take its data, "
+			"so completed sends may be lost; look for a peer that is short of "
+			"memory, or raise FI_SLUICE_TIMEOUT",
+			wait_ms / 1000);
+}
+
 /* Its unread completions stay readable, without a source. */
 static void orphan_completions(struct sluice_ep *ep, struct sluice_cq *cq)
 {
@@ -200,12 +216,7 @@ static int ep_close(struct fid *fid)
 	sluice_monitor_stop(ep);
 	sluice_lock(&domain->lock);
 	if (ep->enabled) {
-		/* What is still unfinished is dropped without a completion, as fi_close() says. */
-		memset(ep->engine.sinks, 0, sizeof(ep->engine.sinks));
-		sluice_domain_wait(
-			domain, NULL, ep_drained, &ep->engine,
-			(int)sluice_min(domain->settings.timeout_s * 1000ULL + CLOSE_GRACE_MS,
-					INT32_MAX));
+		drain(ep);
 		sluice_list_remove(&ep->link);
 	}
 	if (domain->settings.stats)
