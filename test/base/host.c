@@ -1,12 +1,37 @@
 /* What a process learns from its launcher and its kernel. */
 #include "base/host.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "../lib/unit.h"
+
+/* getrandom() is denied and the clock stands still, so only /dev/urandom can give two values. */
+static bool sandboxed;
+
+ssize_t __real_getrandom(void *buffer, size_t len, unsigned int flags);
+ssize_t __wrap_getrandom(void *buffer, size_t len, unsigned int flags);
+int __real_clock_gettime(clockid_t clock, struct timespec *now);
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now);
+
+ssize_t __wrap_getrandom(void *buffer, size_t len, unsigned int flags)
+{
+	if (!sandboxed)
+		return __real_getrandom(buffer, len, flags);
+	errno = ENOSYS;
+	return -1;
+}
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
+{
+	*now = (struct timespec){ .tv_sec = 1 };
+	return sandboxed ? 0 : __real_clock_gettime(clock, now);
+}
 
 static int no_launcher(void **state)
 {
@@ -69,6 +94,25 @@ static void the_machine_is_stable_and_randomness_is_not(void **state)
 	assert_in_range(sluice_host_cpus(), 1, sysconf(_SC_NPROCESSORS_CONF));
 }
 
+static void without_getrandom_the_clock_is_only_the_last_resort(void **state)
+{
+	uint64_t from_device[2], from_clock[2];
+	struct rlimit files;
+
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &files), 0);
+	sandboxed = true;
+	for (int i = 0; i < 2; i++) {
+		from_device[i] = sluice_host_random();
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, files.rlim_max });
+		from_clock[i] = sluice_host_random();
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+	sandboxed = false;
+	assert_int_not_equal(from_device[0], from_device[1]);
+	assert_int_equal(from_clock[0], from_clock[1]);
+	assert_int_not_equal(from_clock[0], 0);
+}
+
 static int status_of(pid_t child)
 {
 	int status = 0;
@@ -105,6 +149,7 @@ int main(void)
 		cmocka_unit_test_setup(nonsense_counts_as_unknown, no_launcher),
 		cmocka_unit_test_setup(a_wrapper_does_not_hide_the_launchers_cpus, no_launcher),
 		cmocka_unit_test(the_machine_is_stable_and_randomness_is_not),
+		cmocka_unit_test(without_getrandom_the_clock_is_only_the_last_resort),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

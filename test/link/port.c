@@ -1,0 +1,118 @@
+/* Which packets get a global route header, on a mocked device with one port. */
+#include "link/verbs/port.h"
+
+#include <string.h>
+
+#include "../lib/unit.h"
+#include "base/settings.h"
+#include "link/verbs/device.h"
+
+static struct ibv_device fake = { .name = "fake0", .transport_type = IBV_TRANSPORT_IB };
+static struct ibv_context fake_context = { .device = &fake, .async_fd = -1 };
+static struct ibv_port_attr fake_port;
+
+/* These stand in front of libibverbs. */
+struct ibv_device **(ibv_get_device_list)(int *count)
+{
+	static struct ibv_device *list[] = { &fake, NULL };
+
+	return list;
+}
+
+void ibv_free_device_list(struct ibv_device **list)
+{
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	return &fake_context;
+}
+
+int ibv_close_device(struct ibv_context *context)
+{
+	return 0;
+}
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	static struct ibv_pd pd;
+
+	return &pd;
+}
+
+int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	return 0;
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+	*device_attr = (struct ibv_device_attr){ .phys_port_cnt = 1 };
+	return 0;
+}
+
+int(ibv_query_port)(struct ibv_context *context, uint8_t port_num,
+		    struct _compat_ibv_port_attr *port_attr)
+{
+	memcpy(port_attr, &fake_port, sizeof(fake_port));
+	return 0;
+}
+
+int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
+{
+	*gid = (union ibv_gid){ .raw = { 0xfe, 0x80, [15] = 1 } };
+	return 0;
+}
+
+/* The peer's GID differs from the port's in one byte; the first eight are the subnet. */
+static bool is_global(uint8_t link_layer, uint8_t flags, int differing_byte)
+{
+	struct sluice_addr peer = { .lid = 8 };
+	struct sluice_device_info info;
+	struct sluice_settings settings;
+	struct sluice_device *device;
+	char why[SLUICE_WHY_TEXT];
+	bool global;
+
+	fake_port = (struct ibv_port_attr){ .state = IBV_PORT_ACTIVE,
+					    .active_mtu = IBV_MTU_4096,
+					    .gid_tbl_len = 1,
+					    .lid = 7,
+					    .link_layer = link_layer,
+					    .flags = flags };
+	sluice_settings_default(&settings);
+	assert_true(sluice_port_examine(&fake, SLUICE_UNSET, SLUICE_UNSET, &info, why));
+	assert_int_equal(sluice_device_get(&info, &device), 0);
+	memcpy(peer.gid, info.gid, sizeof(peer.gid));
+	peer.gid[differing_byte]++;
+	global = sluice_device_destination(device, &settings, &peer)->attr.is_global;
+	sluice_device_put(device);
+	return global;
+}
+
+static void infiniband_needs_it_only_between_subnets(void **state)
+{
+	assert_false(is_global(IBV_LINK_LAYER_INFINIBAND, 0, 15));
+	assert_true(is_global(IBV_LINK_LAYER_INFINIBAND, 0, 7));
+}
+
+static void a_virtual_function_needs_it_within_its_subnet(void **state)
+{
+	assert_true(is_global(IBV_LINK_LAYER_INFINIBAND, IBV_QPF_GRH_REQUIRED, 15));
+}
+
+static void roce_always_needs_it(void **state)
+{
+	assert_true(is_global(IBV_LINK_LAYER_ETHERNET, 0, 15));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(infiniband_needs_it_only_between_subnets),
+		cmocka_unit_test(a_virtual_function_needs_it_within_its_subnet),
+		cmocka_unit_test(roce_always_needs_it),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
