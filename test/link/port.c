@@ -12,7 +12,7 @@ static struct ibv_context fake_context = { .device = &fake, .async_fd = -1 };
 static struct ibv_port_attr fake_port;
 
 /* These stand in front of libibverbs. */
-struct ibv_device **(ibv_get_device_list)(int *count)
+struct ibv_device **(ibv_get_device_list)(int *num_devices)
 {
 	static struct ibv_device *list[] = { &fake, NULL };
 
