@@ -126,6 +126,24 @@ run_test() {
 	fi
 }
 
+# A coverage build's counts stay in the guest's memory until the end, and apart from the host's:
+# each process rewrites them all, 9p is slow, and its locks do not reach the host.
+run_as_guest() {
+	local test counts=${GCOV_PREFIX:-}
+
+	if [[ $counts ]]; then
+		export GCOV_PREFIX=/tmp/counts
+		# Some tests run as another user, who must be able to add to them.
+		find "$BUILD" -name '*.gcno' | sed "s|^|$GCOV_PREFIX|; s/gcno$/gcda/" >/tmp/count-files
+		sed 's|/[^/]*$||' /tmp/count-files | xargs -d '\n' mkdir -p
+		(umask 0 && xargs -d '\n' touch </tmp/count-files)
+	fi
+	for test; do run_test "$test"; done
+	[[ $counts ]] || return 0
+	find "$GCOV_PREFIX" -type f -empty -delete
+	cp -r "$GCOV_PREFIX" "$(mktemp -du "${counts%/*}/guest.XXXXXX")"
+}
+
 # One boot serves them all. A test that it never reached has failed.
 run_in_guest() {
 	# The guest cannot append to a file that others write meanwhile.
@@ -141,7 +159,7 @@ run_in_guest() {
 	# shellcheck disable=SC2016 # expanded in the guest
 	(cd "$LOGS" && IN_GUEST=1 RESULTS=$verdicts \
 		rxe-run -t "$total" -k "$SOURCE" -k "$BUILD" -k "${FABTESTS:-$BUILD}" -- \
-		bash -c 'source "$SOURCE/test/lib/runner.sh"; for test; do run_test "$test"; done' - "$@") || true
+		bash -c 'source "$SOURCE/test/lib/runner.sh"; run_as_guest "$@"' - "$@") || true
 	cat "$verdicts" >>"$RESULTS"
 	for test; do
 		name=${test%%|*}
