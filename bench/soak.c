@@ -5,6 +5,7 @@
  *
  * Prints "memory SECONDS ROUNDS KIB" twenty times, with the largest rank's resident size.
  */
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "../test/mpi/check.h"
@@ -12,6 +13,10 @@
 #define SAMPLES 20
 #define HUNG_AFTER_S 300
 #define BURST 12
+/* Open MPI 4.1 leaks 104 bytes at each MPI_Mprobe(), so only one round in this many uses it. */
+#define MPROBE_ROUNDS 32
+/* Before each sample. By then sluice has freed the buffers that it kept for reuse. */
+#define REST_MS 2200
 #define WINDOW_BYTES (256 << 10)
 
 static char *window_base;
@@ -30,6 +35,23 @@ static uint64_t seed_of(int round, int sender, int number)
 	return ((uint64_t)round * ranks + sender) * BURST + number;
 }
 
+/*
+ * From malloc, buffers this large would leave some ten megabytes free but resident, more after each
+ * record round, and that would hide a leak. So the heap holds only what the libraries ask for.
+ */
+static char *map(size_t len)
+{
+	char *buf = mmap(NULL, len + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	check(buf != MAP_FAILED);
+	return buf;
+}
+
+static void unmap(char *buf, size_t len)
+{
+	check(!munmap(buf, len + 1));
+}
+
 /* Fresh buffers each time; the receiver comes first, second, or by a probe. */
 static void burst(int round)
 {
@@ -43,14 +65,14 @@ static void burst(int round)
 	for (int i = 0; i < BURST; i++) {
 		int len = size_of(seed_of(round, from, i), largest);
 
-		in[i] = allocate(len);
+		in[i] = map(len);
 		if (i % 3 == 0)
 			MPI_Irecv(in[i], len, MPI_BYTE, from, i, WORLD, &receives[i]);
 	}
 	for (int i = 0; i < BURST; i++) {
 		int len = size_of(seed_of(round, rank, i), largest);
 
-		out[i] = allocate(len);
+		out[i] = map(len);
 		fill(out[i], len, seed_of(round, rank, i));
 		/* Open MPI 4.1 never completes a synchronous send that MPI_Mrecv() takes. */
 		(i % 3 == 2 || i % 2 ? MPI_Isend : MPI_Issend)(out[i], len, MPI_BYTE, to, i, WORLD,
@@ -63,23 +85,26 @@ static void burst(int round)
 			MPI_Wait(&receives[i], &status);
 		} else if (i % 3 == 1) {
 			MPI_Recv(in[i], len, MPI_BYTE, MPI_ANY_SOURCE, i, WORLD, &status);
+		} else if (round % MPROBE_ROUNDS) {
+			MPI_Probe(from, i, WORLD, &status);
+			MPI_Recv(in[i], len, MPI_BYTE, from, i, WORLD, &status);
 		} else {
 			MPI_Mprobe(from, i, WORLD, &message, &status);
 			MPI_Mrecv(in[i], len, MPI_BYTE, &message, &status);
 		}
 		MPI_Get_count(&status, MPI_BYTE, &count);
 		check(count == len && holds(in[i], len, seed_of(round, from, i)));
-		free(in[i]);
+		unmap(in[i], len);
 	}
 	MPI_Waitall(BURST, sends, MPI_STATUSES_IGNORE);
 	for (int i = 0; i < BURST; i++)
-		free(out[i]);
+		unmap(out[i], size_of(seed_of(round, rank, i), largest));
 }
 
 static void cancel(int round)
 {
 	int len = size_of(round, largest), cancelled;
-	char *in = allocate(len);
+	char *in = map(len);
 	MPI_Request request;
 	MPI_Status status;
 
@@ -88,21 +113,21 @@ static void cancel(int round)
 	MPI_Wait(&request, &status);
 	MPI_Test_cancelled(&status, &cancelled);
 	check(cancelled);
-	free(in);
+	unmap(in, len);
 }
 
 static void all_to_all(int round)
 {
 	size_t len = size_of(round, largest / 32);
-	char *out = allocate(len * ranks), *in = allocate(len * ranks);
+	char *out = map(len * ranks), *in = map(len * ranks);
 
 	for (int peer = 0; peer < ranks; peer++)
 		fill(out + peer * len, len, seed_of(round, rank, 0) + peer);
 	MPI_Alltoall(out, (int)len, MPI_BYTE, in, (int)len, MPI_BYTE, WORLD);
 	for (int peer = 0; peer < ranks; peer++)
 		check(holds(in + peer * len, len, seed_of(round, peer, 0) + rank));
-	free(out);
-	free(in);
+	unmap(out, len * ranks);
+	unmap(in, len * ranks);
 }
 
 /* The window starts with a count of rounds. */
@@ -110,7 +135,7 @@ static void one_sided(int round)
 {
 	const MPI_Aint payload = sizeof(int64_t);
 	int len = size_of(round, WINDOW_BYTES - payload);
-	char *local = allocate(len);
+	char *local = map(len);
 	int64_t one = 1, count;
 
 	fill(local, len, seed_of(round, rank, 1));
@@ -122,7 +147,7 @@ static void one_sided(int round)
 	MPI_Get(local, len, MPI_BYTE, right, payload, len, MPI_BYTE, window);
 	MPI_Win_flush(right, window);
 	check(holds(local, len, seed_of(round, rank, 1)));
-	free(local);
+	unmap(local, len);
 }
 
 static void sample(double seconds, int rounds)
@@ -164,6 +189,8 @@ int main(int argc, char **argv)
 		elapsed = MPI_Wtime() - start;
 		MPI_Allreduce(MPI_IN_PLACE, &elapsed, 1, MPI_DOUBLE, MPI_MAX, WORLD);
 		if (elapsed >= seconds * (samples + 1) / SAMPLES) {
+			usleep(REST_MS * 1000);
+			start += REST_MS / 1e3;
 			sample(elapsed, round + 1);
 			samples++;
 		}
