@@ -22,10 +22,13 @@
 #define SHM_LARGEST_RING (32 * SLUICE_KIB)
 #define SHM_SEGMENT_BYTES (SHM_RINGS_OFFSET + SHM_MAX_PEERS * SHM_SMALLEST_RING + SLUICE_MIB)
 
+/* Not a bool, which must never be read with another value than 0 or 1. */
+typedef atomic_uchar shm_flag;
+
 struct shm_header {
 	/* Bit i of `summary` says that doorbell[i] may have a bit set, for a ring with records. */
 	_Alignas(SHM_APART) _Atomic uint64_t summary;
-	atomic_bool asleep; /* whoever clears it sends a wake-up */
+	shm_flag asleep; /* whoever clears it sends a wake-up */
 	_Alignas(SHM_APART) _Atomic uint64_t doorbell[SHM_MAX_PEERS / 64];
 	_Alignas(SHM_APART) atomic_uint heartbeat;
 };
@@ -35,11 +38,11 @@ struct shm_ring {
 	/* Read at each send, and seldom written. */
 	_Alignas(SHM_APART)
 		atomic_uint bell; /* the reader's bit plus 1; 0 while it watches the ring */
-	atomic_bool can_ring;	  /* the writer has the reader's doorbell */
-	atomic_bool closed;	  /* the writer has closed, or given the reader up */
+	shm_flag can_ring;	  /* the writer has the reader's doorbell */
+	shm_flag closed;	  /* the writer has closed, or given the reader up */
 	/* The reader's. */
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
-	atomic_bool writer_asleep;
+	shm_flag writer_asleep;
 	atomic_uint reading_ps; /* for each byte of the last piece that was timed */
 	atomic_uint heartbeat;	/* for a writer that does not have the reader's header */
 	_Alignas(SHM_APART) char lines[][SHM_LINE];
