@@ -287,8 +287,10 @@ static bool execute(struct ibv_qp *qp)
 		return false;
 	work = &item.work;
 	assert_true(permits(qp->node, work->region->key, (uintptr_t)work->local, work->len, 0));
-	if (peer)
-		assert_int_equal(peer->peer_number, qp->number);
+	if (peer && peer->peer_number != qp->number) {
+		assert_true(world.forged);
+		peer = NULL;
+	}
 	qp->broken |= !peer || peer->broken || fails() ||
 		      !permits(qp->peer, work->remote_key, work->remote, work->len,
 			       work->write ? SLUICE_REMOTE_WRITE : SLUICE_REMOTE_READ);
@@ -325,6 +327,13 @@ int sluice_flow_send_note(struct sluice_route *route, const void *data, size_t l
 void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
 {
 	sluice_list_append(&route_of(base)->datagram_bulks, &bulk->link);
+}
+
+union sluice_rc_note *world_next_note(struct world_route *route)
+{
+	if (sluice_list_empty(&route->notes))
+		return NULL;
+	return &sluice_list_first(&route->notes, struct item, link)->note;
 }
 
 static bool deliver_note(struct world_route *route)

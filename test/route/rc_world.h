@@ -32,6 +32,7 @@ extern struct world {
 	struct sluice_list queue_pairs;
 	uint64_t now_ns, datagram_bytes, notes;
 	unsigned int seed, count;
+	bool forged;		   /* a HELLO may have named the wrong queue pair */
 	unsigned int failure_odds; /* one request or note in this many fails; 0 for none */
 } world;
 
@@ -42,5 +43,7 @@ unsigned int world_random(unsigned int below);
 void world_step(void);
 /* Steps until nothing more happens, with the time standing still. */
 void world_settle(void);
+/* The oldest note still on its way, or NULL. */
+union sluice_rc_note *world_next_note(struct world_route *route);
 /* Whether a queue pair exists from one node to the other. */
 bool world_joined(const struct world_node *from, const struct world_node *to);
