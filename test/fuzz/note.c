@@ -132,10 +132,13 @@ static void forge(struct world_route *route, struct fuzz_input *input)
 	struct fuzz_input note = fuzz_take(input, fuzz_number(input, 1) % 32);
 	struct sluice_lane *lane = route->from->lane;
 	void *copy = memcpy(malloc(note.size), note.data, note.size);
+	const struct sluice_rc_pair *pair;
 
 	world.forged = true;
 	fuzz_check(lane->ops->note(lane, &route->route, copy, note.size));
 	free(copy);
+	pair = route->lane_state;
+	fuzz_check(pair->chunks_heard - pair->chunks_landed <= SLUICE_RC_WINDOW);
 }
 
 static void alter(struct world_route *route, struct fuzz_input *input)
