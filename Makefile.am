@@ -1,6 +1,7 @@
 ACLOCAL_AMFLAGS = -I config
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/prov/sluice/src -I$(srcdir)/include
-AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -fno-strict-aliasing \
+# Packing neighbouring fields into vectors only lengthens the short paths.
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -fno-strict-aliasing -fno-tree-slp-vectorize \
 	-Wall -Wextra -Wno-unused-parameter -Wshadow -Wmissing-prototypes $(WERROR)
 
 bin_PROGRAMS =

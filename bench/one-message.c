@@ -1,20 +1,23 @@
 /*
- * Two endpoints in one thread trade 8-byte messages, for bench/instructions to count. Under
+ * Two processes trade 8-byte messages, for bench/instructions to count in the first. Under
  * valgrind in an emulator all is some 1,000 times slower, so this program's clock is too; else
  * timers would fire at every message.
  */
+#include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 
 #include "base/clock.h"
 #include "endpoint.h"
 
 #define SLOWER 1000
-#define WARM_MESSAGES 200
-#define MESSAGES 128
+#define WARM_TRIPS 300
+#define TRIPS 128
 
-static struct endpoint ends[2];
-static fi_addr_t peers[2];
+static struct endpoint end;
+static fi_addr_t peer;
+static int sock;
 
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
@@ -25,39 +28,59 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, str
 	return result;
 }
 
-/* The pause lets the message arrive, so that one poll finds it. */
-static void one_message(int from)
+static void send_one(void)
+{
+	send_word(end, peer);
+	must(write(sock, "", 1));
+}
+
+/* Waits until the message has had time to arrive, so that one poll finds it. */
+static void receive_one(void)
 {
 	struct fi_cq_tagged_entry entry;
 	uint64_t word;
 
-	must(fi_trecv(ends[!from].ep, &word, sizeof(word), NULL, peers[!from], 0, 0, NULL));
-	send_word(ends[from], peers[from]);
+	must(fi_trecv(end.ep, &word, sizeof(word), NULL, peer, 0, 0, NULL));
+	must(read(sock, &(char){ 0 }, 1) - 1);
 	do {
 		usleep(2000);
-	} while (fi_cq_read(ends[!from].cq, &entry, 1) != 1);
+	} while (fi_cq_read(end.cq, &entry, 1) != 1);
 }
 
-static __attribute__((noinline)) void counted_messages(void)
+static void ask(int trips)
 {
-	for (int i = 0; i < MESSAGES; i++)
-		one_message(i % 2);
+	while (trips--) {
+		send_one();
+		receive_one();
+	}
+}
+
+static __attribute__((noinline)) void counted_trips(void)
+{
+	ask(TRIPS);
 }
 
 int main(void)
 {
-	struct sluice_addr name;
+	int socks[2], status;
+	pid_t child;
 
+	must(socketpair(AF_UNIX, SOCK_STREAM, 0, socks));
+	must(child = fork());
 	alarm(100);
-	for (int i = 0; i < 2; i++)
-		ends[i] = endpoint_open();
-	for (int i = 0; i < 2; i++) {
-		must(fi_getname(&ends[!i].ep->fid, &name, &(size_t){ sizeof(name) }));
-		must(fi_av_insert(ends[i].av, &name, 1, &peers[i], 0, NULL) - 1);
+	sock = socks[!child];
+	end = endpoint_open();
+	peer = meet(end, sock);
+	if (!child) {
+		for (int i = 0; i < WARM_TRIPS + TRIPS; i++) {
+			receive_one();
+			send_one();
+		}
+		return 0;
 	}
-	for (int i = 0; i < WARM_MESSAGES; i++)
-		one_message(i % 2);
-	counted_messages();
-	printf("%d\n", MESSAGES);
-	return 0;
+	ask(WARM_TRIPS);
+	counted_trips();
+	must(waitpid(child, &status, 0));
+	printf("%d %d\n", TRIPS, getpid());
+	return status != 0;
 }

@@ -168,10 +168,12 @@ void end_poll(struct end *end)
 
 void end_reap(struct end *end)
 {
+	struct sluice_reaped reaped = { end->sent - end->reaped, 0 };
+
 	if (end->link->ops->reap)
-		end->reaped += end->link->ops->reap(end->link, &end->dropped);
-	else
-		end->reaped = end->sent;
+		reaped = end->link->ops->reap(end->link);
+	end->reaped += reaped.count;
+	end->dropped += reaped.dropped;
 }
 
 void end_pause(uint64_t began_ns)

@@ -96,10 +96,9 @@ struct sibling {
 static void *reap_as_sibling(void *argument)
 {
 	struct sibling *sibling = argument;
-	uint32_t dropped = 0;
 
 	while (!sibling->stop)
-		sibling->reaped += sibling->link->ops->reap(sibling->link, &dropped);
+		sibling->reaped += sibling->link->ops->reap(sibling->link).count;
 	return NULL;
 }
 

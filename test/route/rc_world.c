@@ -310,18 +310,14 @@ void **sluice_flow_lane_state(struct sluice_route *route)
 	return &route_of(route)->lane_state;
 }
 
-int sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len)
+void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len)
 {
-	struct item *item;
+	struct item *item = push(&route_of(route)->notes);
 
-	if (fails())
-		return -ENOMEM;
-	item = push(&route_of(route)->notes);
 	assert_in_range(len, 1, sizeof(item->note));
 	memcpy(&item->note, data, len);
 	item->len = len;
 	world.notes++;
-	return 0;
 }
 
 void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)

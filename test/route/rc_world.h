@@ -33,7 +33,7 @@ extern struct world {
 	uint64_t now_ns, datagram_bytes, notes;
 	unsigned int seed, count;
 	bool forged;		   /* a HELLO may have named the wrong queue pair */
-	unsigned int failure_odds; /* one request or note in this many fails; 0 for none */
+	unsigned int failure_odds; /* one request in this many fails; 0 for none */
 } world;
 
 /* land() is given the receiver's route as its peer. */

@@ -271,16 +271,15 @@ static int link_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 	return count;
 }
 
-static uint32_t link_reap(struct sluice_link *link, uint32_t *dropped)
+static struct sluice_reaped link_reap(struct sluice_link *link)
 {
 	struct sim_link *own = sim_link(link);
-	uint32_t count = own->finished;
+	struct sluice_reaped reaped = { own->finished, own->dropped };
 
-	*dropped += own->dropped;
-	own->unreaped -= count;
+	own->unreaped -= own->finished;
 	own->finished = 0;
 	own->dropped = 0;
-	return count;
+	return reaped;
 }
 
 static int link_resolve(struct sluice_link *link, const struct sluice_addr *addr,

@@ -10,6 +10,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wire structs are used 
 
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
+#define sluice_assume(x) ((x) ? (void)0 : __builtin_unreachable())
 #define SLUICE_COLD __attribute__((cold, noinline))
 #define SLUICE_NOINLINE __attribute__((noinline))
 #define SLUICE_INLINE inline __attribute__((always_inline))

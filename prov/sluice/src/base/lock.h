@@ -41,24 +41,35 @@ static inline uintptr_t sluice_thread_self(void)
 #endif
 }
 
+static SLUICE_INLINE void sluice_unlock_biased(struct sluice_lock *lock)
+{
+	atomic_store_explicit(&lock->inside, false, memory_order_release);
+}
+
+/* Succeeds only for the thread that has the bias, and makes no call. */
+static SLUICE_INLINE bool sluice_trylock_biased(struct sluice_lock *lock)
+{
+	if (unlikely(atomic_load_explicit(&lock->bias, memory_order_relaxed) !=
+		     sluice_thread_self()))
+		return false;
+	atomic_store_explicit(&lock->inside, true, memory_order_relaxed);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(atomic_load_explicit(&lock->bias, memory_order_acquire)))
+		return true;
+	sluice_unlock_biased(lock);
+	return false;
+}
+
 static SLUICE_INLINE void sluice_lock(struct sluice_lock *lock)
 {
-	uintptr_t self = sluice_thread_self();
-
-	if (likely(atomic_load_explicit(&lock->bias, memory_order_relaxed) == self)) {
-		atomic_store_explicit(&lock->inside, true, memory_order_relaxed);
-		atomic_signal_fence(memory_order_seq_cst);
-		if (likely(atomic_load_explicit(&lock->bias, memory_order_acquire)))
-			return;
-		atomic_store_explicit(&lock->inside, false, memory_order_release);
-	}
-	sluice_lock_slowly(lock);
+	if (unlikely(!sluice_trylock_biased(lock)))
+		sluice_lock_slowly(lock);
 }
 
 static SLUICE_INLINE void sluice_unlock(struct sluice_lock *lock)
 {
 	if (likely(!lock->by_mutex))
-		atomic_store_explicit(&lock->inside, false, memory_order_release);
+		sluice_unlock_biased(lock);
 	else
 		sluice_unlock_slowly(lock);
 }

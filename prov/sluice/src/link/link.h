@@ -39,6 +39,11 @@ struct sluice_arrival {
 	int bounced; /* not 0: the start of one of ours, refused with this positive errno */
 };
 
+/* Sends that have finished, and how many of them the driver says it dropped. */
+struct sluice_reaped {
+	size_t count, dropped;
+};
+
 struct sluice_link;
 
 struct sluice_link_ops {
@@ -62,11 +67,8 @@ struct sluice_link_ops {
 			  size_t last_len);
 	/* Fills up to SLUICE_LINK_POLL_MAX arrivals, valid until the next poll() or arm(). */
 	int (*poll)(struct sluice_link *link, struct sluice_arrival *arrivals);
-	/*
-	 * Collects finished sends and returns how many; adds to *dropped those that the driver
-	 * says it dropped. Any thread may call it. NULL where a send is over when it returns.
-	 */
-	uint32_t (*reap)(struct sluice_link *link, uint32_t *dropped);
+	/* Collects finished sends, on any thread. NULL where a send is over when it returns. */
+	struct sluice_reaped (*reap)(struct sluice_link *link);
 	/* Asks for `depth` to become at least this, as far as max_depth. May be NULL. */
 	void (*deepen)(struct sluice_link *link, uint32_t depth);
 	/* Makes `fd` readable at the next arrival or finished send; poll once more. May be NULL. */
@@ -81,6 +83,5 @@ struct sluice_link {
 	uint32_t mtu;			  /* no path's is larger, and no arrival's segment */
 	uint32_t depth, max_depth;	  /* datagrams that can wait to be polled */
 	uint32_t latency_ns, ps_per_byte; /* typical, for the chooser */
-	bool poll_is_syscall;
-	int failed; /* a positive errno once the device is gone for good */
+	int failed;			  /* a positive errno once the device is gone for good */
 };

@@ -76,6 +76,25 @@ static SLUICE_INLINE void sluice_copy_bytes(void *to, const void *from, size_t l
 	}
 }
 
+/* Up to 64 bytes, with no call at all. */
+static SLUICE_INLINE void sluice_copy_tiny(char *to, const void *from, size_t len)
+{
+	const char *bytes = from;
+
+	if (likely(len >= 8)) {
+		for (size_t at = 0; unlikely(at + 8 < len); at += 8)
+			memcpy(to + at, bytes + at, 8);
+		memcpy(to + len - 8, bytes + len - 8, 8);
+	} else if (len >= 4) {
+		memcpy(to, bytes, 4);
+		memcpy(to + len - 4, bytes + len - 4, 4);
+	} else if (len) {
+		to[0] = bytes[0];
+		to[len / 2] = bytes[len / 2];
+		to[len - 1] = bytes[len - 1];
+	}
+}
+
 /* Summed as integers, since an empty buffer may be NULL. */
 static SLUICE_INLINE char *sluice_layout_at(const struct sluice_layout *contiguous, size_t offset)
 {

@@ -18,15 +18,23 @@ void sluice_slab_init(struct sluice_slab *slab, size_t size, uint32_t limit,
 void sluice_slab_free(struct sluice_slab *slab);
 bool sluice_slab_grow(struct sluice_slab *slab);
 
-static inline void *sluice_slab_get(struct sluice_slab *slab)
+static inline bool sluice_slab_has_spare(const struct sluice_slab *slab)
 {
-	void *object;
+	return slab->spare;
+}
 
-	if (unlikely(!slab->spare) && !sluice_slab_grow(slab))
-		return NULL;
-	object = slab->spare;
+/* There must be a spare. */
+static inline __attribute__((returns_nonnull)) void *sluice_slab_take(struct sluice_slab *slab)
+{
+	void *object = slab->spare;
+
 	slab->spare = *(void **)object;
 	return object;
+}
+
+static inline void *sluice_slab_get(struct sluice_slab *slab)
+{
+	return likely(slab->spare) || sluice_slab_grow(slab) ? sluice_slab_take(slab) : NULL;
 }
 
 static inline void sluice_slab_put(struct sluice_slab *slab, void *object)

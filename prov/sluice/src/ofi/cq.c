@@ -19,38 +19,38 @@ static fi_addr_t source_of(const struct sluice_op *op)
 	return sluice_av_find(container_of(op->engine, struct sluice_ep, engine)->av, op->source);
 }
 
-static SLUICE_INLINE ssize_t take(struct sluice_cq *cq, void *buf, size_t count, fi_addr_t *sources)
+/* Each format is the start of the next. */
+static SLUICE_INLINE ssize_t take(struct sluice_domain *domain, struct sluice_cq *cq, char *buf,
+				  size_t entry_size, size_t count, fi_addr_t *sources)
 {
 	struct sluice_op *op = sluice_outbox_first(&cq->outbox);
 	size_t taken = 0;
 
-	if (!op)
-		return -FI_EAGAIN;
-	for (; op && taken < count && likely(!(op->marks & SLUICE_MARK_FAILED));
-	     op = sluice_outbox_first(&cq->outbox)) {
-		/* Each format is the start of the next. */
-		if (likely(cq->entry_size == sizeof(op->entry)))
-			((struct fi_cq_tagged_entry *)buf)[taken] = op->entry;
-		else
-			memcpy((char *)buf + taken * cq->entry_size, &op->entry, cq->entry_size);
+	if (!op || unlikely(op->marks & SLUICE_MARK_FAILED))
+		return op ? -FI_EAVAIL : -FI_EAGAIN;
+	if (unlikely(!count))
+		return 0;
+	do {
+		memcpy(buf + taken * entry_size, &op->entry, entry_size);
 		if (sources)
 			sources[taken] = source_of(op);
-		cq->wait.domain->just_received = op->kind == SLUICE_OP_RECV;
-		sluice_outbox_drop(&cq->wait.domain->commons, op);
-		taken++;
-	}
-	return taken || !(op->marks & SLUICE_MARK_FAILED) ? (ssize_t)taken : -FI_EAVAIL;
+		domain->just_received = op->kind == SLUICE_OP_RECV;
+		sluice_outbox_drop(&domain->commons, op);
+	} while (++taken < count && (op = sluice_outbox_first(&cq->outbox)) &&
+		 likely(!(op->marks & SLUICE_MARK_FAILED)));
+	return (ssize_t)taken;
 }
 
 /* MPIs read until the queue is empty, and a poll then would only delay the message just read. */
-static SLUICE_INLINE bool should_poll(struct sluice_cq *cq, size_t count)
+static SLUICE_INLINE bool should_poll(const struct sluice_domain *domain, struct sluice_cq *cq,
+				      size_t count)
 {
-	return (sluice_list_empty(&cq->outbox.ops) && !cq->wait.domain->just_received) ||
+	return likely(sluice_list_empty(&cq->outbox.ops) && !domain->just_received) ||
 	       unlikely(!count || !(++cq->reads % READS_PER_PROGRESS));
 }
 
-static SLUICE_INLINE ssize_t read_entries(struct fid_cq *fid, void *buf, size_t count,
-					  fi_addr_t *sources)
+static SLUICE_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
+					   fi_addr_t *sources)
 {
 	struct sluice_cq *cq = cq_of(&fid->fid);
 	struct sluice_domain *domain = cq->wait.domain;
@@ -58,26 +58,42 @@ static SLUICE_INLINE ssize_t read_entries(struct fid_cq *fid, void *buf, size_t 
 	ssize_t result;
 
 	sluice_lock(&domain->lock);
-	if (unlikely(domain->traced))
+	if (domain->traced)
 		sluice_monitor_poll_begin(domain);
-	if (should_poll(cq, count))
+	if (should_poll(domain, cq, count))
 		idle = !sluice_domain_progress(domain);
 	domain->just_received = false;
-	if (unlikely(domain->traced))
+	if (domain->traced)
 		sluice_monitor_poll_end(domain);
-	result = take(cq, buf, count, sources);
+	result = take(domain, cq, buf, cq->entry_size, count, sources);
 	sluice_domain_unlock_idle(domain, idle && result < 0);
 	return result;
 }
 
 static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
-	return read_entries(fid, buf, count, NULL);
+	return cq_readfrom(fid, buf, count, NULL);
 }
 
-static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+/* For the MPIs' format in a domain that is not traced. */
+static ssize_t cq_read_tagged(struct fid_cq *fid, void *buf, size_t count)
 {
-	return read_entries(fid, buf, count, sources);
+	struct sluice_cq *cq = cq_of(&fid->fid);
+	struct sluice_domain *domain = cq->wait.domain;
+	ssize_t result;
+
+	if (unlikely(!sluice_trylock_biased(&domain->lock)))
+		return cq_read(fid, buf, count);
+	if (unlikely(domain->crowded)) {
+		sluice_unlock_biased(&domain->lock);
+		return cq_read(fid, buf, count);
+	}
+	if (should_poll(domain, cq, count))
+		sluice_domain_progress(domain);
+	domain->just_received = false;
+	result = take(domain, cq, buf, sizeof(struct fi_cq_tagged_entry), count, NULL);
+	sluice_unlock_biased(&domain->lock);
+	return result;
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
@@ -135,7 +151,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	cq->waiters--;
 	if (unlikely(cq->wait.domain->traced))
 		sluice_monitor_poll_end(cq->wait.domain);
-	result = take(cq, buf, count, sources);
+	result = take(cq->wait.domain, cq, buf, cq->entry_size, count, sources);
 	if (result == -FI_EAGAIN)
 		cq->signalled = false;
 	sluice_unlock(&cq->wait.domain->lock);
@@ -214,7 +230,7 @@ static int cq_close(struct fid *fid)
 
 static struct fi_ops cq_fid_ops = SLUICE_FID_OPS(cq_close, SLUICE_NOSYS, cq_control);
 
-static struct fi_ops_cq cq_ops = {
+static const struct fi_ops_cq cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
@@ -254,7 +270,10 @@ int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
 	cq->fid.fid = (struct fid){ FI_CLASS_CQ, context, &cq_fid_ops };
-	cq->fid.ops = &cq_ops;
+	cq->fid.ops = &cq->ops;
+	cq->ops = cq_ops;
+	if (attr->format == FI_CQ_FORMAT_TAGGED && !cq->wait.domain->traced)
+		cq->ops.read = cq_read_tagged;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait.interruptible = true;
 	cq->outbox.bell.ring = cq_ring;

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "ofi/monitor.h"
 #include "ofi/progress.h"
+#include "proto/plain.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
 /* Lets a silent peer be given up, and named, before close stops waiting for it. */
@@ -122,6 +123,13 @@ static int list_waitables(struct sluice_ep *ep,
 	return count;
 }
 
+static void set_plain_receive_limit(struct sluice_ep *ep)
+{
+	bool possible = ep->enabled && ep->rx_flags == FI_COMPLETION;
+
+	ep->plain_receive_limit = possible ? sluice_plain_receive_limit(&ep->engine) : 0;
+}
+
 static int ep_enable(struct sluice_ep *ep)
 {
 	struct sluice_waitable *waitables[SLUICE_OP_KINDS + 2];
@@ -141,6 +149,7 @@ static int ep_enable(struct sluice_ep *ep)
 	sluice_lock(&ep->domain->lock);
 	ep->engine.profile = ep->domain->profile.count ? &ep->domain->profile : NULL;
 	ep->enabled = true;
+	set_plain_receive_limit(ep);
 	ep->env.job_size = ep->av->count - ep->av->removed;
 	sluice_list_append(&ep->domain->endpoints, &ep->link);
 	sluice_unlock(&ep->domain->lock);
@@ -155,10 +164,12 @@ static int default_flags(struct sluice_ep *ep, int command, uint64_t *flags)
 
 	if (tx == !!(*flags & FI_RECV))
 		return -FI_EINVAL;
-	if (command == FI_GETOPSFLAG)
+	if (command == FI_GETOPSFLAG) {
 		*flags = *defaults;
-	else
-		*defaults = (*flags & (tx ? SLUICE_TX_OP_FLAGS : SLUICE_RX_OP_FLAGS)) | always;
+		return 0;
+	}
+	*defaults = (*flags & (tx ? SLUICE_TX_OP_FLAGS : SLUICE_RX_OP_FLAGS)) | always;
+	set_plain_receive_limit(ep);
 	return 0;
 }
 

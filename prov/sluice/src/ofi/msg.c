@@ -3,18 +3,50 @@
 
 #define RX_FLAGS (SLUICE_RX_OP_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD)
 
-static SLUICE_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_t len,
-				      fi_addr_t addr, uint64_t flags, uint64_t tag, uint64_t data,
-				      void *context)
+static SLUICE_INLINE struct sluice_request request_for(const void *buf, size_t len, uint64_t flags,
+						       uint64_t tag, uint64_t data_or_ignore,
+						       void *context)
 {
 	struct sluice_request request;
 
 	sluice_layout_contiguous(&request.layout, buf, len);
 	request.flags = flags;
 	request.tag = tag;
-	request.data = data;
+	request.data = data_or_ignore;
 	request.context = context;
+	return request;
+}
+
+static SLUICE_NOINLINE ssize_t send_any(struct fid_ep *fid, const void *buf, size_t len,
+					fi_addr_t addr, uint64_t tag, uint64_t flags, uint64_t data,
+					void *context)
+{
+	struct sluice_request request = request_for(buf, len, flags, tag, data, context);
+
 	return sluice_post_send(sluice_ep_of(fid), addr, &request);
+}
+
+/* A plain message from the thread that has the lock's bias never leaves the registers. */
+static SLUICE_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_t len,
+				      fi_addr_t addr, uint64_t flags, uint64_t tag, uint64_t data,
+				      void *context)
+{
+	struct sluice_request request = request_for(buf, len, flags, tag, data, context);
+	struct sluice_ep *ep = sluice_ep_of(fid);
+	struct sluice_domain *domain = ep->domain;
+
+	if (likely(len <= SLUICE_TINY && sluice_trylock_biased(&domain->lock))) {
+		struct sluice_peer *peer = likely(addr < ep->plain_slots) ? ep->peers[addr] : NULL;
+
+		if (likely(peer && sluice_send_is_plain(&ep->engine, peer, &request))) {
+			sluice_send_plain(&ep->engine, peer, &request);
+			domain->just_received = false;
+			sluice_unlock_biased(&domain->lock);
+			return 0;
+		}
+		sluice_unlock_biased(&domain->lock);
+	}
+	return send_any(fid, buf, len, addr, tag, flags, data, context);
 }
 
 static ssize_t send_many(struct fid_ep *fid, const struct iovec *iov, size_t count, fi_addr_t addr,
@@ -29,17 +61,36 @@ static ssize_t send_many(struct fid_ep *fid, const struct iovec *iov, size_t cou
 	return sluice_post_send(sluice_ep_of(fid), addr, &request);
 }
 
-static SLUICE_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len, fi_addr_t addr,
-				      uint64_t flags, uint64_t tag, uint64_t ignore, void *context)
+static SLUICE_NOINLINE ssize_t recv_any(struct fid_ep *fid, void *buf, size_t len, uint64_t flags,
+					fi_addr_t addr, uint64_t tag, uint64_t ignore,
+					void *context)
 {
-	struct sluice_request request;
+	struct sluice_request request = request_for(buf, len, flags, tag, ignore, context);
 
-	sluice_layout_contiguous(&request.layout, buf, len);
-	request.flags = flags;
-	request.tag = tag;
-	request.ignore = ignore;
-	request.context = context;
 	return sluice_post_recv(sluice_ep_of(fid), addr, &request);
+}
+
+/* As for a send. `kind` is FI_MSG or FI_TAGGED. */
+static SLUICE_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len, fi_addr_t addr,
+				      uint64_t kind, uint64_t tag, uint64_t ignore, void *context)
+{
+	struct sluice_request request =
+		request_for(buf, len, kind | FI_COMPLETION, tag, ignore, context);
+	struct sluice_ep *ep = sluice_ep_of(fid);
+	struct sluice_domain *domain = ep->domain;
+	uint64_t source;
+
+	if (likely(len < ep->plain_receive_limit && sluice_trylock_biased(&domain->lock))) {
+		if (likely(sluice_recv_is_plain(&ep->engine, &request) &&
+			   sluice_post_source(ep, addr, &source))) {
+			sluice_recv_plain(&ep->engine, source, &request);
+			domain->just_received = false;
+			sluice_unlock_biased(&domain->lock);
+			return 0;
+		}
+		sluice_unlock_biased(&domain->lock);
+	}
+	return recv_any(fid, buf, len, kind | ep->rx_flags, addr, tag, ignore, context);
 }
 
 static ssize_t recv_many(struct fid_ep *fid, const struct iovec *iov, size_t count, fi_addr_t addr,
@@ -77,7 +128,7 @@ static uint64_t rx_given(struct fid_ep *fid, uint64_t flags)
 static ssize_t msg_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t addr,
 			void *context)
 {
-	return recv_one(ep, buf, len, addr, FI_MSG | rx_defaults(ep), 0, 0, context);
+	return recv_one(ep, buf, len, addr, FI_MSG, 0, 0, context);
 }
 
 static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -145,7 +196,7 @@ struct fi_ops_msg sluice_msg_ops = {
 static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t addr,
 			   uint64_t tag, uint64_t ignore, void *context)
 {
-	return recv_one(ep, buf, len, addr, FI_TAGGED | rx_defaults(ep), tag, ignore, context);
+	return recv_one(ep, buf, len, addr, FI_TAGGED, tag, ignore, context);
 }
 
 static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,

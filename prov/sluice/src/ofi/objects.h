@@ -83,6 +83,7 @@ struct sluice_waitable {
 
 struct sluice_cq {
 	struct fid_cq fid;
+	struct fi_ops_cq ops;
 	struct sluice_outbox outbox;
 	struct sluice_waitable wait;
 	size_t entry_size;
@@ -105,7 +106,8 @@ struct sluice_ep {
 	struct sluice_av *av;
 	struct sluice_peer **peers; /* by fi_addr_t; NULL until first use */
 	size_t peer_slots;
-	uint64_t tx_flags, rx_flags;   /* for calls that take none */
+	size_t plain_slots, plain_receive_limit; /* each is 0 where no such post can be plain */
+	uint64_t tx_flags, rx_flags;		 /* for calls that take none */
 	uint64_t tx_always, rx_always; /* FI_COMPLETION, unless completions are selective */
 	bool enabled, directed;
 	struct sluice_list link;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ofi/progress.h"
+#include "proto/plain.h"
 
 #define SLUICE_TX_FLAGS (SLUICE_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE)
 
@@ -20,17 +21,24 @@ int sluice_post_first_contact(struct sluice_ep *ep, fi_addr_t addr, struct sluic
 /* A caller that only retries must still see progress. */
 void sluice_post_refused(struct sluice_ep *ep);
 
+/* Finds the incarnation that a receive names, or 0 for any. False if there is no such address. */
+static SLUICE_INLINE bool sluice_post_source(const struct sluice_ep *ep, fi_addr_t addr,
+					     uint64_t *source)
+{
+	bool known = ep->directed && addr < ep->av->count;
+
+	*source = likely(known) ? ep->av->addrs[addr].incarnation : 0;
+	return likely(*source) || !ep->directed || addr == FI_ADDR_UNSPEC;
+}
+
 /* Takes the lock, also when it fails. */
 static SLUICE_INLINE int sluice_post_begin(struct sluice_ep *ep, fi_addr_t addr,
 					   struct sluice_peer **peer)
 {
 	sluice_lock(&ep->domain->lock);
 	ep->domain->just_received = false;
-	if (likely(addr < ep->peer_slots && ep->peers[addr])) {
-		*peer = ep->peers[addr];
-		return 0;
-	}
-	return sluice_post_first_contact(ep, addr, peer);
+	*peer = likely(addr < ep->peer_slots) ? ep->peers[addr] : NULL;
+	return likely(*peer) ? 0 : sluice_post_first_contact(ep, addr, peer);
 }
 
 static SLUICE_INLINE ssize_t sluice_post_end(struct sluice_ep *ep, int err)
@@ -79,11 +87,9 @@ static SLUICE_INLINE ssize_t sluice_post_recv(struct sluice_ep *ep, fi_addr_t ad
 	sluice_lock(&ep->domain->lock);
 	ep->domain->just_received = false;
 	/* A claimed message is known by its context, and Open MPI gives no address for it. */
-	if (likely(!err && ep->directed && addr != FI_ADDR_UNSPEC &&
-		   (request->flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM)) {
-		source = addr < ep->av->count ? ep->av->addrs[addr].incarnation : 0;
-		err = source ? 0 : -FI_EINVAL;
-	}
+	if (likely(!err) && (request->flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM &&
+	    !sluice_post_source(ep, addr, &source))
+		err = -FI_EINVAL;
 	if (likely(!err))
 		err = sluice_recv(&ep->engine, source, request);
 	sluice_unlock(&ep->domain->lock);

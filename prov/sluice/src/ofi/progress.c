@@ -9,7 +9,7 @@
 /* For a sleeper that cannot be woken by all that it waits for. */
 #define BLIND_NAP_NS SLUICE_MS
 
-void sluice_domain_nudged(struct sluice_domain *domain)
+bool sluice_domain_nudged(struct sluice_domain *domain)
 {
 	unsigned int ranks = domain->local_ranks;
 	struct sluice_ep *ep;
@@ -18,6 +18,7 @@ void sluice_domain_nudged(struct sluice_domain *domain)
 	sluice_list_for_each(&domain->endpoints, ep, link)
 		ranks = sluice_max(ranks, ep->env.host_peers + 1);
 	domain->crowded = ranks > domain->cpus;
+	return sluice_domain_poll(domain, true);
 }
 
 static bool serve(struct sluice_domain *domain)

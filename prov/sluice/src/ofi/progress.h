@@ -14,22 +14,28 @@ struct sluice_sleep {
 	uint64_t wake_ns;
 };
 
-void sluice_domain_nudged(struct sluice_domain *domain);
+/* A thorough progress, since the backstop says that time has passed. */
+bool sluice_domain_nudged(struct sluice_domain *domain);
+
+static SLUICE_INLINE bool sluice_domain_poll(struct sluice_domain *domain, bool thorough)
+{
+	struct sluice_ep *ep;
+	bool worked = false;
+
+	sluice_list_for_each(&domain->endpoints, ep, link)
+		worked |= sluice_engine_progress(&ep->engine, thorough);
+	return worked;
+}
 
 /* The application's progress, under the domain's lock. Returns whether anything happened. */
 static SLUICE_INLINE bool sluice_domain_progress(struct sluice_domain *domain)
 {
-	bool thorough = atomic_load_explicit(&domain->nudged, memory_order_relaxed), worked = false;
-	struct sluice_ep *ep;
-
 	atomic_store_explicit(&domain->polls,
 			      atomic_load_explicit(&domain->polls, memory_order_relaxed) + 1,
 			      memory_order_relaxed);
-	if (unlikely(thorough))
-		sluice_domain_nudged(domain);
-	sluice_list_for_each(&domain->endpoints, ep, link)
-		worked |= sluice_engine_progress(&ep->engine, thorough);
-	return worked;
+	if (unlikely(atomic_load_explicit(&domain->nudged, memory_order_relaxed)))
+		return sluice_domain_nudged(domain);
+	return sluice_domain_poll(domain, false);
 }
 
 /* Unlocks after a poll, and lets another rank run if this one found nothing to do. */

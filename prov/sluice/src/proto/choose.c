@@ -3,10 +3,6 @@
 
 /* A side that computes after it posts has work to do, which one that only waits has not. */
 #define BUSY_SIDE_WEIGHT 4
-/* No side stays away longer than this without its backstop stepping in. */
-#define LONGEST_ABSENCE_NS (20 * SLUICE_MS)
-/* Shorter than this is the MPI's own overhead. */
-#define SHORTEST_ABSENCE_NS (2 * SLUICE_US)
 
 const struct sluice_protocol_ops *const sluice_protocols[SLUICE_PROTOCOLS] = {
 	[SLUICE_EAGER] = &sluice_eager,	  [SLUICE_HYBRID] = &sluice_hybrid,
@@ -63,51 +59,4 @@ enum sluice_protocol sluice_choose(const struct sluice_case *known, int forced)
 		}
 	}
 	return best;
-}
-
-void sluice_estimate_add(struct sluice_estimate *estimate, uint64_t ns)
-{
-	ns = ns < SHORTEST_ABSENCE_NS ? 0 : sluice_min(ns, LONGEST_ABSENCE_NS);
-	estimate->ns = sluice_min(ns, estimate->last_ns);
-	estimate->last_ns = ns;
-}
-
-void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind)
-{
-	engine->just_posted |= 1U << kind;
-	engine->posted_ns = sluice_clock_refresh(&engine->env->clock);
-}
-
-void sluice_learn_returned(struct sluice_engine *engine)
-{
-	uint64_t away_ns = sluice_clock_refresh(&engine->env->clock) - engine->posted_ns;
-
-	for (int kind = SLUICE_OP_SEND; kind <= SLUICE_OP_RECV; kind++) {
-		if (engine->just_posted & 1U << kind)
-			sluice_estimate_add(&engine->away[kind], away_ns);
-	}
-	engine->just_posted = 0;
-}
-
-void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns)
-{
-	/* Behind another send, its wait would be its own fault. */
-	if (op->peer->outgoing > 1)
-		return;
-	op->marks |= SLUICE_MARK_TIMED;
-	op->engine->timed++;
-	op->due_ns = op->engine->posted_ns + expected_ns;
-}
-
-/* Counts only until the last poll that found no answer: after that, we may have been the late one.
- */
-void sluice_learn_answered(struct sluice_op *op)
-{
-	uint64_t silent_ns = op->engine->polled_ns;
-
-	if (!(op->marks & SLUICE_MARK_TIMED))
-		return;
-	op->marks &= ~SLUICE_MARK_TIMED;
-	op->engine->timed--;
-	sluice_estimate_add(&op->peer->late, silent_ns - sluice_min(silent_ns, op->due_ns));
 }

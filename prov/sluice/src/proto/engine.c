@@ -6,7 +6,21 @@
 
 /* A spinning caller has the clock read once in this many polls. */
 #define POLLS_PER_READING 32
+#define MOST_POLLS_PER_READING 256
 #define TICK_NS SLUICE_SECOND
+
+/* Where the kernel distrusts the CPU's counter, a reading costs as much as many polls. */
+static uint32_t polls_per_reading(struct sluice_clock *clock)
+{
+	uint64_t cost_ns = SLUICE_NEVER;
+
+	for (int tries = 0; tries < 4; tries++) {
+		uint64_t before_ns = sluice_clock_refresh(clock);
+
+		cost_ns = sluice_min(cost_ns, sluice_clock_refresh(clock) - before_ns);
+	}
+	return sluice_clamp(cost_ns / 2, POLLS_PER_READING, MOST_POLLS_PER_READING);
+}
 
 int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 		       struct sluice_commons *commons)
@@ -17,6 +31,10 @@ int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 	if (err)
 		return err;
 	*engine = (struct sluice_engine){ .env = env, .commons = commons };
+	engine->polls_left = engine->polls_per_reading = polls_per_reading(&env->clock);
+	engine->long_receive =
+		1 +
+		(env->settings->protocol == SLUICE_INVITE ? SLUICE_TINY : SLUICE_ALWAYS_BUFFERED);
 	engine->tick_ns = sluice_clock_refresh(&env->clock) + TICK_NS;
 	engine->peers = SLUICE_ROSTER(struct sluice_peer, incarnation);
 	sluice_list_init(&engine->active);
@@ -27,33 +45,38 @@ int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 	return 0;
 }
 
+static void list_busy(struct sluice_engine *engine)
+{
+	engine->busy = NULL;
+	for (int i = engine->carrier_count; i--;) {
+		engine->carriers[i]->listed = false;
+		if (!engine->carriers[i]->idle)
+			sluice_carrier_list(engine->carriers[i]);
+	}
+}
+
 void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carrier *carrier)
 {
 	assert(engine->carrier_count < SLUICE_MAX_CARRIERS);
 	carrier->up = &sluice_engine_upcalls;
 	carrier->owner = engine;
+	carrier->busy = &engine->busy;
 	engine->carriers[engine->carrier_count++] = carrier;
+	list_busy(engine);
 }
 
-static SLUICE_INLINE bool poll_carriers(struct sluice_engine *engine, bool by_clock, bool thorough)
+static bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
 {
+	uint64_t now_ns = engine->env->clock.now_ns;
 	bool worked = false;
 
 	for (int i = 0; i < engine->carrier_count; i++) {
 		struct sluice_carrier *carrier = engine->carriers[i];
 
-		if (!carrier->idle || thorough ||
-		    (by_clock && engine->env->clock.now_ns >= carrier->look_ns))
+		if (!carrier->idle || thorough || now_ns >= carrier->look_ns)
 			worked |= carrier->ops->poll(carrier, thorough);
 	}
-	return worked;
-}
-
-static SLUICE_NOINLINE bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
-{
-	uint64_t now_ns = sluice_clock_refresh(&engine->env->clock);
-	bool worked = poll_carriers(engine, true, thorough);
-
+	list_busy(engine);
 	engine->polled_ns = now_ns;
 	if (now_ns >= engine->tick_ns) {
 		engine->tick_ns = now_ns + TICK_NS;
@@ -63,23 +86,20 @@ static SLUICE_NOINLINE bool poll_by_the_clock(struct sluice_engine *engine, bool
 	return worked;
 }
 
-bool sluice_engine_progress(struct sluice_engine *engine, bool thorough)
+bool sluice_engine_progress_by_clock(struct sluice_engine *engine, bool thorough)
 {
-	if (unlikely(engine->just_posted))
+	if (engine->just_posted)
 		sluice_learn_returned(engine);
-	if (unlikely(!(++engine->polls % POLLS_PER_READING) || thorough || engine->timed))
-		return poll_by_the_clock(engine, thorough);
-	return poll_carriers(engine, false, false);
+	else
+		sluice_clock_refresh(&engine->env->clock);
+	engine->polls_left = engine->timed ? 1 : engine->polls_per_reading;
+	return poll_by_the_clock(engine, thorough);
 }
 
 bool sluice_engine_serve(struct sluice_engine *engine)
 {
+	sluice_clock_refresh(&engine->env->clock);
 	return poll_by_the_clock(engine, true);
-}
-
-void sluice_engine_glance(struct sluice_engine *engine)
-{
-	poll_carriers(engine, false, false);
 }
 
 uint64_t sluice_engine_arm(struct sluice_engine *engine)

@@ -27,8 +27,8 @@ struct sluice_peer {
 	uint16_t message_limit; /* a payload up to this goes in its envelope, without the chooser */
 	int16_t err;		/* once it is gone */
 	uint32_t budget;	/* bytes that we may send before it has a receive for them */
-	uint32_t share,
-		owed : 24; /* its budget with us, and how much of that we have yet to refund */
+	uint32_t share;		/* its budget with us */
+	uint32_t owed : 24;	/* of that, what we have yet to refund */
 	bool paced : 1, pacing : 1, reviewed : 1, asked_to_fetch : 1;
 	uint32_t outgoing : SLUICE_OP_NUMBER_BITS; /* our sends and RMA under way */
 	uint8_t wasted_invites;
@@ -47,7 +47,7 @@ struct sluice_sink {
 struct sluice_engine {
 	struct sluice_env *env;
 	struct sluice_commons *commons;
-	struct sluice_carrier *carriers[SLUICE_MAX_CARRIERS];
+	struct sluice_carrier *carriers[SLUICE_MAX_CARRIERS], *busy;
 	int carrier_count;
 
 	/* The owner's to set; each may stay NULL or 0. */
@@ -57,12 +57,12 @@ struct sluice_engine {
 	size_t min_multi_recv;
 	uint64_t remote_access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 
-	uint32_t polls;
-	uint32_t timed;	      /* operations that wait to learn how late their receiver is */
-	uint32_t just_posted; /* kinds of long operation posted since the last progress, as bits */
+	uint32_t polls_left, polls_per_reading; /* of the clock */
+	uint32_t timed;	       /* operations that wait to learn how late their receiver is */
+	uint32_t just_posted;  /* kinds of long operation posted since the last progress, as bits */
+	uint32_t long_receive; /* from this length on, a receive is worth an invite */
 	uint64_t posted_ns, polled_ns, tick_ns, paced_ns;
-	struct sluice_estimate
-		away[2]; /* from a long send's or receive's post to the next progress */
+	struct sluice_estimate away[2]; /* from a long send's or receive's post to the next poll */
 	size_t held_bytes, copied_bytes, raised_bytes, held_count;
 	bool pacing, closing;
 	struct sluice_list active, claimed;
@@ -103,9 +103,27 @@ int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 /* Takes ownership. A peer gets the first carrier added that reaches it. */
 void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carrier *carrier);
 
-/* Returns whether anything happened. Now and then, and if `thorough`, it polls idle carriers too.
- */
-bool sluice_engine_progress(struct sluice_engine *engine, bool thorough);
+/* Polls the carriers that are not idle. Returns whether anything happened, as do the next three. */
+static SLUICE_INLINE bool sluice_engine_glance(struct sluice_engine *engine)
+{
+	bool worked = false;
+
+	for (struct sluice_carrier *carrier = engine->busy; carrier; carrier = carrier->next_busy)
+		worked |= carrier->ops->poll(carrier, false);
+	return worked;
+}
+
+/* Reads the clock, and polls idle carriers too if it is their time, or if `thorough`. */
+bool sluice_engine_progress_by_clock(struct sluice_engine *engine, bool thorough);
+
+/* The application's progress. */
+static SLUICE_INLINE bool sluice_engine_progress(struct sluice_engine *engine, bool thorough)
+{
+	if (unlikely(thorough || !--engine->polls_left))
+		return sluice_engine_progress_by_clock(engine, thorough);
+	return sluice_engine_glance(engine);
+}
+
 /* As a thorough progress, for a caller that is not the application coming back to wait. */
 bool sluice_engine_serve(struct sluice_engine *engine);
 /* Prepares the carriers' descriptors for sleeping on, and returns when to wake. Serve once more. */

@@ -23,7 +23,6 @@ static inline struct sluice_counters *sluice_counters_of(struct sluice_engine *e
 
 /* Makes whatever is still on the wire under its name miss it. */
 void sluice_op_rename(struct sluice_op *op);
-void sluice_op_undo(struct sluice_op *op);
 void sluice_op_finish_slowly(struct sluice_op *op);
 /* `err` is negative. The first one is kept. */
 void sluice_op_fail(struct sluice_op *op, int err);
@@ -40,20 +39,26 @@ void sluice_op_complete_early(struct sluice_op *op);
 /* The operation that a peer named, if it is that peer's and not finished. */
 struct sluice_op *sluice_op_find(struct sluice_peer *peer, uint32_t id);
 
-static inline struct sluice_op *sluice_op_new(struct sluice_engine *engine,
-					      enum sluice_op_kind kind, void *context,
-					      uint64_t flags, uint32_t marks)
+static SLUICE_INLINE struct sluice_op *sluice_op_init(struct sluice_op *op,
+						      struct sluice_engine *engine,
+						      enum sluice_op_kind kind, void *context,
+						      uint64_t flags, uint32_t marks)
 {
-	struct sluice_op *op = sluice_slab_get(&engine->commons->ops);
-
-	if (unlikely(!op))
-		return NULL;
 	op->entry = (struct fi_cq_tagged_entry){ .op_context = context, .flags = flags };
 	op->engine = engine;
 	op->kind = kind;
 	op->marks = marks;
 	op->source = 0;
 	return op;
+}
+
+static inline struct sluice_op *sluice_op_new(struct sluice_engine *engine,
+					      enum sluice_op_kind kind, void *context,
+					      uint64_t flags, uint32_t marks)
+{
+	struct sluice_op *op = sluice_slab_get(&engine->commons->ops);
+
+	return likely(op) ? sluice_op_init(op, engine, kind, context, flags, marks) : NULL;
 }
 
 /* Takes over a request's buffer. False without memory. */
@@ -78,6 +83,12 @@ static inline void sluice_op_report(struct sluice_op *op, struct sluice_outbox *
 	sluice_bell_ring(&outbox->bell);
 }
 
+/* Whether a completion need only be put in the outbox. */
+static inline bool sluice_sink_is_plain(const struct sluice_sink *sink)
+{
+	return sink->outbox && !sink->tally && !sink->outbox->bell.armed;
+}
+
 static inline void sluice_op_finish(struct sluice_op *op)
 {
 	struct sluice_engine *engine = op->engine;
@@ -93,6 +104,8 @@ static inline void sluice_op_finish(struct sluice_op *op)
 
 extern const struct sluice_upcalls sluice_engine_upcalls;
 
+/* Checks an envelope's type and length, and gives it to its handler. */
+bool sluice_peer_dispatch(struct sluice_peer *peer, const void *envelope, size_t len);
 /* Sends an envelope that must not fail: without memory, the peer is given up. */
 void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len);
 void sluice_peer_tell_word(struct sluice_peer *peer, uint8_t type, uint8_t flags, uint32_t value);
@@ -132,7 +145,17 @@ void sluice_share_write(struct sluice_op *op, const struct sluice_wire_grant *gr
 /* The sender has said how its half went. */
 void sluice_share_end(struct sluice_op *op, bool written);
 
+/* send.c */
+
+/* For an overdue route: a program that only sends would never learn that the window has opened. */
+void sluice_send_catch_up(struct sluice_peer *peer);
+
 /* recv.c */
+
+/* Where all envelopes arrive, not yet checked. */
+bool sluice_on_envelope(struct sluice_peer *peer, const void *envelope, size_t envelope_len);
+/* Gives a new receive the oldest message that it matches, or posts it. True if it matched. */
+bool sluice_recv_place(struct sluice_matcher *matcher, struct sluice_op *op);
 
 /* Fills in the completion of a receive that matched a message. */
 void sluice_recv_describe(struct sluice_op *op, struct sluice_peer *peer,
@@ -210,8 +233,3 @@ struct sluice_wire_invite *sluice_invite_find(struct sluice_peer *peer,
 					      const struct sluice_wire_message *message);
 /* Every message to a peer that has ever invited passes here, before it is counted as sent. */
 void sluice_invite_note_send(struct sluice_peer *peer, const struct sluice_wire_message *message);
-
-/* engine.c */
-
-/* A poll from inside a post, to see what the peer has already said. */
-void sluice_engine_glance(struct sluice_engine *engine);

@@ -172,7 +172,7 @@ void sluice_match_hold(struct sluice_matcher *matcher, struct sluice_unexpected 
 	matcher->unexpected_hashed = true;
 }
 
-void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpected *message)
+static SLUICE_INLINE void release(struct sluice_matcher *matcher, struct sluice_unexpected *message)
 {
 	sluice_list_remove(&message->link);
 	matcher->unexpected_count--;
@@ -186,8 +186,14 @@ void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpect
 		sluice_index_remove(&matcher->views[i].index, &message->nodes[i]);
 }
 
+void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpected *message)
+{
+	release(matcher, message);
+}
+
 /* A new pattern replaces the one unused for longest, at the cost of the scan that it saves. */
-static int view_for(struct sluice_matcher *matcher, uint64_t source, uint64_t ignore)
+static SLUICE_NOINLINE int view_for(struct sluice_matcher *matcher, uint64_t source,
+				    uint64_t ignore)
 {
 	int stalest = 0;
 
@@ -204,8 +210,8 @@ static int view_for(struct sluice_matcher *matcher, uint64_t source, uint64_t ig
 	return stalest;
 }
 
-struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher, uint64_t source,
-						  uint64_t tag, uint64_t ignore)
+static SLUICE_INLINE struct sluice_unexpected *find(struct sluice_matcher *matcher, uint64_t source,
+						    uint64_t tag, uint64_t ignore)
 {
 	struct sluice_unexpected *message;
 	struct sluice_index_node *node;
@@ -220,8 +226,25 @@ struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher
 	}
 	if (!matcher->unexpected_hashed)
 		return NULL;
-	view = view_for(matcher, source, ignore);
+	view = pattern_is(matcher->views, source, ignore) ? 0 : view_for(matcher, source, ignore);
 	matcher->views[view].uses = ++matcher->serial;
 	node = pattern_oldest(&matcher->views[view], source, tag);
 	return node ? container_of(node - view, struct sluice_unexpected, nodes) : NULL;
+}
+
+struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher, uint64_t source,
+						  uint64_t tag, uint64_t ignore)
+{
+	return find(matcher, source, tag, ignore);
+}
+
+struct sluice_unexpected *sluice_match_take_unexpected(struct sluice_matcher *matcher,
+						       uint64_t source, uint64_t tag,
+						       uint64_t ignore)
+{
+	struct sluice_unexpected *message = find(matcher, source, tag, ignore);
+
+	if (message)
+		release(matcher, message);
+	return message;
 }

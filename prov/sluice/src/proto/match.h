@@ -56,10 +56,16 @@ void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpect
 /* The oldest that a receive would match. A source of 0 is any. */
 struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher, uint64_t source,
 						  uint64_t tag, uint64_t ignore);
+/* The same, and releases it. */
+struct sluice_unexpected *sluice_match_take_unexpected(struct sluice_matcher *matcher,
+						       uint64_t source, uint64_t tag,
+						       uint64_t ignore);
 
 static inline bool sluice_match_accepts(const struct sluice_op *op, uint64_t source, uint64_t tag)
 {
-	return !((op->entry.tag ^ tag) & ~op->ignore) && (op->source == source || !op->source);
+	if (unlikely(op->source != source) && op->source)
+		return false;
+	return (op->entry.tag | op->ignore) == (tag | op->ignore);
 }
 
 static inline void sluice_match_post(struct sluice_matcher *matcher, struct sluice_op *op)
@@ -71,11 +77,17 @@ static inline void sluice_match_post(struct sluice_matcher *matcher, struct slui
 		sluice_match_hash_posted(matcher, op);
 }
 
-static inline void sluice_match_unpost(struct sluice_matcher *matcher, struct sluice_op *op)
+/* All of sluice_match_unpost(), unless the queue is hashed. */
+static inline void sluice_match_unlink(struct sluice_matcher *matcher, struct sluice_op *op)
 {
 	op->state = SLUICE_IDLE;
 	sluice_list_remove(&op->link);
 	matcher->posted_count--;
+}
+
+static inline void sluice_match_unpost(struct sluice_matcher *matcher, struct sluice_op *op)
+{
+	sluice_match_unlink(matcher, op);
 	if (unlikely(matcher->posted_hashed))
 		sluice_match_unhash_posted(matcher, op);
 }

@@ -127,7 +127,7 @@ void sluice_op_rename(struct sluice_op *op)
 	op->id = (op->id + NUMBER_MASK + 1) & ~SLUICE_NAME_YOURS;
 }
 
-void sluice_op_undo(struct sluice_op *op)
+static void undo(struct sluice_op *op)
 {
 	uint32_t marks = op->marks;
 
@@ -159,7 +159,7 @@ void sluice_op_undo(struct sluice_op *op)
 
 void sluice_op_discard(struct sluice_op *op)
 {
-	sluice_op_undo(op);
+	undo(op);
 	sluice_slab_put(&op->engine->commons->ops, op);
 }
 
@@ -206,7 +206,7 @@ static void finish_one(struct sluice_op *op)
 		sluice_op_discard(op);
 		return;
 	}
-	sluice_op_undo(op);
+	undo(op);
 	sluice_op_report(op, sink->outbox);
 }
 

@@ -167,6 +167,7 @@ static inline struct sluice_op *sluice_outbox_first(struct sluice_outbox *outbox
 {
 	if (sluice_list_empty(&outbox->ops))
 		return NULL;
+	sluice_assume(outbox->ops.next);
 	return sluice_list_first(&outbox->ops, struct sluice_op, link);
 }
 

@@ -26,12 +26,10 @@ static const struct {
 	[SLUICE_ENV_SHAPE] = { sluice_on_shape, sizeof(struct sluice_wire_shape) },
 };
 
-static bool on_envelope(struct sluice_peer *peer, const void *envelope, size_t len)
+bool sluice_peer_dispatch(struct sluice_peer *peer, const void *envelope, size_t len)
 {
 	uint8_t type = len ? *(const uint8_t *)envelope : 0;
 
-	if (likely(type == SLUICE_ENV_MESSAGE && len >= sizeof(struct sluice_wire_message)))
-		return sluice_on_message(peer, envelope, len);
 	if (!type || type >= SLUICE_ENV_TYPES || len < handlers[type].least_len)
 		return sluice_peer_malformed(peer);
 	return handlers[type].handle(peer, envelope, len);
@@ -214,7 +212,7 @@ void sluice_peers_check(struct sluice_engine *engine)
 
 const struct sluice_upcalls sluice_engine_upcalls = {
 	.meet = on_meet,
-	.envelope = on_envelope,
+	.envelope = sluice_on_envelope,
 	.land = sluice_transfer_land,
 	.lost = on_lost,
 };

@@ -102,9 +102,8 @@ static inline uint64_t sluice_answer_delay_ns(const struct sluice_case *known)
 	return known->late_ns ? known->late_ns : known->receiver_away_ns;
 }
 
-/* Learning. */
+/* learn.c */
 
-void sluice_estimate_add(struct sluice_estimate *estimate, uint64_t ns);
 /* A long operation of this kind was just posted: time how long the application stays away. */
 void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind);
 void sluice_learn_returned(struct sluice_engine *engine);

@@ -1,5 +1,6 @@
 /* Brings receives and arriving messages together. */
 #include "proto/observe.h"
+#include "proto/plain.h"
 #include "proto/scheme.h"
 
 static SLUICE_INLINE struct sluice_matcher *matcher_of(struct sluice_op *op)
@@ -7,8 +8,8 @@ static SLUICE_INLINE struct sluice_matcher *matcher_of(struct sluice_op *op)
 	return &op->engine->matchers[!!(op->entry.flags & FI_TAGGED)];
 }
 
-static SLUICE_INLINE void describe(struct sluice_op *op, struct sluice_peer *peer,
-				   const struct sluice_wire_message *message, uint64_t len)
+static SLUICE_INLINE void describe_whole(struct sluice_op *op, struct sluice_peer *peer,
+					 const struct sluice_wire_message *message, uint64_t len)
 {
 	struct sluice_counters *counters = sluice_counters_of(peer->engine);
 
@@ -19,13 +20,19 @@ static SLUICE_INLINE void describe(struct sluice_op *op, struct sluice_peer *pee
 		op->entry.flags |= FI_REMOTE_CQ_DATA;
 		op->entry.data = message->data;
 	}
+	counters->recvs++;
+	counters->recv_bytes += len;
+}
+
+static SLUICE_INLINE void describe(struct sluice_op *op, struct sluice_peer *peer,
+				   const struct sluice_wire_message *message, uint64_t len)
+{
+	describe_whole(op, peer, message, len);
 	if (unlikely(len > op->layout.len)) {
 		sluice_op_fail(op, -FI_ETRUNC);
 		op->entry.len = op->layout.len;
 		op->olen = len - op->layout.len;
 	}
-	counters->recvs++;
-	counters->recv_bytes += len;
 }
 
 static SLUICE_INLINE void count_seen(struct sluice_op *op, struct sluice_peer *peer)
@@ -85,13 +92,11 @@ static SLUICE_NOINLINE bool hold_message(struct sluice_peer *peer,
 	return sluice_unexpected_hold(peer, &announce, message + 1);
 }
 
-bool sluice_on_message(struct sluice_peer *peer, const void *envelope, size_t len)
+static SLUICE_NOINLINE bool match_message(struct sluice_peer *peer,
+					  const struct sluice_wire_message *message, size_t len)
 {
-	const struct sluice_wire_message *message = envelope;
-	struct sluice_op *op;
+	struct sluice_op *op = take_posted(peer, message, len);
 
-	len -= sizeof(*message);
-	op = take_posted(peer, message, len);
 	if (!op)
 		return hold_message(peer, message, len);
 	if (unlikely(op->marks & SLUICE_MARK_INVITED))
@@ -102,6 +107,38 @@ bool sluice_on_message(struct sluice_peer *peer, const void *envelope, size_t le
 	sluice_op_finish(op);
 	sluice_budget_refund(peer, len);
 	return true;
+}
+
+/* A tiny tagged message for the oldest receive, and a plain one, is delivered without a call. */
+bool sluice_on_envelope(struct sluice_peer *peer, const void *envelope, size_t envelope_len)
+{
+	const struct sluice_wire_message *message = envelope;
+	size_t len = envelope_len - sizeof(*message);
+	struct sluice_engine *engine = peer->engine;
+	struct sluice_outbox *outbox = engine->sinks[SLUICE_OP_RECV].outbox;
+	struct sluice_matcher *matcher = &engine->matchers[1];
+	struct sluice_op *op;
+
+	if (unlikely(len > SLUICE_TINY || message->type != SLUICE_ENV_MESSAGE))
+		return sluice_peer_dispatch(peer, envelope, envelope_len);
+	op = sluice_list_first(&matcher->posted, struct sluice_op, link);
+	if (unlikely(!(message->flags & SLUICE_WIRE_TAGGED) || !matcher->posted_count ||
+		     matcher->posted_hashed ||
+		     !sluice_match_accepts(op, peer->incarnation, message->tag) ||
+		     op->marks != SLUICE_MARK_REPORT || len > op->layout.len ||
+		     !sluice_sink_is_plain(&engine->sinks[SLUICE_OP_RECV])))
+		return match_message(peer, message, len);
+	describe_whole(op, peer, message, len);
+	sluice_match_unlink(matcher, op);
+	peer->messages_seen++;
+	sluice_list_append(&outbox->ops, &op->link);
+	sluice_copy_tiny(op->layout.base, message + 1, len);
+	return true;
+}
+
+bool sluice_on_message(struct sluice_peer *peer, const void *envelope, size_t len)
+{
+	return match_message(peer, envelope, len - sizeof(struct sluice_wire_message));
 }
 
 bool sluice_on_announce(struct sluice_peer *peer, const void *envelope, size_t len)
@@ -159,48 +196,43 @@ static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluic
 	sluice_learn_posted(engine, SLUICE_OP_RECV);
 }
 
-static SLUICE_INLINE int post(struct sluice_engine *engine, uint64_t source,
-			      struct sluice_request *request, bool traced)
+bool sluice_recv_place(struct sluice_matcher *matcher, struct sluice_op *op)
+{
+	struct sluice_unexpected *message =
+		sluice_match_take_unexpected(matcher, op->source, op->entry.tag, op->ignore);
+
+	if (message)
+		sluice_unexpected_deliver(message, op);
+	else
+		sluice_match_post(matcher, op);
+	return message;
+}
+
+static int post(struct sluice_engine *engine, uint64_t source, struct sluice_request *request)
 {
 	struct sluice_matcher *matcher = &engine->matchers[!!(request->flags & FI_TAGGED)];
-	bool is_long = request->layout.len > SLUICE_ALWAYS_BUFFERED;
-	struct sluice_unexpected *message;
 	struct sluice_op *op;
 
-	if (unlikely(request->flags & (FI_PEEK | FI_CLAIM)))
+	if (request->flags & (FI_PEEK | FI_CLAIM))
 		return sluice_unexpected_probe(engine, source, request);
-	op = sluice_op_new(engine, SLUICE_OP_RECV, request->context,
-			   FI_RECV | (request->flags & (FI_MSG | FI_TAGGED)),
-			   sluice_marks_for(request->flags));
-	if (unlikely(!op))
+	op = sluice_slab_get(&engine->commons->ops);
+	if (!op)
 		return -FI_ENOMEM;
-	if (unlikely(!sluice_op_set_layout(op, &request->layout))) {
+	sluice_recv_init(op, engine, source, request);
+	if (!sluice_op_set_layout(op, &request->layout)) {
 		sluice_op_discard(op);
 		return -FI_ENOMEM;
 	}
-	op->source = source;
-	op->entry.tag = request->tag;
-	op->ignore = request->ignore;
-	if (unlikely(request->flags & FI_MULTI_RECV)) {
+	if (request->flags & FI_MULTI_RECV) {
 		post_multi(matcher, op);
 		return 0;
 	}
-	if (traced)
+	if (engine->trace)
 		sluice_observe_receive(op);
-	message = matcher->unexpected_count ?
-			  sluice_match_unexpected(matcher, source, request->tag, request->ignore) :
-			  NULL;
-	if (message) {
-		sluice_match_release(matcher, message);
-		sluice_unexpected_deliver(message, op);
-		if (unlikely(is_long))
-			sluice_learn_posted(engine, SLUICE_OP_RECV);
-		return 0;
-	}
-	sluice_match_post(matcher, op);
-	if (unlikely(is_long || (engine->env->settings->protocol == SLUICE_INVITE &&
-				 op->layout.len > SLUICE_TINY)))
+	if (!sluice_recv_place(matcher, op) && request->layout.len >= engine->long_receive)
 		post_long(engine, op);
+	else if (request->layout.len > SLUICE_ALWAYS_BUFFERED)
+		sluice_learn_posted(engine, SLUICE_OP_RECV);
 	return 0;
 }
 
@@ -210,16 +242,18 @@ static SLUICE_NOINLINE int post_traced(struct sluice_engine *engine, uint64_t so
 	int err;
 
 	sluice_trace_post_begin(engine->trace);
-	err = post(engine, source, request, true);
+	err = post(engine, source, request);
 	sluice_trace_post_end(engine->trace);
 	return err;
 }
 
 int sluice_recv(struct sluice_engine *engine, uint64_t source, struct sluice_request *request)
 {
-	if (unlikely(engine->trace))
-		return post_traced(engine, source, request);
-	return post(engine, source, request, false);
+	if (request->layout.len >= sluice_plain_receive_limit(engine) ||
+	    !sluice_recv_is_plain(engine, request))
+		return (engine->trace ? post_traced : post)(engine, source, request);
+	sluice_recv_plain(engine, source, request);
+	return 0;
 }
 
 void sluice_recv_abort(struct sluice_op *op, int err)

@@ -1,53 +1,12 @@
 /* Starts a send: in one envelope if it fits, otherwise by the protocol that the chooser picks. */
 #include "proto/observe.h"
+#include "proto/plain.h"
 #include "proto/scheme.h"
 
-static SLUICE_INLINE void describe(struct sluice_wire_message *message, uint8_t type,
-				   const struct sluice_request *request)
+void sluice_send_catch_up(struct sluice_peer *peer)
 {
-	message->type = type;
-	message->flags = (request->flags & FI_TAGGED ? SLUICE_WIRE_TAGGED : 0) |
-			 (request->flags & FI_REMOTE_CQ_DATA ? SLUICE_WIRE_DATA : 0);
-	message->tag = request->tag;
-	message->data = request->data;
-}
-
-static SLUICE_INLINE void count_sent(struct sluice_peer *peer,
-				     const struct sluice_wire_message *message, size_t len)
-{
-	struct sluice_counters *counters = sluice_counters_of(peer->engine);
-
-	if (unlikely(peer->invites))
-		sluice_invite_note_send(peer, message);
-	peer->messages_sent++;
-	counters->sends++;
-	counters->send_bytes += len;
-}
-
-static SLUICE_INLINE struct sluice_op *send_op_new(struct sluice_engine *engine,
-						   const struct sluice_request *request)
-{
-	return sluice_op_new(engine, SLUICE_OP_SEND, request->context,
-			     FI_SEND | (request->flags & (FI_MSG | FI_TAGGED)),
-			     sluice_marks_for(request->flags));
-}
-
-static SLUICE_INLINE bool put_message(struct sluice_peer *peer, struct sluice_request *request,
-				      bool more)
-{
-	struct sluice_route *route = peer->route;
-	size_t len = request->layout.len;
-	struct sluice_wire_message *message = route->ops->reserve(route, sizeof(*message) + len);
-
-	if (unlikely(!message))
-		return false;
-	describe(message, SLUICE_ENV_MESSAGE, request);
-	sluice_layout_gather(&request->layout, 0, message + 1, len);
-	count_sent(peer, message, len);
-	peer->budget -= sluice_budget_price(len);
-	sluice_counters_of(peer->engine)->eager++;
-	route->ops->commit(route, sizeof(*message) + len, more);
-	return true;
+	peer->route->overdue = false;
+	sluice_engine_glance(peer->engine);
 }
 
 static bool fits_envelope(const struct sluice_peer *peer, size_t len)
@@ -55,10 +14,26 @@ static bool fits_envelope(const struct sluice_peer *peer, size_t len)
 	return len <= peer->message_limit && sluice_budget_price(len) <= peer->budget;
 }
 
+/* False without memory. */
+static bool send_whole(struct sluice_peer *peer, struct sluice_request *request, bool more)
+{
+	size_t len = request->layout.len;
+	struct sluice_wire_message *message =
+		peer->route->ops->reserve(peer->route, sizeof(*message) + len);
+
+	if (!message)
+		return false;
+	sluice_send_describe(message, SLUICE_ENV_MESSAGE, request);
+	sluice_layout_gather(&request->layout, 0, message + 1, len);
+	peer->budget -= sluice_budget_price(len);
+	sluice_send_commit(peer->engine, peer, message, len, more);
+	return true;
+}
+
 /* An empty bulk behind the envelope tells when it has arrived. */
 static int send_confirmed(struct sluice_op *op, struct sluice_request *request)
 {
-	if (!put_message(op->peer, request, true))
+	if (!send_whole(op->peer, request, true))
 		return -FI_ENOMEM;
 	op->wire_len = 0;
 	sluice_transfer_push(op, op->id, true);
@@ -81,7 +56,8 @@ int sluice_send_announce(struct sluice_departure *departure, enum sluice_protoco
 		announce->key = op->exposure.key;
 	}
 	op->state = SLUICE_ANNOUNCED;
-	count_sent(op->peer, &departure->announce.message, op->layout.len);
+	sluice_send_count(sluice_counters_of(op->engine), op->peer, &departure->announce.message,
+			  op->layout.len);
 	route->ops->commit(route, sizeof(*announce), more);
 	return 0;
 }
@@ -109,7 +85,7 @@ static void survey(struct sluice_departure *departure, struct sluice_op *op,
 
 	departure->op = op;
 	departure->announce = (struct sluice_wire_announce){ .id = op->id, .len = len };
-	describe(&departure->announce.message, SLUICE_ENV_ANNOUNCE, request);
+	sluice_send_describe(&departure->announce.message, SLUICE_ENV_ANNOUNCE, request);
 	departure->known = (struct sluice_case){
 		.costs = peer->route->costs,
 		.len = len,
@@ -215,7 +191,8 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 		return peer->err;
 	if (peer->paced && !sluice_budget_paced_turn(peer->engine))
 		return -FI_EAGAIN;
-	op = send_op_new(peer->engine, request);
+	op = sluice_op_new(peer->engine, SLUICE_OP_SEND, request->context,
+			   sluice_entry_flags(FI_SEND, request), sluice_marks_for(request->flags));
 	if (!op)
 		return -FI_ENOMEM;
 	op->marks |= (inject ? SLUICE_MARK_INJECT : 0) |
@@ -231,8 +208,10 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 		err = send_long(op, request);
 	} else if (op->marks & SLUICE_MARK_CONFIRM) {
 		err = send_confirmed(op, request);
-	} else if (put_message(peer, request, false)) {
+	} else if (send_whole(peer, request, false)) {
 		sluice_op_finish(op);
+		if (peer->route->overdue)
+			sluice_send_catch_up(peer);
 	} else {
 		err = -FI_ENOMEM;
 	}
@@ -254,30 +233,9 @@ static SLUICE_NOINLINE int send_traced(struct sluice_peer *peer, struct sluice_r
 int sluice_send(struct sluice_peer *peer, struct sluice_request *request)
 {
 	struct sluice_engine *engine = peer->engine;
-	struct sluice_op *op = NULL;
 
-	if (unlikely(engine->trace))
-		return send_traced(peer, request);
-	if (unlikely(!fits_envelope(peer, request->layout.len) ||
-		     request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE) || peer->err ||
-		     peer->paced || peer->route->congested))
-		return send_slowly(peer, request);
-	if (request->flags & FI_COMPLETION || engine->sinks[SLUICE_OP_SEND].tally) {
-		op = send_op_new(engine, request);
-		if (unlikely(!op))
-			return -FI_ENOMEM;
-	}
-	if (unlikely(!put_message(peer, request, false))) {
-		if (op)
-			sluice_op_discard(op);
-		return -FI_ENOMEM;
-	}
-	/* A program that only sends would otherwise never learn that the window has opened. */
-	if (unlikely(peer->route->overdue)) {
-		peer->route->overdue = false;
-		sluice_engine_glance(engine);
-	}
-	if (op)
-		sluice_op_finish(op);
+	if (!sluice_sends_can_be_plain(engine) || !sluice_send_is_plain(engine, peer, request))
+		return engine->trace ? send_traced(peer, request) : send_slowly(peer, request);
+	sluice_send_plain(engine, peer, request);
 	return 0;
 }

@@ -10,6 +10,7 @@
 
 /* Every route takes envelopes of this size; max_envelope may allow more. */
 #define SLUICE_MIN_ENVELOPE 896
+#define SLUICE_SPOT_BYTES 96
 
 struct sluice_peer;
 struct sluice_route;
@@ -41,8 +42,7 @@ enum sluice_access {
 /* What a peer needs to reach an exposed buffer. It travels in envelopes. */
 struct SLUICE_PACKED sluice_key {
 	uint64_t addr, token;
-	uint8_t shape; /* the protocols': 0, or the number of a shape whose lowest byte is at addr
-			*/
+	uint8_t shape; /* the protocols': 0, or a shape whose lowest byte is at addr */
 };
 
 struct sluice_exposure {
@@ -69,8 +69,8 @@ struct sluice_costs {
 	uint16_t memcpy_ps_per_byte; /* 0 unless the route has timed one */
 	/* What each block adds to a one-sided copy; 0 where that end cannot be in blocks. */
 	uint16_t local_block_ns, remote_block_ns, window_block_ns;
-	bool offloaded; /* a one-sided copy takes no CPU time; if not, it is over when copy()
-			   returns */
+	/* A one-sided copy takes no CPU time; if not, it is over when copy() returns. */
+	bool offloaded;
 };
 
 struct sluice_route_ops {
@@ -97,10 +97,10 @@ struct sluice_route_ops {
 struct sluice_route {
 	const struct sluice_route_ops *ops;
 	struct sluice_peer *peer; /* the owner's */
+	void *spot; /* if set, it is what reserve() would give for up to SLUICE_SPOT_BYTES */
 	uint16_t max_envelope;
-	bool congested; /* too much is queued; new messages should wait */
-	bool overdue; /* set by commit(): the envelope waits for news that a poll would likely bring
-		       */
+	bool congested; /* too much is queued, so new messages should wait; it has no spot */
+	bool overdue;	/* set by commit(): the envelope waits for what a poll would likely bring */
 	const struct sluice_costs *costs;
 	struct sluice_carrier *carrier;
 	struct sluice_addr addr;
@@ -140,11 +140,32 @@ struct sluice_carrier_ops {
 
 struct sluice_carrier {
 	const struct sluice_carrier_ops *ops;
-	const struct sluice_upcalls *up; /* the owner sets these two */
+	const struct sluice_upcalls *up; /* the owner sets these three */
 	void *owner;
+	struct sluice_carrier **busy; /* a list of all that are not idle, which the owner prunes */
+	struct sluice_carrier *next_busy;
 	struct sluice_env *env;
 	enum sluice_link_kind kind; /* 0 for self */
 	bool idle; /* it needs a poll only when that is thorough, or from look_ns on */
+	bool listed;
 	uint64_t look_ns;
 	int fds[2], fd_count;
 };
+
+static inline void sluice_carrier_list(struct sluice_carrier *carrier)
+{
+	if (carrier->listed || !carrier->busy)
+		return;
+	carrier->listed = true;
+	carrier->next_busy = *carrier->busy;
+	*carrier->busy = carrier;
+}
+
+/* The only way to end idleness. */
+static SLUICE_INLINE void sluice_carrier_stir(struct sluice_carrier *carrier)
+{
+	if (unlikely(carrier->idle)) {
+		carrier->idle = false;
+		sluice_carrier_list(carrier);
+	}
+}

@@ -34,7 +34,7 @@ static void self_commit(struct sluice_route *route, size_t len, bool more)
 
 	sluice_backlog_commit(&self->envelopes, len);
 	route->congested = self->envelopes.bytes > SLUICE_BACKLOG_LIMIT;
-	self->carrier.idle = false;
+	sluice_carrier_stir(&self->carrier);
 }
 
 static void self_send_bulk(struct sluice_route *route, struct sluice_bulk *bulk)
@@ -42,7 +42,7 @@ static void self_send_bulk(struct sluice_route *route, struct sluice_bulk *bulk)
 	struct self *self = self_of(route);
 
 	sluice_list_append(&self->bulks, &bulk->link);
-	self->carrier.idle = false;
+	sluice_carrier_stir(&self->carrier);
 }
 
 static size_t self_room(struct sluice_route *route)
@@ -57,7 +57,7 @@ static void self_expect(struct sluice_route *route)
 static void self_abandon(struct sluice_route *route, int err)
 {
 	self_of(route)->err = err;
-	route->carrier->idle = false;
+	sluice_carrier_stir(route->carrier);
 }
 
 static const struct sluice_route_ops self_route_ops = {

@@ -257,7 +257,6 @@ int sluice_udp_open(struct sluice_env *env, struct sluice_link **link)
 		.max_depth = sock.depth,
 		.latency_ns = 5000,
 		.ps_per_byte = sock.segments && sock.coalesces ? 200 : 1500,
-		.poll_is_syscall = true,
 	};
 
 	env->addr.links |= SLUICE_LINK_UDP;

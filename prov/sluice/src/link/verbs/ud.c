@@ -24,7 +24,7 @@ static uint64_t sends_posted(struct ud_link *ud)
 	return atomic_load_explicit(&ud->posted, memory_order_relaxed);
 }
 
-/* Pairs with the release in collect_sends(): the device has done with these sends' slots. */
+/* Pairs with the release in ud_reap(): the device has done with these sends' slots. */
 static uint64_t sends_completed(struct ud_link *ud)
 {
 	return atomic_load_explicit(&ud->completed, memory_order_acquire);
@@ -176,51 +176,64 @@ static int ud_send(struct sluice_link *link, struct sluice_path *path, const voi
 }
 
 /* On an internal error irdma returns a positive EINVAL, which looks like 22 completions. */
-static SLUICE_INLINE uint32_t poll_queue(struct ud_link *ud, struct ibv_cq *cq,
-					 struct ibv_wc completions[SLUICE_LINK_POLL_MAX])
+static uint32_t checked(struct ud_link *ud, uint32_t count)
 {
-	uint32_t count = ibv_poll_cq(cq, SLUICE_LINK_POLL_MAX, completions);
-
 	if (likely(count <= SLUICE_LINK_POLL_MAX))
 		return count;
 	ud_suspect(ud);
 	return 0;
 }
 
-static SLUICE_INLINE uint32_t collect_sends(struct ud_link *ud, uint32_t *dropped)
+static SLUICE_INLINE uint32_t poll_queue(struct ibv_cq *cq, struct ibv_wc *completions)
 {
-	struct ibv_wc completions[SLUICE_LINK_POLL_MAX];
-	uint32_t count, total = 0;
+	return ibv_poll_cq(cq, SLUICE_LINK_POLL_MAX, completions);
+}
 
-	do {
-		count = poll_queue(ud, ud->send_cq, completions);
+static SLUICE_INLINE bool is_remarkable(const struct ibv_wc *done)
+{
+	return done->status || done->vendor_err == DROPPED_AT_SOURCE;
+}
+
+/* Goes on from a first poll's `count` completions. */
+static SLUICE_NOINLINE struct sluice_reaped
+collect_sends(struct ud_link *ud, struct ibv_wc *completions, uint32_t count)
+{
+	struct sluice_reaped reaped = { 0 };
+
+	for (;; count = poll_queue(ud->send_cq, completions)) {
+		count = checked(ud, count);
 		for (struct ibv_wc *done = completions; done < completions + count; done++) {
 			if (unlikely(done->status))
 				ud_suspect(ud);
 			/* Cleared, since a driver need not write the field when all is well. */
 			if (unlikely(done->vendor_err == DROPPED_AT_SOURCE)) {
 				*(volatile uint32_t *)&done->vendor_err = 0;
-				++*dropped;
+				reaped.dropped++;
 			}
 		}
-		total += count;
-	} while (unlikely(count == SLUICE_LINK_POLL_MAX));
-	atomic_store_explicit(&ud->completed, sends_completed(ud) + total, memory_order_release);
-	return total;
+		reaped.count += count;
+		if (count < SLUICE_LINK_POLL_MAX)
+			return reaped;
+	}
 }
 
-static uint32_t ud_reap(struct sluice_link *link, uint32_t *dropped)
+static struct sluice_reaped ud_reap(struct sluice_link *link)
 {
+	struct ibv_wc completions[SLUICE_LINK_POLL_MAX];
 	struct ud_link *ud = ud_of(link);
-	uint32_t count = 0;
+	struct sluice_reaped reaped = { 0 };
 
-	if (sends_posted(ud) != sends_completed(ud) && ud_try_lock_reaping(ud)) {
-		count = collect_sends(ud, dropped);
+	if (likely(ud_try_lock_reaping(ud))) {
+		reaped.count = poll_queue(ud->send_cq, completions);
+		if (unlikely(reaped.count > 1 || (reaped.count && is_remarkable(completions))))
+			reaped = collect_sends(ud, completions, reaped.count);
+		atomic_store_explicit(&ud->completed, sends_completed(ud) + reaped.count,
+				      memory_order_release);
 		ud_unlock_reaping(ud);
 	}
 	if (unlikely(atomic_load_explicit(&ud->unsent, memory_order_relaxed)))
-		count += atomic_exchange(&ud->unsent, 0);
-	return count;
+		reaped.count += atomic_exchange(&ud->unsent, 0);
+	return reaped;
 }
 
 /* The caller may be reading the spent receives, so only the new ones are posted. */
@@ -241,7 +254,7 @@ static void ud_deepen(struct sluice_link *link, uint32_t depth)
 }
 
 /* A queue that was found three quarters full grows by a chunk. */
-static SLUICE_NOINLINE void note_backlog(struct ud_link *ud)
+static void note_backlog(struct ud_link *ud)
 {
 	ud->backlog += SLUICE_LINK_POLL_MAX;
 	if (ud->backlog >= ud->link.depth / 4 * 3) {
@@ -258,31 +271,54 @@ static SLUICE_COLD void discard_arrival(struct ud_link *ud, const struct ibv_wc 
 		ud->env->counters.malformed++;
 }
 
+/* Returns 1, or 0 if it was no datagram. */
+static SLUICE_INLINE int take_arrival(struct ud_link *ud, const struct ibv_wc *done,
+				      struct sluice_arrival *arrival)
+{
+	struct ud_receive *receive = (struct ud_receive *)(uintptr_t)done->wr_id;
+	const char *data = (const char *)(uintptr_t)receive->buffer.addr + UD_HEADER_BYTES;
+	uint32_t len = done->byte_len - UD_HEADER_BYTES;
+
+	ud_spend(ud, receive);
+	ud->spent_count++;
+	if (unlikely(done->status || len - 1 >= ud->link.mtu)) {
+		discard_arrival(ud, done);
+		return 0;
+	}
+	*arrival = (struct sluice_arrival){ data, len, len, 0 };
+	return 1;
+}
+
+static SLUICE_NOINLINE int take_arrivals(struct ud_link *ud, const struct ibv_wc *completions,
+					 uint32_t count, struct sluice_arrival *arrivals)
+{
+	int taken = 0;
+
+	count = checked(ud, count);
+	if (count == SLUICE_LINK_POLL_MAX)
+		note_backlog(ud);
+	else
+		ud->backlog = 0;
+	for (uint32_t i = 0; i < count; i++)
+		taken += take_arrival(ud, &completions[i], &arrivals[taken]);
+	return taken;
+}
+
 static int ud_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 {
 	struct ibv_wc completions[SLUICE_LINK_POLL_MAX];
 	struct ud_link *ud = ud_of(link);
 	uint32_t count;
-	int taken = 0;
+	int taken;
 
 	if (unlikely(ud->spent_count >= UD_REPOST_BATCH))
 		ud_repost(ud);
-	count = poll_queue(ud, ud->receive_cq, completions);
-	if (unlikely(count == SLUICE_LINK_POLL_MAX))
-		note_backlog(ud);
-	else
+	count = poll_queue(ud->receive_cq, completions);
+	if (likely(count <= 1)) {
 		ud->backlog = 0;
-	ud->spent_count += count;
-	for (const struct ibv_wc *done = completions; done < completions + count; done++) {
-		struct ud_receive *receive = (struct ud_receive *)(uintptr_t)done->wr_id;
-		const char *data = (const char *)(uintptr_t)receive->buffer.addr + UD_HEADER_BYTES;
-		uint32_t len = done->byte_len - UD_HEADER_BYTES;
-
-		ud_spend(ud, receive);
-		if (unlikely(done->status || len - 1 >= link->mtu))
-			discard_arrival(ud, done);
-		else
-			arrivals[taken++] = (struct sluice_arrival){ data, len, len, 0 };
+		taken = count ? take_arrival(ud, completions, arrivals) : 0;
+	} else {
+		taken = take_arrivals(ud, completions, count, arrivals);
 	}
 	if (!taken && unlikely(ud->env->clock.now_ns >=
 			       atomic_load_explicit(&ud->check_ns, memory_order_relaxed)))

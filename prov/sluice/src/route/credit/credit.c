@@ -38,9 +38,7 @@ struct lease {
 };
 
 struct sluice_credits {
-	_Atomic int32_t spare;		 /* negative if leases expired under sends in flight */
-	atomic_bool sharing;		 /* it holds or wants more than its fixed credit */
-	_Atomic uint64_t spend_until_ns; /* spare credit needs no second thought before this */
+	struct sluice_purse purse;
 	_Atomic uint64_t review_ns, wake_ns;
 
 	pthread_mutex_t spenders_lock; /* taken before `lock` */
@@ -68,6 +66,7 @@ struct sluice_credits {
 	uint32_t cursor, held;
 	struct lease leases[];
 };
+static_assert(!offsetof(struct sluice_credits, purse), "sluice_purse_of()");
 
 static void acquire(struct sluice_credits *credits, uint32_t target)
 {
@@ -84,17 +83,17 @@ static void acquire(struct sluice_credits *credits, uint32_t target)
 	credits->cursor = index;
 	if (credits->held < target)
 		credits->search_ns = credits->now_ns + SEARCH_PAUSE_NS;
-	atomic_fetch_add(&credits->spare, credits->held - before);
+	atomic_fetch_add(&credits->purse.spare, credits->held - before);
 }
 
 static uint32_t spend(struct sluice_credits *credits, uint32_t want)
 {
-	int32_t spare = peek(credits->spare);
+	int32_t spare = peek(credits->purse.spare);
 
 	while (spare > 0) {
 		int32_t count = (int32_t)sluice_min(want, spare);
 
-		if (atomic_compare_exchange_weak(&credits->spare, &spare, spare - count))
+		if (atomic_compare_exchange_weak(&credits->purse.spare, &spare, spare - count))
 			return count;
 	}
 	return 0;
@@ -150,7 +149,7 @@ static void renew(struct sluice_credits *credits)
 			lease->stamp = now_ns;
 		} else {
 			*lease = credits->leases[--credits->held];
-			atomic_fetch_sub(&credits->spare, 1);
+			atomic_fetch_sub(&credits->purse.spare, 1);
 		}
 	}
 	credits->renewed_ns = now_ns;
@@ -255,9 +254,9 @@ static void publish_and_exit(struct sluice_credits *credits)
 		wake_ns = credits->now_ns + SEARCH_PAUSE_NS;
 	else if (!credits->hungry && sharing)
 		wake_ns = credits->reviewed_ns + IDLE_REVIEW_NS;
-	poke(credits->sharing, sharing);
+	poke(credits->purse.sharing, sharing);
 	/* The first take, and the one that ends a refusal, must be noticed. */
-	poke(credits->spend_until_ns,
+	poke(credits->purse.spend_until_ns,
 	     credits->refused || !credits->first_take_ns ? 0 : renew_ns + RENEW_NS);
 	poke(credits->review_ns, sluice_min(review_ns, renew_ns));
 	poke(credits->wake_ns, wake_ns);
@@ -275,18 +274,17 @@ static void reap_spenders(struct sluice_credits *credits, uint64_t now_ns)
 	pthread_mutex_unlock(&credits->spenders_lock);
 }
 
-static SLUICE_NOINLINE uint32_t take_slowly(struct sluice_credits *credits, uint32_t want,
-					    uint64_t now_ns)
+uint32_t sluice_credits_take_slowly(struct sluice_credits *credits, uint32_t want, uint64_t now_ns)
 {
 	uint32_t got;
 
-	if (credits->attr.pool && peek(credits->spare) <= 0)
+	if (credits->attr.pool && peek(credits->purse.spare) <= 0)
 		reap_spenders(credits, now_ns);
 	if (!enter(credits, now_ns))
 		return 0;
 	got = spend(credits, want);
 	if (got < want) {
-		uint64_t need = (uint64_t)((int64_t)want - got - peek(credits->spare));
+		uint64_t need = (uint64_t)((int64_t)want - got - peek(credits->purse.spare));
 
 		acquire(credits,
 			sluice_min(credits->held + sluice_max(need, BATCH), credits->quota));
@@ -303,16 +301,6 @@ static SLUICE_NOINLINE uint32_t take_slowly(struct sluice_credits *credits, uint
 	return got;
 }
 
-uint32_t sluice_credits_take(struct sluice_credits *credits, uint32_t want, uint64_t now_ns)
-{
-	int32_t spare = peek(credits->spare);
-
-	if (likely(spare >= (int64_t)want && now_ns < peek(credits->spend_until_ns) &&
-		   atomic_compare_exchange_strong(&credits->spare, &spare, spare - (int32_t)want)))
-		return want;
-	return take_slowly(credits, want, now_ns);
-}
-
 /* Others use the NIC too, or the total oversubscribes it. */
 static void back_off(struct sluice_credits *credits)
 {
@@ -323,8 +311,7 @@ static void back_off(struct sluice_credits *credits)
 	set_quota(credits);
 }
 
-static SLUICE_NOINLINE void settle(struct sluice_credits *credits, uint32_t dropped,
-				   uint64_t now_ns)
+void sluice_credits_settle(struct sluice_credits *credits, uint32_t dropped, uint64_t now_ns)
 {
 	bool finished;
 
@@ -332,21 +319,12 @@ static SLUICE_NOINLINE void settle(struct sluice_credits *credits, uint32_t drop
 		return;
 	if (dropped)
 		back_off(credits);
-	/* The process may now compute for a long time, so it keeps nothing that others could use.
-	 */
-	finished = !credits->refused && peek(credits->spare) >= (int32_t)credits->held;
+	/* It may now compute for a long time, so it keeps nothing that others could use. */
+	finished = !credits->refused && peek(credits->purse.spare) >= (int32_t)credits->held;
 	if (finished)
 		set_hungry(credits, false);
 	release_spare(credits, finished ? credits->fixed : credits->quota);
 	publish_and_exit(credits);
-}
-
-void sluice_credits_give(struct sluice_credits *credits, uint32_t count, uint32_t dropped,
-			 uint64_t now_ns)
-{
-	atomic_fetch_add(&credits->spare, count);
-	if (unlikely(dropped || peek(credits->sharing)))
-		settle(credits, dropped, now_ns);
 }
 
 static SLUICE_NOINLINE void keep_house(struct sluice_credits *credits, unsigned int host_peers,
@@ -434,6 +412,6 @@ void sluice_credits_disown(struct sluice_credits *credits)
 	pthread_mutex_init(&credits->lock, NULL);
 	pthread_mutex_init(&credits->spenders_lock, NULL);
 	credits->attr.pool = NULL;
-	poke(credits->spend_until_ns, 0);
+	poke(credits->purse.spend_until_ns, 0);
 	poke(credits->wake_ns, SLUICE_NEVER);
 }

@@ -4,10 +4,24 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/env.h"
 #include "base/list.h"
 
 struct sluice_credits;
+
+/* The start of a membership: all that spending and returning spare credit looks at. */
+struct sluice_purse {
+	_Atomic int32_t spare;		 /* negative if leases expired under sends in flight */
+	atomic_bool sharing;		 /* it holds or wants more than its fixed credit */
+	_Atomic uint64_t spend_until_ns; /* spare credit needs no second thought before this */
+};
+
+static inline struct sluice_purse *sluice_purse_of(struct sluice_credits *credits)
+{
+	return (struct sluice_purse *)credits;
+}
 
 /* An endpoint that spends credits. reap() collects its finished sends and gives theirs back. */
 struct sluice_spender {
@@ -27,15 +41,36 @@ void sluice_credits_put(struct sluice_credits *credits);
 void sluice_credits_attach(struct sluice_credits *credits, struct sluice_spender *spender);
 void sluice_credits_detach(struct sluice_credits *credits, struct sluice_spender *spender);
 
+uint32_t sluice_credits_take_slowly(struct sluice_credits *credits, uint32_t want, uint64_t now_ns);
+void sluice_credits_settle(struct sluice_credits *credits, uint32_t dropped, uint64_t now_ns);
+
 /*
  * Returns up to `want` credits. Out of credit, it first reaps every attached spender. A caller
  * that got none asks again at each poll, and is served in its turn.
  */
-uint32_t sluice_credits_take(struct sluice_credits *credits, uint32_t want, uint64_t now_ns);
+static SLUICE_INLINE uint32_t sluice_credits_take(struct sluice_credits *credits, uint32_t want,
+						  uint64_t now_ns)
+{
+	struct sluice_purse *purse = sluice_purse_of(credits);
+	int32_t spare = atomic_load_explicit(&purse->spare, memory_order_relaxed);
+
+	if (likely(spare >= (int64_t)want &&
+		   now_ns < atomic_load_explicit(&purse->spend_until_ns, memory_order_relaxed) &&
+		   atomic_compare_exchange_strong(&purse->spare, &spare, spare - (int32_t)want)))
+		return want;
+	return sluice_credits_take_slowly(credits, want, now_ns);
+}
 
 /* Returns credits whose sends finished or were never made; the driver dropped `dropped` of them. */
-void sluice_credits_give(struct sluice_credits *credits, uint32_t count, uint32_t dropped,
-			 uint64_t now_ns);
+static SLUICE_INLINE void sluice_credits_give(struct sluice_credits *credits, uint32_t count,
+					      uint32_t dropped, uint64_t now_ns)
+{
+	struct sluice_purse *purse = sluice_purse_of(credits);
+
+	atomic_fetch_add(&purse->spare, count);
+	if (unlikely(dropped || atomic_load_explicit(&purse->sharing, memory_order_relaxed)))
+		sluice_credits_settle(credits, dropped, now_ns);
+}
 
 /*
  * Housekeeping, from each poll; cheap until something is due. `host_peers` is how many other

@@ -43,7 +43,7 @@ void sluice_flow_stagger(struct flow_route *route)
 	    sluice_clock_refresh(&env->clock) < flow->stagger_ns)
 		return;
 	flow->stagger_ns = flow_now(flow) + STAGGER_RARITY * span_ns;
-	flow->carrier.idle = false;
+	sluice_carrier_stir(&flow->carrier);
 	route->staggered = true;
 	route->limit = route->next_seq;
 	route->end_ns =
@@ -55,7 +55,7 @@ void sluice_flow_stagger(struct flow_route *route)
 void sluice_flow_end_stagger(struct flow_route *route)
 {
 	route->staggered = false;
-	if (route->heard)
+	if (!route->unheard)
 		return;
 	route->limit = route->next_seq + 1;
 	sluice_flow_wake(route);
@@ -82,6 +82,7 @@ void sluice_flow_note_backlog(struct flow_route *route, uint16_t backlog)
 		sluice_list_detach(&route->hungry);
 	} else if (sluice_list_empty(&route->hungry)) {
 		sluice_list_append(&flow->hungry, &route->hungry);
+		flow->waiting = true;
 	}
 }
 
@@ -102,8 +103,7 @@ void sluice_flow_grant(struct flow *flow)
 				return;
 			flow->granted += fair - route->grant;
 			route->grant = fair;
-			/* Otherwise the sender's own request for an acknowledgement brings it the
-			 * news. */
+			/* Otherwise the news goes with an acknowledgement that it asks for. */
 			if (flow->crowded)
 				sluice_flow_want(route, WANTS_ACK);
 			flow_wake_by(route, flow_now(flow) + FLOW_GRANT_LIFE_NS);

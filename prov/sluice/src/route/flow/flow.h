@@ -54,7 +54,7 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 
 /* For lanes. */
 void **sluice_flow_lane_state(struct sluice_route *route);
-/* Sends reliably, in order with envelopes, to the peer's lane. Returns 0 or -ENOMEM. */
-int sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len);
+/* Sends reliably, in order with envelopes, to the peer's lane. */
+void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len);
 /* Sends the bulk from bulk->sent onward as datagrams. */
 void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk);

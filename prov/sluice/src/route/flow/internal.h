@@ -10,6 +10,12 @@
 #include "route/flow/flow.h"
 #include "route/flow/wire.h"
 
+#define FLOW_HEADER_LEN sizeof(struct sluice_wire_packet)
+#define FLOW_PREFIX_LEN sizeof(uint16_t)
+#define FLOW_SMALL_RECORDS 88
+#define FLOW_FIRST_CWND 16
+#define FLOW_ACK_LATE_NS SLUICE_MS
+
 /* A data packet that has not been acknowledged: enough to build it again. */
 struct flow_packet {
 	struct flow_packet *next;
@@ -20,8 +26,10 @@ struct flow_packet {
 	bool sent;
 	struct sluice_bulk *bulk;
 	uint64_t offset;
-	char *records; /* the envelopes: `small`, or a buffer */
-	char small[80];
+	union { /* the envelopes, by records_len */
+		char small[FLOW_SMALL_RECORDS];
+		char *large;
+	};
 };
 
 /* What has arrived beyond a missing packet. */
@@ -40,24 +48,48 @@ enum flow_wants {
 struct flow_route {
 	struct sluice_route route;
 	struct sluice_path path;
-	uint8_t wants;	    /* control packets to send as soon as credit allows */
-	uint8_t ack_flags;  /* for the next acknowledgement */
-	bool heard : 1;	    /* so it knows our address */
-	bool expected : 1;  /* it owes the protocols something, and has been quiet */
-	bool deferred : 1;  /* the probe timer has been restarted after our own absence */
-	bool staggered : 1; /* its first packet waits until end_ns */
-	bool timing : 1, recovering : 1, ended : 1;
+
+	/* Each of these words is 0 while all goes well, so that one test covers its fields. */
+	union {
+		struct {
+			uint8_t wants;	   /* control packets to send as soon as credit allows */
+			uint8_t ack_flags; /* for the next acknowledgement */
+			bool unheard;	   /* so it may not know our address */
+			bool ended;
+			int16_t err; /* once it is given up; `ended` follows */
+			uint16_t lost_count;
+		};
+		uint64_t send_troubles;
+	};
+	union {
+		struct {
+			uint16_t grant, peer_backlog;
+			uint16_t delivered_len; /* of the next packet's records, until memory ran
+						   out */
+			uint16_t futile;	/* resends that the peer answered and did not get */
+		};
+		uint64_t receive_troubles;
+	};
+	union {
+		struct {
+			bool expected; /* it owes the protocols something, and has been quiet */
+			bool timing, recovering;
+		};
+		uint32_t ack_troubles;
+	};
+	bool staggered;	 /* its first packet waits until end_ns */
 	uint8_t leaving; /* goodbyes sent, plus 1 */
-	int err;	 /* once it is given up; `ended` follows */
+	uint8_t backoff;
+	bool deferred; /* the probe timer has been restarted after our own absence */
 
 	/* Sending. */
 	uint32_t next_seq, acked, limit;
 	uint32_t asked_seq; /* acknowledgement has been asked for up to here */
 	uint32_t next_order;
 	uint32_t recover_seq; /* losses before this belong to the last reduction */
-	uint16_t in_flight, lost_count;
+	uint16_t in_flight;
 	uint16_t cwnd, ssthresh, cwnd_credit;
-	uint8_t reordering, backoff;
+	uint8_t reordering;
 	uint8_t short_run; /* short packets sent in a row, with the earlier ones still out */
 	uint32_t short_sent_at;
 	uint32_t timed_seq, timed_at, rtt_ns;
@@ -70,9 +102,6 @@ struct flow_route {
 	/* Receiving. */
 	uint32_t next_expected;
 	uint32_t probe_seq;
-	uint16_t grant, peer_backlog;
-	uint16_t delivered_len; /* of the next packet's records, before memory ran out */
-	uint16_t futile;	/* resends that the peer answered and did not get */
 	struct flow_gaps *gaps;
 	struct sluice_list hungry;
 
@@ -94,12 +123,17 @@ struct flow {
 	struct sluice_roster routes;
 	struct flow_route *recent; /* the last one heard from */
 	struct sluice_list control, ready;
-	bool polling; /* sends wait for the end of the poll, and share packets */
-	bool active;  /* since idleness was last judged */
-	bool stalled; /* routes are in line for transmit credit */
+	union {
+		struct {
+			bool polling; /* sends wait for the end of the poll, and share packets */
+			bool stalled; /* routes are in line for transmit credit */
+		};
+		uint16_t holding_back;
+	};
+	bool waiting; /* one of the three lines may have a route in it */
 	uint32_t first_seq, first_depth;
-	uint32_t posted;
-	atomic_uint reaped, dropped; /* a sibling endpoint's thread may reap */
+	uint32_t posted, judged_posted; /* the second, when idleness was last judged */
+	atomic_uint reaped, dropped;	/* a sibling endpoint's thread may reap */
 
 	uint32_t base_allowance, depth, granted, backlogged;
 	bool crowded;
@@ -108,6 +142,7 @@ struct flow {
 	struct flow_route **heap;
 	uint32_t heap_count, heap_size;
 	uint64_t polled_ns, resumed_ns, lossy_until_ns, idle_check_ns, stagger_ns;
+	uint64_t patient_probe_ns;
 
 	struct sluice_slab packets;
 	struct sluice_buffers buffers;
@@ -122,6 +157,11 @@ static inline struct flow_route *flow_route_of(struct sluice_route *route)
 static inline struct flow *flow_of(const struct flow_route *route)
 {
 	return container_of(route->route.carrier, struct flow, carrier);
+}
+
+static inline struct flow *flow_of_carrier(struct sluice_carrier *carrier)
+{
+	return container_of(carrier, struct flow, carrier);
 }
 
 static inline uint64_t flow_now(const struct flow *flow)
@@ -139,12 +179,22 @@ static inline bool flow_has_queue(const struct flow_route *route)
 	return route->backlog.bytes || route->current;
 }
 
+/* Envelopes are written straight into the scratch datagram. */
+static inline void *flow_spot(const struct flow *flow)
+{
+	return flow->scratch + FLOW_HEADER_LEN + FLOW_PREFIX_LEN;
+}
+
+static inline void flow_backlog_changed(const struct flow *flow, struct flow_route *route)
+{
+	route->route.congested = route->backlog.bytes > SLUICE_BACKLOG_LIMIT;
+	route->route.spot = route->route.congested ? NULL : flow_spot(flow);
+}
+
 static inline bool flow_is_owed(const struct flow_route *route)
 {
 	return route->acked != route->next_seq || flow_has_queue(route);
 }
-
-#define FLOW_FIRST_CWND 16
 
 /* It had room for more than it carries. */
 static inline bool flow_packet_is_short(const struct flow_packet *packet)
@@ -158,6 +208,18 @@ static inline uint32_t flow_trips_since_run(struct flow *flow, const struct flow
 	uint32_t now_ns = (uint32_t)sluice_clock_refresh(&flow->carrier.env->clock);
 
 	return (now_ns - route->short_sent_at) / (route->rtt_ns + 1);
+}
+
+static inline char *flow_packet_records(struct flow_packet *packet)
+{
+	return packet->records_len > FLOW_SMALL_RECORDS ? packet->large : packet->small;
+}
+
+static inline void flow_packet_free(struct flow *flow, struct flow_packet *packet)
+{
+	if (unlikely(packet->records_len > FLOW_SMALL_RECORDS))
+		sluice_buffer_put(&flow->buffers, packet->large, packet->records_len);
+	sluice_slab_put(&flow->packets, packet);
 }
 
 /* New packets that the receiver and the network allow now. */
@@ -182,18 +244,31 @@ void *sluice_flow_reserve(struct sluice_route *route, size_t len);
 void sluice_flow_commit(struct sluice_route *route, size_t len, bool more);
 void sluice_flow_offer_bulk(struct sluice_route *base, struct sluice_bulk *bulk);
 size_t sluice_flow_room(struct sluice_route *base);
+
+/* burst.c */
+
+/* Lost packets first. False if credit, the link or memory ran out before anything was sent. */
+bool sluice_flow_send_data(struct flow *flow, struct flow_route *route);
+/* Moves past bulks that have nothing left to send. Returns whether someone waits for one. */
+bool sluice_flow_retire_bulks(struct flow_route *route);
+
+/* transmit.c */
+
 /* Puts the route in line to send data, or a control packet. */
 void sluice_flow_wake(struct flow_route *route);
 void sluice_flow_want(struct flow_route *route, enum flow_wants wants);
-/* Sends what is in line, control packets first, for as long as credit lasts. */
 void sluice_flow_transmit(struct flow *flow);
+
+/* poll.c */
+
+bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough);
+uint64_t sluice_flow_arm(struct sluice_carrier *carrier);
 void sluice_flow_reap(struct sluice_spender *spender, uint64_t now_ns);
 
-static inline void flow_packet_free(struct flow *flow, struct flow_packet *packet)
+static inline bool flow_has_unreaped(struct flow *flow)
 {
-	if (unlikely(packet->records_len > sizeof(packet->small)))
-		sluice_buffer_put(&flow->buffers, packet->records, packet->records_len);
-	sluice_slab_put(&flow->packets, packet);
+	return flow->link->ops->reap &&
+	       flow->posted != atomic_load_explicit(&flow->reaped, memory_order_relaxed);
 }
 
 /* ack.c: what the sender makes of acknowledgements. */
@@ -210,6 +285,23 @@ void sluice_flow_receive(struct flow *flow, const struct sluice_arrival *arrival
 /* Writes the selective acknowledgement, and returns its length. */
 size_t sluice_flow_write_gaps(const struct flow_route *route, uint8_t *bitmap);
 void sluice_flow_drop_gaps(struct flow_route *route);
+
+static SLUICE_INLINE uint16_t flow_record_prefix(const char *record)
+{
+	uint16_t prefix;
+
+	memcpy(&prefix, record, sizeof(prefix));
+	return prefix;
+}
+
+static SLUICE_INLINE void flow_note_heard(struct flow *flow, struct flow_route *route)
+{
+	struct sluice_env *env = flow->carrier.env;
+
+	env->counters.packets_received++;
+	route->heard_ns = env->clock.now_ns;
+	route->silent_ms = 0;
+}
 
 /* allowance.c: receive credits. */
 
@@ -265,16 +357,24 @@ static inline uint64_t flow_probe_delay(const struct flow *flow, const struct fl
 {
 	/* One that only waits its turn for a grant would add to the crowd. */
 	if (likely(flow_now(flow) >= flow->lossy_until_ns) || route->limit == route->acked)
-		return FLOW_PATIENT_PROBE_NS +
-		       (flow->carrier.env->addr.incarnation & FLOW_PROBE_SPREAD_MASK);
+		return flow->patient_probe_ns;
 	return sluice_clamp(2 * (uint64_t)route->rtt_ns, FLOW_QUICK_PROBE_NS,
 			    FLOW_PATIENT_PROBE_NS);
 }
 
 static inline void flow_restart_probe(const struct flow *flow, struct flow_route *route)
 {
+	uint64_t due_ns = flow_now(flow) + flow_probe_delay(flow, route);
+
 	route->backoff = 0;
 	route->deferred = false;
-	route->probe_due_ns = flow_now(flow) + flow_probe_delay(flow, route);
-	flow_wake_by(route, route->probe_due_ns);
+	route->probe_due_ns = due_ns;
+	flow_wake_by(route, due_ns);
+}
+
+static inline void flow_ack_within(const struct flow *flow, struct flow_route *route,
+				   uint64_t delay_ns)
+{
+	route->ack_due_ns = flow_now(flow) + delay_ns;
+	flow_wake_by(route, route->ack_due_ns);
 }

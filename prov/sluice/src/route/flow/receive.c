@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "route/flow/internal.h"
 
-#define ACK_LATE_NS SLUICE_MS
 #define ACK_SOON_NS (20 * SLUICE_US)
 
 /* A packet's records, kept until those before it have come. */
@@ -32,20 +31,12 @@ static SLUICE_INLINE bool land(struct flow *flow, struct flow_route *route, cons
 				      len - sizeof(*bulk));
 }
 
-static SLUICE_INLINE uint16_t record_prefix(const char *record)
-{
-	uint16_t prefix;
-
-	memcpy(&prefix, record, sizeof(prefix));
-	return prefix;
-}
-
 /* Delivers the next packet in order. False without memory; a retry resumes where this stopped. */
 static SLUICE_INLINE bool deliver(struct flow *flow, struct flow_route *route, const char *records,
 				  size_t len)
 {
 	for (size_t at = route->delivered_len; at + sizeof(uint16_t) <= len;) {
-		uint16_t prefix = record_prefix(records + at);
+		uint16_t prefix = flow_record_prefix(records + at);
 		const char *data = records + at + sizeof(prefix);
 		size_t data_len = prefix & ~SLUICE_RECORD_NOTE;
 		bool taken;
@@ -168,7 +159,7 @@ static SLUICE_NOINLINE bool on_unordered(struct flow *flow, struct flow_route *r
 	if (seq == route->next_expected) {
 		if (!deliver(flow, route, records, len))
 			return false;
-	} else if (len < sizeof(uint16_t) || record_prefix(records) != SLUICE_RECORD_BULK ||
+	} else if (len < sizeof(uint16_t) || flow_record_prefix(records) != SLUICE_RECORD_BULK ||
 		   !land(flow, route, records, len)) {
 		if (!hold(gaps, seq, records, len))
 			return false;
@@ -185,8 +176,6 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 				  const struct sluice_wire_packet *header, const char *records,
 				  size_t len)
 {
-	uint64_t due_ns;
-
 	if (likely(header->seq == route->next_expected && !route->gaps)) {
 		if (unlikely(!deliver(flow, route, records, len)))
 			return;
@@ -203,11 +192,10 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 	/* In a crowd, an early acknowledgement could bring no new grant. */
 	if (header->flags & SLUICE_PACKET_ACK_NOW && !(flow->crowded && route->grant)) {
 		sluice_flow_want(route, WANTS_ACK);
-	} else if (!route->ack_due_ns || header->flags & SLUICE_PACKET_ACK_SOON) {
-		due_ns = flow_now(flow) +
-			 (header->flags & SLUICE_PACKET_ACK_SOON ? ACK_SOON_NS : ACK_LATE_NS);
-		route->ack_due_ns = due_ns;
-		flow_wake_by(route, due_ns);
+	} else if (header->flags & SLUICE_PACKET_ACK_SOON) {
+		flow_ack_within(flow, route, ACK_SOON_NS);
+	} else if (!route->ack_due_ns) {
+		flow_ack_within(flow, route, FLOW_ACK_LATE_NS);
 	}
 }
 
@@ -268,7 +256,7 @@ static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 	}
 	if (!route->route.peer && !flow->carrier.up->meet(flow->carrier.owner, &route->route))
 		return NULL;
-	route->heard = true;
+	route->unheard = false;
 	flow->recent = route;
 	return route;
 }
@@ -303,9 +291,7 @@ static SLUICE_INLINE void on_datagram(struct flow *flow, const char *datagram, s
 		malformed(flow);
 		return;
 	}
-	flow_counters(flow)->packets_received++;
-	route->heard_ns = flow_now(flow);
-	route->silent_ms = 0;
+	flow_note_heard(flow, route);
 	route->expected = false;
 	if (likely(!sluice_before(header->ack, route->acked))) {
 		route->limit = header->ack + header->allow;

@@ -161,7 +161,7 @@ static void say_why(struct flow *flow, struct flow_route *route)
 	char text[SLUICE_ADDR_TEXT];
 
 	sluice_addr_describe(&route->route.addr, text);
-	if (route->err == -ETIMEDOUT && !route->heard)
+	if (route->err == -ETIMEDOUT && route->unheard)
 		sluice_log_once(
 			"%s never answered in %d s, and operations with it fail; %s", text,
 			flow->carrier.env->settings->timeout_s,

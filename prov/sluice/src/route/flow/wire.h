@@ -19,13 +19,23 @@ enum sluice_packet_flags {
 };
 
 struct SLUICE_PACKED sluice_wire_packet {
-	uint16_t len; /* of the whole datagram */
-	uint8_t kind, flags;
+	union {
+		struct {
+			uint16_t len; /* of the whole datagram */
+			uint8_t kind, flags;
+		};
+		uint32_t start;
+	};
 	uint32_t seq;	   /* of data; of a probe, its place among the transmissions */
 	uint64_t to, from; /* incarnations */
 	uint32_t ack;	   /* everything earlier has been delivered */
-	uint16_t allow;	   /* packets that may be sent from `ack` on */
-	uint16_t backlog;  /* packets that the sender has waiting behind this one */
+	union {
+		struct {
+			uint16_t allow;	  /* packets that may be sent from `ack` on */
+			uint16_t backlog; /* packets that the sender has waiting behind this one */
+		};
+		uint32_t windows;
+	};
 };
 static_assert(sizeof(struct sluice_wire_packet) == 32, "wire size");
 

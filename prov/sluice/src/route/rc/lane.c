@@ -161,15 +161,13 @@ static void lane_lost(struct sluice_lane *base, struct sluice_route *route, int 
 	update_active(lane);
 }
 
-/* Retries a RESET that found no memory, and has the route check on peers that owe us a note. */
+/* Has the route check on peers that owe us a note. */
 static void check_pairs(struct sluice_rc_lane *lane, uint64_t now_ns)
 {
 	struct sluice_rc_pair *pair;
 
 	lane->check_at_ns = now_ns + CHECK_NS;
 	sluice_list_for_each(&lane->pairs, pair, link) {
-		if (pair->state == SLUICE_RC_CLOSING)
-			sluice_rc_pair_settle(lane, pair);
 		if (pair->state == SLUICE_RC_CLOSING ||
 		    pair->chunks_offered != pair->chunks_released)
 			pair->route->ops->expect(pair->route);

@@ -17,7 +17,7 @@
  * GREETING   | HELLO                 | READY        | CONNECTING
  * CONNECTING | READY                 |              | UP
  * any other  | error, refusal, RESET | RESET        | CLOSING
- * CLOSING    | RESET sent and heard  |              | DOWN
+ * CLOSING    | RESET                 |              | DOWN
  * any        | the peer is lost      |              | GONE
  */
 enum sluice_rc_state {
@@ -47,7 +47,6 @@ struct sluice_rc_pair {
 	enum sluice_rc_state state;
 	struct ibv_qp *qp;
 	struct sluice_rc_hello ours, theirs;
-	bool reset_sent, reset_heard;
 	uint64_t retry_at_ns, backoff_ns;
 
 	/* Bulks being sent, and their chunks in the outbox. */
@@ -116,13 +115,10 @@ struct sluice_rc_pair *sluice_rc_pair_want(struct sluice_rc_lane *lane, struct s
 /* Handles ASK, HELLO, READY and RESET. False if the note has no place in this state. */
 bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			 const union sluice_rc_note *note);
-/* Fails the pair if the note cannot be queued. */
-void sluice_rc_pair_tell(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, const void *note,
-			 size_t len);
+/* Sends a note, unless the pair has failed meanwhile. */
+void sluice_rc_pair_tell(struct sluice_rc_pair *pair, const void *note, size_t len);
 void sluice_rc_pair_fail(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			 const char *cause);
-/* Takes a closing pair as far as it can go. */
-void sluice_rc_pair_settle(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
 void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err);
 
 /* offer.c */

@@ -69,7 +69,7 @@ static void offer(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, uint
 		if (sluice_list_empty(&pair->waiting))
 			sluice_rc_offer_stop(lane, pair);
 	}
-	sluice_rc_pair_tell(lane, pair, &note, sizeof(note));
+	sluice_rc_pair_tell(pair, &note, sizeof(note));
 }
 
 /*

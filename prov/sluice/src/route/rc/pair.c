@@ -78,27 +78,17 @@ static void destroy(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	become(lane, pair, state);
 }
 
-static void send_reset(struct sluice_rc_pair *pair)
+static void begin_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
 	struct sluice_rc_receipt reset = { .type = SLUICE_RC_RESET, .landed = pair->chunks_landed };
 
-	if (!pair->reset_sent)
-		pair->reset_sent = !sluice_flow_send_note(pair->route, &reset, sizeof(reset));
-}
-
-static void begin_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
-{
 	destroy(lane, pair, SLUICE_RC_CLOSING);
-	send_reset(pair);
+	sluice_flow_send_note(pair->route, &reset, sizeof(reset));
 }
 
 /* Until both queue pairs are gone, a late read or write could touch a buffer that we gave back. */
-void sluice_rc_pair_settle(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
+static void end_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
-	send_reset(pair);
-	if (!pair->reset_sent || !pair->reset_heard)
-		return;
-	pair->reset_sent = pair->reset_heard = false;
 	back_off(lane, pair);
 	become(lane, pair, SLUICE_RC_DOWN);
 	sluice_rc_offer_end(lane, pair, 0);
@@ -127,11 +117,10 @@ void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 	sluice_rc_transfer_end(lane, pair, err);
 }
 
-void sluice_rc_pair_tell(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, const void *note,
-			 size_t len)
+void sluice_rc_pair_tell(struct sluice_rc_pair *pair, const void *note, size_t len)
 {
-	if (holds_place(pair->state) && sluice_flow_send_note(pair->route, note, len))
-		sluice_rc_pair_fail(lane, pair, "out of memory");
+	if (holds_place(pair->state))
+		sluice_flow_send_note(pair->route, note, len);
 }
 
 static void explain_refusal(struct sluice_rc_lane *lane, int err)
@@ -167,10 +156,12 @@ struct sluice_rc_pair *sluice_rc_pair_want(struct sluice_rc_lane *lane, struct s
 	if (pair->state != SLUICE_RC_DOWN ||
 	    sluice_clock_refresh(&lane->env->clock) < pair->retry_at_ns)
 		return NULL;
-	if (has_room(lane) && !sluice_flow_send_note(route, &ask, sizeof(ask)))
+	if (has_room(lane)) {
 		become(lane, pair, SLUICE_RC_ASKING);
-	else
+		sluice_flow_send_note(route, &ask, sizeof(ask));
+	} else {
 		back_off(lane, pair);
+	}
 	return NULL;
 }
 
@@ -185,7 +176,7 @@ static void greet(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 	}
 	lane->env->counters.rc_pairs++;
 	become(lane, pair, SLUICE_RC_GREETING);
-	sluice_rc_pair_tell(lane, pair, &pair->ours, sizeof(pair->ours));
+	sluice_rc_pair_tell(pair, &pair->ours, sizeof(pair->ours));
 }
 
 static bool hear_ask(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
@@ -219,7 +210,7 @@ static bool hear_hello(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		return true;
 	}
 	become(lane, pair, SLUICE_RC_CONNECTING);
-	sluice_rc_pair_tell(lane, pair, &ready, sizeof(ready));
+	sluice_rc_pair_tell(pair, &ready, sizeof(ready));
 	return true;
 }
 
@@ -233,9 +224,8 @@ static bool hear_reset(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		lane->env->counters.rc_errors++;
 	if (pair->state != SLUICE_RC_CLOSING)
 		begin_closing(lane, pair);
-	pair->reset_heard = true;
 	valid = sluice_rc_offer_release(lane, pair, landed);
-	sluice_rc_pair_settle(lane, pair);
+	end_closing(lane, pair);
 	return valid;
 }
 

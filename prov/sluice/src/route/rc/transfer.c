@@ -215,7 +215,7 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 		copy->done(copy, 0);
 	} else {
 		release.landed = request.pair->chunks_landed;
-		sluice_rc_pair_tell(lane, request.pair, &release, sizeof(release));
+		sluice_rc_pair_tell(request.pair, &release, sizeof(release));
 	}
 }
 

@@ -22,6 +22,11 @@ static SLUICE_INLINE bool has_room(const struct shm_route *route, uint32_t lines
 	return route->out.position + lines - route->consumed <= route->out.lines;
 }
 
+static SLUICE_INLINE bool fits(const struct shm_route *route, uint32_t lines)
+{
+	return route->out.line + lines <= route->out.lines && has_room(route, lines);
+}
+
 SLUICE_NOINLINE void sluice_shm_ring_bell(struct shm_route *route)
 {
 	uint32_t bit = atomic_load_explicit(&route->out.ring->bell, memory_order_relaxed) - 1;
@@ -46,6 +51,7 @@ static SLUICE_INLINE void publish(struct shm_route *route, enum shm_record_type 
 
 	atomic_store_explicit(shm_tag_at(out->ring, out->line), tag.word, memory_order_release);
 	shm_cursor_advance(out, shm_record_lines(len));
+	route->route.spot = NULL;
 	atomic_signal_fence(memory_order_seq_cst);
 	if (unlikely(atomic_load_explicit(&out->ring->bell, memory_order_relaxed)))
 		sluice_shm_ring_bell(route);
@@ -69,8 +75,7 @@ static SLUICE_INLINE char *claim(struct shm_route *route, size_t len)
 {
 	uint32_t lines = shm_record_lines(len);
 
-	if (unlikely(route->out.line + lines > route->out.lines || !has_room(route, lines)) &&
-	    !make_room(route, lines))
+	if (unlikely(!fits(route, lines)) && !make_room(route, lines))
 		return NULL;
 	return shm_body_at(route->out.ring, route->out.line);
 }
@@ -106,6 +111,7 @@ void *sluice_shm_reserve(struct sluice_route *base, size_t len)
 	route->reserved_aside = !body;
 	if (likely(body))
 		return body;
+	base->spot = NULL;
 	return route->err ? shm_of(route)->aside : sluice_backlog_reserve(&route->backlog, len);
 }
 
@@ -122,10 +128,13 @@ void sluice_shm_commit(struct sluice_route *base, size_t len, bool more)
 {
 	struct shm_route *route = shm_route_of(base);
 
-	if (unlikely(route->reserved_aside))
+	if (unlikely(route->reserved_aside)) {
 		commit_aside(route, len);
-	else
-		publish(route, SHM_ENVELOPE, len);
+		return;
+	}
+	publish(route, SHM_ENVELOPE, len);
+	if (likely(fits(route, shm_record_lines(SLUICE_SPOT_BYTES))))
+		base->spot = shm_body_at(route->out.ring, route->out.line);
 }
 
 static void fill_pages(struct shm_route *route, struct sluice_bulk *bulk, uint16_t page, size_t len)

@@ -30,6 +30,7 @@ void sluice_shm_abandon(struct sluice_route *base, int err)
 	if (route->err)
 		return;
 	route->err = err;
+	base->spot = NULL;
 	sluice_list_append(&shm_of(route)->ending, &route->ending);
 	if (route->in.ring)
 		sluice_shm_watch(shm_of(route), route);
@@ -104,7 +105,7 @@ struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *ad
 	sluice_list_init(&route->holder);
 	shm->met_ns = shm->carrier.env->clock.now_ns;
 	shm->tick_ns = sluice_min(shm->tick_ns, shm->met_ns + QUICK_TICK_NS);
-	shm->carrier.idle = false;
+	sluice_carrier_stir(&shm->carrier);
 	return route;
 }
 

@@ -1,0 +1,55 @@
+/* Learns, for the chooser, how long each side computes after it posts and how late receives are. */
+#include "proto/protocol.h"
+
+/* No side stays away longer than this without its backstop stepping in. */
+#define LONGEST_ABSENCE_NS (20 * SLUICE_MS)
+/* Shorter than this is the MPI's own overhead. */
+#define SHORTEST_ABSENCE_NS (2 * SLUICE_US)
+
+static void estimate_add(struct sluice_estimate *estimate, uint64_t ns)
+{
+	ns = ns < SHORTEST_ABSENCE_NS ? 0 : sluice_min(ns, LONGEST_ABSENCE_NS);
+	estimate->ns = sluice_min(ns, estimate->last_ns);
+	estimate->last_ns = ns;
+}
+
+void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind)
+{
+	engine->just_posted |= 1U << kind;
+	engine->polls_left = 1;
+	engine->posted_ns = sluice_clock_refresh(&engine->env->clock);
+}
+
+void sluice_learn_returned(struct sluice_engine *engine)
+{
+	uint64_t away_ns = sluice_clock_refresh(&engine->env->clock) - engine->posted_ns;
+
+	for (int kind = SLUICE_OP_SEND; kind <= SLUICE_OP_RECV; kind++) {
+		if (engine->just_posted & 1U << kind)
+			estimate_add(&engine->away[kind], away_ns);
+	}
+	engine->just_posted = 0;
+}
+
+void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns)
+{
+	/* Behind another send, its wait would be its own fault. */
+	if (op->peer->outgoing > 1)
+		return;
+	op->marks |= SLUICE_MARK_TIMED;
+	op->engine->timed++;
+	op->engine->polls_left = 1;
+	op->due_ns = op->engine->posted_ns + expected_ns;
+}
+
+/* Counts until the last poll that found no answer: after it, we may have been the late one. */
+void sluice_learn_answered(struct sluice_op *op)
+{
+	uint64_t silent_ns = op->engine->polled_ns;
+
+	if (!(op->marks & SLUICE_MARK_TIMED))
+		return;
+	op->marks &= ~SLUICE_MARK_TIMED;
+	op->engine->timed--;
+	estimate_add(&op->peer->late, silent_ns - sluice_min(silent_ns, op->due_ns));
+}

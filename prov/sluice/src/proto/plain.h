@@ -1,0 +1,122 @@
+/*
+ * Posting a plain message: a tiny send or a short receive, in one piece, with nothing to trace,
+ * count or confirm. It is inline so that each libfabric call folds its own flags in. Everything
+ * else takes the general way through sluice_send() and sluice_recv(), which begin by trying this
+ * one.
+ */
+#pragma once
+
+#include "proto/internal.h"
+
+static SLUICE_INLINE void sluice_send_describe(struct sluice_wire_message *message, uint8_t type,
+					       const struct sluice_request *request)
+{
+	message->type = type;
+	message->flags = (request->flags & FI_TAGGED ? SLUICE_WIRE_TAGGED : 0) |
+			 (request->flags & FI_REMOTE_CQ_DATA ? SLUICE_WIRE_DATA : 0);
+	message->tag = request->tag;
+	message->data = request->data;
+}
+
+static SLUICE_INLINE void sluice_send_count(struct sluice_counters *counters,
+					    struct sluice_peer *peer,
+					    const struct sluice_wire_message *message, size_t len)
+{
+	counters->sends++;
+	counters->send_bytes += len;
+	if (unlikely(peer->invites))
+		sluice_invite_note_send(peer, message);
+	peer->messages_sent++;
+}
+
+/* For a message that lies whole in the envelope just reserved. */
+static SLUICE_INLINE void sluice_send_commit(struct sluice_engine *engine, struct sluice_peer *peer,
+					     const struct sluice_wire_message *message, size_t len,
+					     bool more)
+{
+	struct sluice_counters *counters = sluice_counters_of(engine);
+
+	counters->eager++;
+	sluice_send_count(counters, peer, message, len);
+	peer->route->ops->commit(peer->route, sizeof(*message) + len, more);
+}
+
+static SLUICE_INLINE uint64_t sluice_entry_flags(uint64_t direction,
+						 const struct sluice_request *request)
+{
+	return direction | (request->flags & (FI_MSG | FI_TAGGED));
+}
+
+/* This and the next stay as they are once the owner has set the engine up. */
+static inline bool sluice_sends_can_be_plain(const struct sluice_engine *engine)
+{
+	return !engine->trace && !engine->sinks[SLUICE_OP_SEND].tally;
+}
+
+/* Only a shorter receive can be plain. */
+static inline size_t sluice_plain_receive_limit(const struct sluice_engine *engine)
+{
+	return engine->trace ? 0 : engine->long_receive;
+}
+
+static_assert(sizeof(struct sluice_wire_message) + SLUICE_TINY <= SLUICE_SPOT_BYTES, "fits a spot");
+
+static SLUICE_INLINE bool sluice_send_is_plain(const struct sluice_engine *engine,
+					       const struct sluice_peer *peer,
+					       const struct sluice_request *request)
+{
+	return request->layout.len <= SLUICE_TINY && request->layout.kind == SLUICE_CONTIGUOUS &&
+	       !(request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE)) && !peer->err &&
+	       !peer->paced && peer->route->spot &&
+	       (!(request->flags & FI_COMPLETION) || sluice_slab_has_spare(&engine->commons->ops));
+}
+
+static SLUICE_INLINE void sluice_send_plain(struct sluice_engine *engine, struct sluice_peer *peer,
+					    const struct sluice_request *request)
+{
+	struct sluice_wire_message *message = peer->route->spot;
+
+	sluice_send_describe(message, SLUICE_ENV_MESSAGE, request);
+	sluice_copy_tiny((char *)(message + 1), request->layout.base, request->layout.len);
+	sluice_send_commit(engine, peer, message, request->layout.len, false);
+	if (request->flags & FI_COMPLETION)
+		sluice_op_finish(sluice_op_init(sluice_slab_take(&engine->commons->ops), engine,
+						SLUICE_OP_SEND, request->context,
+						sluice_entry_flags(FI_SEND, request),
+						SLUICE_MARK_REPORT));
+	if (unlikely(peer->route->overdue))
+		sluice_send_catch_up(peer);
+}
+
+/* The layout is left to the caller. */
+static SLUICE_INLINE void sluice_recv_init(struct sluice_op *op, struct sluice_engine *engine,
+					   uint64_t source, const struct sluice_request *request)
+{
+	sluice_op_init(op, engine, SLUICE_OP_RECV, request->context,
+		       sluice_entry_flags(FI_RECV, request), sluice_marks_for(request->flags));
+	op->source = source;
+	op->entry.tag = request->tag;
+	op->ignore = request->ignore;
+}
+
+static SLUICE_INLINE bool sluice_recv_is_plain(const struct sluice_engine *engine,
+					       const struct sluice_request *request)
+{
+	return request->layout.kind == SLUICE_CONTIGUOUS &&
+	       !(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV)) &&
+	       sluice_slab_has_spare(&engine->commons->ops);
+}
+
+static SLUICE_INLINE void sluice_recv_plain(struct sluice_engine *engine, uint64_t source,
+					    const struct sluice_request *request)
+{
+	struct sluice_matcher *matcher = &engine->matchers[!!(request->flags & FI_TAGGED)];
+	struct sluice_op *op = sluice_slab_take(&engine->commons->ops);
+
+	sluice_recv_init(op, engine, source, request);
+	sluice_layout_contiguous(&op->layout, request->layout.base, request->layout.len);
+	if (unlikely(matcher->unexpected_count))
+		sluice_recv_place(matcher, op);
+	else
+		sluice_match_post(matcher, op);
+}

@@ -1,0 +1,171 @@
+/* Cuts a route's queued envelopes and bulks into packets, and builds lost ones again. */
+#include "route/flow/packet.h"
+
+#define BURST_LIMIT 64
+
+/* It has its number but did not leave, so it goes as a resend would. */
+static void packet_hold_back(struct flow_route *route, struct flow_packet *packet)
+{
+	packet->lost = true;
+	packet->sent = false;
+	route->in_flight--;
+	route->lost_count++;
+}
+
+static size_t packet_len(const struct flow_route *route, const struct flow_packet *packet)
+{
+	return flow_header_len(route) + packet->records_len +
+	       (packet->bulk_len ? sizeof(struct sluice_wire_bulk) + packet->bulk_len : 0);
+}
+
+static SLUICE_INLINE void packet_write(const struct flow *flow, const struct flow_route *route,
+				       struct flow_packet *packet, char *datagram, uint16_t backlog)
+{
+	char *body = datagram + flow_header_len(route);
+
+	flow_write_header(flow, route, datagram, SLUICE_PACKET_DATA, 0, packet->seq,
+			  packet_len(route, packet), backlog);
+	if (packet->records_len)
+		memcpy(body, flow_packet_records(packet), packet->records_len);
+	if (packet->bulk_len) {
+		struct sluice_wire_bulk *bulk = (void *)(body + packet->records_len);
+
+		*bulk = (struct sluice_wire_bulk){ SLUICE_RECORD_BULK, packet->bulk->name,
+						   packet->offset };
+		sluice_layout_gather(packet->bulk->layout, packet->offset, bulk + 1,
+				     packet->bulk_len);
+	}
+}
+
+bool sluice_flow_retire_bulks(struct flow_route *route)
+{
+	bool urgent = false;
+
+	while (route->current && route->current->sent == route->current->len &&
+	       !route->backlog.bytes) {
+		struct sluice_list *next = route->current->link.next;
+
+		route->current->mark = route->next_seq;
+		urgent |= route->current->urgent;
+		route->current =
+			next == &route->bulks ? NULL : container_of(next, struct sluice_bulk, link);
+	}
+	return urgent;
+}
+
+/* Fills a packet from the queue: all the envelopes that fit, then bulk if none is left. */
+static struct flow_packet *packet_cut(struct flow *flow, struct flow_route *route, size_t room)
+{
+	size_t records_len =
+		route->backlog.bytes ? sluice_backlog_fitting(&route->backlog, room) : 0;
+	struct flow_packet *packet = flow_packet_new(flow, records_len);
+	struct sluice_bulk *bulk = route->current;
+
+	if (!packet)
+		return NULL;
+	for (size_t at = 0, len; at < records_len; at += len) {
+		const void *record = sluice_backlog_peek(&route->backlog, &len);
+
+		memcpy(flow_packet_records(packet) + at, record, len);
+		sluice_backlog_pop(&route->backlog);
+	}
+	if (bulk && !route->backlog.bytes && records_len + sizeof(struct sluice_wire_bulk) < room) {
+		packet->bulk = bulk;
+		packet->offset = bulk->sent;
+		packet->bulk_len = sluice_min(bulk->len - bulk->sent,
+					      room - records_len - sizeof(struct sluice_wire_bulk));
+		bulk->sent += packet->bulk_len;
+	}
+	flow_packet_track(flow, route, packet);
+	return packet;
+}
+
+/* Cuts packets into the burst until one is short, which must be its last. Returns how many. */
+static uint32_t fill_burst(struct flow *flow, struct flow_route *route, struct sluice_burst burst,
+			   struct flow_packet **packets, bool *urgent)
+{
+	size_t mtu = route->path.mtu, room = mtu - flow_header_len(route);
+	uint16_t backlog = flow_queued_packets(route);
+	uint32_t count = 0;
+
+	while (count < burst.count && flow_has_queue(route)) {
+		struct flow_packet *packet = packet_cut(flow, route, room);
+
+		if (!packet)
+			break;
+		*urgent |= sluice_flow_retire_bulks(route);
+		if (unlikely(packet->records_len > room)) {
+			/* The path has narrowed since this envelope was accepted. */
+			packet_hold_back(route, packet);
+			break;
+		}
+		backlog = flow_has_queue(route) ? sluice_max(backlog, 2) - 1 : 0;
+		packet_write(flow, route, packet, burst.base + (size_t)count * burst.stride,
+			     backlog);
+		packets[count++] = packet;
+		if (packet_len(route, packet) < mtu)
+			break;
+	}
+	return count;
+}
+
+static bool send_burst(struct flow *flow, struct flow_route *route)
+{
+	uint32_t want =
+		sluice_min(sluice_min(flow_window(route), flow_queued_packets(route)), BURST_LIMIT);
+	struct sluice_burst burst = flow->link->ops->claim(flow->link, &route->path, want);
+	uint32_t taken = burst.count ? flow_take_credits(flow, burst.count) : 0, count, sent = 0;
+	struct flow_packet *packets[BURST_LIMIT];
+	bool urgent = false;
+
+	if (!burst.count && flow->link->ops->reap)
+		sluice_flow_reap(&flow->spender, flow_now(flow));
+	if (!taken)
+		return false;
+	burst.count = taken;
+	count = fill_burst(flow, route, burst, packets, &urgent);
+	if (count) {
+		struct sluice_wire_packet *last =
+			(void *)(burst.base + (size_t)(count - 1) * burst.stride);
+		uint32_t left = flow_window(route);
+
+		last->flags |= flow_ack_request(route, route->next_seq, left,
+						urgent || (!left && last->backlog));
+		sent = flow->link->ops->flush(flow->link, &route->path, count, last->len);
+	}
+	flow_settle_credits(flow, taken, sent);
+	for (uint32_t i = sent; i < count; i++)
+		packet_hold_back(route, packets[i]);
+	if (sent)
+		flow_ack_rode_along(route);
+	flow_backlog_changed(flow, route);
+	return sent || route->lost_count;
+}
+
+static bool resend(struct flow *flow, struct flow_route *route)
+{
+	for (struct flow_packet *packet = route->first;
+	     route->lost_count && route->in_flight < route->cwnd; packet = packet->next) {
+		struct sluice_wire_packet *header = (void *)flow->scratch;
+
+		if (!packet->lost)
+			continue;
+		packet_write(flow, route, packet, flow->scratch, flow_queued_packets(route));
+		header->flags |= SLUICE_PACKET_ACK_NOW;
+		if (!flow_send_scratch(flow, route, header->len))
+			return false;
+		flow_counters(flow)->retransmits += packet->sent;
+		packet->order = route->next_order++;
+		packet->lost = false;
+		packet->sent = true;
+		route->lost_count--;
+		route->in_flight++;
+		route->timing = false;
+	}
+	return true;
+}
+
+bool sluice_flow_send_data(struct flow *flow, struct flow_route *route)
+{
+	return route->lost_count ? resend(flow, route) : send_burst(flow, route);
+}

@@ -1,0 +1,167 @@
+/* What every way of sending has in common: transmit credit, headers, and tracking what has left. */
+#pragma once
+
+#include "route/flow/internal.h"
+
+static SLUICE_INLINE uint32_t flow_take_credits(struct flow *flow, uint32_t want)
+{
+	return flow->credits ? sluice_credits_take(flow->credits, want, flow_now(flow)) : want;
+}
+
+static SLUICE_INLINE void flow_settle_credits(struct flow *flow, uint32_t taken, uint32_t used)
+{
+	flow->posted += used;
+	flow_counters(flow)->packets_sent += used;
+	sluice_carrier_stir(&flow->carrier);
+	if (likely(used == taken))
+		return;
+	if (flow->credits)
+		sluice_credits_give(flow->credits, taken - used, 0, flow_now(flow));
+	if (!used && flow->link->ops->reap)
+		sluice_flow_reap(&flow->spender, flow_now(flow));
+}
+
+static SLUICE_INLINE bool flow_send_scratch(struct flow *flow, struct flow_route *route, size_t len)
+{
+	if (unlikely(!flow_take_credits(flow, 1)))
+		return false;
+	if (unlikely(flow->link->ops->send(flow->link, &route->path, flow->scratch, len))) {
+		flow_settle_credits(flow, 1, 0);
+		return false;
+	}
+	flow_settle_credits(flow, 1, 1);
+	return true;
+}
+
+static inline size_t flow_header_len(const struct flow_route *route)
+{
+	return FLOW_HEADER_LEN + (route->unheard ? sizeof(struct sluice_addr) : 0);
+}
+
+static inline size_t flow_bulk_per_packet(const struct flow_route *route)
+{
+	return route->path.mtu - flow_header_len(route) - sizeof(struct sluice_wire_bulk);
+}
+
+/* Roughly how many packets wait. Later bulks count as much as the first, to save walking them. */
+static inline uint16_t flow_queued_packets(const struct flow_route *route)
+{
+	const struct sluice_bulk *bulk = route->current;
+	uint64_t bytes = route->backlog.bytes;
+
+	if (bulk)
+		bytes += bulk->len - bulk->sent +
+			 (bulk->link.next != &route->bulks ? bulk->len + 1 : 0);
+	return sluice_min((bytes + flow_bulk_per_packet(route) - 1) / flow_bulk_per_packet(route),
+			  UINT16_MAX);
+}
+
+/* Of the next data packet, with nothing behind it; all but `from`, which the scratch has. */
+static SLUICE_INLINE void flow_write_plain_header(const struct flow *flow,
+						  const struct flow_route *route,
+						  struct sluice_wire_packet *header, size_t len)
+{
+	header->start = len | SLUICE_PACKET_DATA << 16;
+	header->seq = route->next_seq;
+	header->to = route->route.addr.incarnation;
+	header->ack = route->next_expected;
+	header->windows = flow->base_allowance;
+}
+
+static SLUICE_INLINE void flow_write_header(const struct flow *flow, const struct flow_route *route,
+					    char *datagram, uint8_t kind, uint8_t flags,
+					    uint32_t seq, size_t len, uint16_t backlog)
+{
+	struct sluice_wire_packet *header = (void *)datagram;
+
+	flow_write_plain_header(flow, route, header, len);
+	header->kind = kind;
+	header->flags = flags;
+	header->seq = seq;
+	header->from = flow->carrier.env->addr.incarnation;
+	header->allow = flow_allowance(flow, route);
+	header->backlog = backlog;
+	if (unlikely(route->unheard)) {
+		header->flags |= SLUICE_PACKET_HELLO;
+		memcpy(header + 1, &flow->carrier.env->addr, sizeof(struct sluice_addr));
+	}
+}
+
+/* Every header acknowledges; only gaps and answers need a packet of their own. */
+static SLUICE_INLINE void flow_ack_rode_along(struct flow_route *route)
+{
+	if (likely(!route->gaps && !route->ack_flags)) {
+		route->ack_due_ns = 0;
+		route->wants &= ~WANTS_ACK;
+	}
+}
+
+/* Asks for acknowledgement early enough that the window never closes on a steady sender. */
+static SLUICE_INLINE uint8_t flow_ack_request(struct flow_route *route, uint32_t next_seq,
+					      uint32_t window_left, bool wanted)
+{
+	uint32_t unacked = next_seq - route->acked;
+	uint32_t unasked = sluice_min(next_seq - route->asked_seq, unacked);
+
+	if (likely(!wanted && unacked <= window_left))
+		return 0;
+	if (!wanted && !window_left && unacked == 1)
+		return SLUICE_PACKET_ACK_SOON;
+	if (!wanted && window_left && 4 * unasked < unacked + window_left)
+		return 0;
+	route->asked_seq = next_seq;
+	sluice_flow_start_timing(route, next_seq);
+	return SLUICE_PACKET_ACK_NOW;
+}
+
+static SLUICE_INLINE struct flow_packet *flow_packet_init(struct flow_packet *packet,
+							  size_t records_len)
+{
+	packet->records_len = records_len;
+	packet->bulk_len = 0;
+	packet->lost = false;
+	packet->sent = true;
+	return packet;
+}
+
+static SLUICE_INLINE struct flow_packet *flow_packet_new(struct flow *flow, size_t records_len)
+{
+	struct flow_packet *packet = sluice_slab_get(&flow->packets);
+
+	if (unlikely(!packet))
+		return NULL;
+	if (records_len > FLOW_SMALL_RECORDS) {
+		packet->large = sluice_buffer_get(&flow->buffers, records_len);
+		if (!packet->large) {
+			sluice_slab_put(&flow->packets, packet);
+			return NULL;
+		}
+	}
+	return flow_packet_init(packet, records_len);
+}
+
+/* Makes it the last in flight. The caller links it in. */
+static SLUICE_INLINE void flow_packet_number(struct flow_route *route, struct flow_packet *packet)
+{
+	packet->seq = route->next_seq;
+	packet->order = route->next_order;
+	packet->next = NULL;
+	route->last = packet;
+	route->next_seq++;
+	route->next_order++;
+	route->in_flight++;
+}
+
+static SLUICE_INLINE void flow_packet_track(struct flow *flow, struct flow_route *route,
+					    struct flow_packet *packet)
+{
+	if (route->acked == route->next_seq)
+		flow_restart_probe(flow, route);
+	/* In an exchange, one packet is always still out. */
+	if (route->in_flight <= 1 || !flow_packet_is_short(packet))
+		route->short_run = route->in_flight && flow_packet_is_short(packet);
+	else if ((route->short_run += route->short_run < UINT8_MAX) >= FLOW_FIRST_CWND / 2)
+		route->short_sent_at = (uint32_t)sluice_clock_refresh(&flow->carrier.env->clock);
+	*(route->first ? &route->last->next : &route->first) = packet;
+	flow_packet_number(route, packet);
+}

@@ -1,0 +1,224 @@
+/* The poll that drives a flow: arrivals, finished sends, timers, and then what waits to leave. */
+#include "route/flow/internal.h"
+
+/* Rounds of arrivals in one poll, while they bring only part of a transfer. */
+#define POLL_ROUNDS 8
+#define IDLE_AFTER_NS (100 * SLUICE_MS)
+/* How often an idle link is polled, and one that no peer has ever used. */
+#define IDLE_LOOK_NS (20 * SLUICE_US)
+#define UNUSED_LOOK_NS SLUICE_MS
+/* A longer gap between polls means that the application was away. */
+#define ABSENCE_NS (100 * SLUICE_US)
+/* Other processes return credits without waking us. */
+#define STALLED_NAP_NS (100 * SLUICE_US)
+
+static SLUICE_INLINE void reap(struct flow *flow, uint64_t now_ns)
+{
+	struct sluice_reaped reaped = flow->link->ops->reap(flow->link);
+
+	if (!reaped.count)
+		return;
+	atomic_fetch_add_explicit(&flow->reaped, reaped.count, memory_order_relaxed);
+	if (unlikely(reaped.dropped))
+		atomic_fetch_add_explicit(&flow->dropped, reaped.dropped, memory_order_relaxed);
+	if (flow->credits)
+		sluice_credits_give(flow->credits, reaped.count, reaped.dropped, now_ns);
+}
+
+void sluice_flow_reap(struct sluice_spender *spender, uint64_t now_ns)
+{
+	reap(container_of(spender, struct flow, spender), now_ns);
+}
+
+/* All that depends on time, once for each new reading of the clock. */
+static void keep_time(struct flow *flow)
+{
+	struct sluice_env *env = flow->carrier.env;
+	uint32_t dropped = atomic_load_explicit(&flow->dropped, memory_order_relaxed);
+	uint64_t now_ns = flow_now(flow);
+	struct flow_route *route;
+
+	if (now_ns - flow->polled_ns > ABSENCE_NS)
+		flow->resumed_ns = now_ns;
+	flow->polled_ns = now_ns;
+	flow->carrier.look_ns = now_ns + (flow->routes.count ? IDLE_LOOK_NS : UNUSED_LOOK_NS);
+	if (unlikely(flow->link->failed)) {
+		sluice_roster_for_each(&flow->routes, route)
+			sluice_flow_abandon(&route->route, -flow->link->failed);
+	}
+	if (flow->depth != flow->link->depth)
+		sluice_flow_share_queue(flow);
+	sluice_flow_run_timers(flow);
+	if (flow->credits)
+		sluice_credits_tick(flow->credits, env->host_peers, now_ns);
+	if (unlikely(dropped != (uint32_t)env->counters.source_drops)) {
+		env->counters.source_drops = dropped;
+		sluice_flow_saw_drop(flow);
+	}
+	if (now_ns >= flow->idle_check_ns) {
+		/* Whatever arrives is acknowledged, so sends tell of all traffic. */
+		if (flow->posted == flow->judged_posted && !flow->stalled &&
+		    !(flow->lane && flow->lane->active))
+			flow->carrier.idle = true;
+		else
+			sluice_carrier_stir(&flow->carrier);
+		flow->judged_posted = flow->posted;
+		sluice_buffers_sweep(&flow->buffers, now_ns);
+		flow->idle_check_ns = now_ns + IDLE_AFTER_NS;
+	}
+}
+
+static void send_waiting(struct flow *flow)
+{
+	if (unlikely(!sluice_list_empty(&flow->hungry)))
+		sluice_flow_grant(flow);
+	if (flow->waiting)
+		sluice_flow_transmit(flow);
+}
+
+/*
+ * The last sender's next packet: one short envelope, and at most one packet acknowledged. A packet
+ * of ours that has bounced is not `to` us.
+ */
+static SLUICE_INLINE bool is_predicted(const struct flow *flow, const struct flow_route *route,
+				       const struct sluice_arrival *arrival)
+{
+	const struct sluice_wire_packet *header = (const void *)arrival->data;
+	uint32_t envelope_len = arrival->len - FLOW_HEADER_LEN - FLOW_PREFIX_LEN;
+
+	return route && envelope_len <= SLUICE_MIN_ENVELOPE &&
+	       header->start == (arrival->len | SLUICE_PACKET_DATA << 16) &&
+	       header->seq == route->next_expected &&
+	       header->to == flow->carrier.env->addr.incarnation &&
+	       header->from == route->route.addr.incarnation &&
+	       header->windows <= SLUICE_MAX_WINDOW &&
+	       flow_record_prefix((const char *)(header + 1)) == envelope_len &&
+	       (header->ack == route->acked ||
+		(route->first && header->ack == route->first->seq + 1));
+}
+
+/* So that an acknowledgement does no more than free a packet. */
+static SLUICE_INLINE bool is_calm(const struct flow_route *route)
+{
+	return !(route->send_troubles | route->receive_troubles | route->backlog.bytes |
+		 (uintptr_t)route->gaps) &&
+	       !route->ack_troubles && sluice_list_empty(&route->bulks);
+}
+
+/* What sluice_flow_receive() does, as far as it concerns a predicted packet on a calm route. */
+static SLUICE_INLINE void receive_predicted(struct flow *flow, struct flow_route *route,
+					    const struct sluice_arrival *arrival)
+{
+	const struct sluice_wire_packet *header = (const void *)arrival->data;
+	uint32_t ack = header->ack;
+
+	route->limit = ack + header->allow;
+	flow_note_heard(flow, route);
+	if (ack != route->acked) {
+		struct flow_packet *packet = route->first;
+
+		route->first = packet->next;
+		route->acked = ack;
+		route->in_flight--;
+		if (likely(ack == route->next_seq))
+			route->probe_due_ns = 0;
+		else
+			flow_restart_probe(flow, route);
+		flow_packet_free(flow, packet);
+	}
+	if (unlikely(!flow->carrier.up->envelope(route->route.peer,
+						 (const char *)(header + 1) + FLOW_PREFIX_LEN,
+						 arrival->len - FLOW_HEADER_LEN - FLOW_PREFIX_LEN)))
+		return;
+	route->next_expected++;
+	if (!route->ack_due_ns)
+		flow_ack_within(flow, route, FLOW_ACK_LATE_NS);
+}
+
+static SLUICE_NOINLINE void receive_rounds(struct flow *flow, struct sluice_arrival *arrivals,
+					   int count, bool thorough)
+{
+	for (int round = 1; count > 0; round++) {
+		for (int i = 0; i < count; i++)
+			sluice_flow_receive(flow, &arrivals[i]);
+		/* The application may have its answer, and another look would delay it. */
+		if (round == POLL_ROUNDS ||
+		    (!flow->backlogged && count < SLUICE_LINK_POLL_MAX && !thorough))
+			break;
+		send_waiting(flow);
+		count = flow->link->ops->poll(flow->link, arrivals);
+	}
+}
+
+/* Returns whether anything happened. */
+static SLUICE_NOINLINE bool do_chores(struct flow *flow, bool thorough)
+{
+	uint32_t posted = flow->posted;
+	bool worked;
+
+	flow->polling = true;
+	worked = flow->lane && flow->lane->active && flow->lane->ops->poll(flow->lane);
+	if (flow->polled_ns != flow_now(flow) || thorough)
+		keep_time(flow);
+	flow->polling = false;
+	send_waiting(flow);
+	return worked || posted != flow->posted;
+}
+
+static SLUICE_NOINLINE bool poll_thoroughly(struct flow *flow)
+{
+	struct sluice_arrival arrivals[SLUICE_LINK_POLL_MAX];
+	int count = flow->link->ops->poll(flow->link, arrivals);
+
+	if (count > 0)
+		sluice_carrier_stir(&flow->carrier);
+	flow->polling = true;
+	receive_rounds(flow, arrivals, count, true);
+	if (flow_has_unreaped(flow))
+		sluice_flow_reap(&flow->spender, flow_now(flow));
+	return do_chores(flow, true) || count > 0;
+}
+
+bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough)
+{
+	struct flow *flow = flow_of_carrier(carrier);
+	struct sluice_arrival arrivals[SLUICE_LINK_POLL_MAX];
+	int count;
+
+	if (unlikely(thorough))
+		return poll_thoroughly(flow);
+	count = flow->link->ops->poll(flow->link, arrivals);
+	if (count > 0) {
+		struct flow_route *route = flow->recent;
+
+		sluice_carrier_stir(carrier);
+		flow->polling = true;
+		if (likely(count == 1 && is_predicted(flow, route, arrivals) && is_calm(route)))
+			receive_predicted(flow, route, arrivals);
+		else
+			receive_rounds(flow, arrivals, count, false);
+		flow->polling = false;
+	}
+	if (flow_has_unreaped(flow))
+		reap(flow, flow_now(flow));
+	if (unlikely(flow->waiting || flow->polled_ns != flow_now(flow) ||
+		     (flow->lane && flow->lane->active)))
+		return do_chores(flow, false) || count > 0;
+	return count > 0;
+}
+
+uint64_t sluice_flow_arm(struct sluice_carrier *carrier)
+{
+	struct flow *flow = flow_of_carrier(carrier);
+	uint64_t wake_ns = flow->heap_count ? flow->heap[1]->wake_ns : SLUICE_NEVER;
+
+	if (flow->link->ops->arm)
+		flow->link->ops->arm(flow->link);
+	if (flow->lane)
+		wake_ns = sluice_min(wake_ns, flow->lane->ops->arm(flow->lane));
+	if (flow->credits)
+		wake_ns = sluice_min(wake_ns,
+				     sluice_credits_tick(flow->credits, carrier->env->host_peers,
+							 flow_now(flow)));
+	return flow->stalled ? sluice_min(wake_ns, flow_now(flow) + STALLED_NAP_NS) : wake_ns;
+}

@@ -1,0 +1,97 @@
+/* Gives routes their turns to send, control packets first, for as long as credit lasts. */
+#include "route/flow/packet.h"
+
+static bool can_send_data(const struct flow_route *route)
+{
+	if (route->lost_count)
+		return route->in_flight < route->cwnd;
+	return flow_has_queue(route) && flow_window(route);
+}
+
+static bool send_control(struct flow *flow, struct flow_route *route)
+{
+	size_t len = flow_header_len(route);
+	uint8_t kind = SLUICE_PACKET_ACK, flags = route->ack_flags, sent = WANTS_ACK;
+	uint32_t seq = route->probe_seq;
+
+	if (route->wants & WANTS_BYE) {
+		kind = SLUICE_PACKET_BYE;
+		flags = route->err ? SLUICE_PACKET_ANSWER : 0;
+		sent = WANTS_BYE | WANTS_ACK | WANTS_PROBE;
+	} else if (!(route->wants & WANTS_ACK)) {
+		kind = SLUICE_PACKET_PROBE;
+		flags = 0;
+		seq = route->next_order;
+		sent = WANTS_PROBE;
+	} else if (route->gaps) {
+		len += sluice_flow_write_gaps(route, (uint8_t *)flow->scratch + len);
+	}
+	flow_write_header(flow, route, flow->scratch, kind, flags, seq, len,
+			  flow_queued_packets(route));
+	if (!flow_send_scratch(flow, route, len))
+		return false;
+	route->wants &= ~sent;
+	if (kind == SLUICE_PACKET_PROBE) {
+		flow_counters(flow)->probes++;
+	} else {
+		flow_counters(flow)->acks++;
+		route->ack_flags = 0;
+		route->ack_due_ns = 0;
+	}
+	return true;
+}
+
+void sluice_flow_wake(struct flow_route *route)
+{
+	if (!sluice_list_empty(&route->turn) || !can_send_data(route))
+		return;
+	sluice_list_append(&flow_of(route)->ready, &route->turn);
+	flow_of(route)->waiting = true;
+}
+
+void sluice_flow_want(struct flow_route *route, enum flow_wants wants)
+{
+	if (!route->wants) {
+		sluice_list_remove(&route->turn);
+		sluice_list_append(&flow_of(route)->control, &route->turn);
+	}
+	route->wants |= wants;
+	flow_of(route)->waiting = true;
+}
+
+static bool take_turn(struct flow *flow, struct flow_route *route)
+{
+	bool may_ride = route->wants == WANTS_ACK && !route->gaps && !route->ack_flags &&
+			!route->lost_count;
+
+	if ((may_ride || !route->wants) && can_send_data(route))
+		return sluice_flow_send_data(flow, route);
+	return !route->wants || send_control(flow, route);
+}
+
+void sluice_flow_transmit(struct flow *flow)
+{
+	for (;;) {
+		struct sluice_list *line =
+			sluice_list_empty(&flow->control) ? &flow->ready : &flow->control;
+		struct flow_route *route = sluice_list_first(line, struct flow_route, turn);
+
+		if (sluice_list_empty(line)) {
+			flow->stalled = false;
+			flow->waiting = !sluice_list_empty(&flow->hungry);
+			return;
+		}
+		if (!take_turn(flow, route)) {
+			flow_counters(flow)->credit_stalls += !flow->stalled;
+			flow->stalled = true;
+			sluice_carrier_stir(&flow->carrier);
+			return;
+		}
+		if (route->wants)
+			continue;
+		sluice_list_detach(&route->turn);
+		sluice_flow_wake(route);
+		flow_counters(flow)->window_stalls +=
+			flow_has_queue(route) && sluice_list_empty(&route->turn);
+	}
+}
