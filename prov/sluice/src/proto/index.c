@@ -14,15 +14,6 @@ void sluice_index_clear(struct sluice_index *index)
 	sluice_index_init(index);
 }
 
-static void link_at(struct sluice_index_node **slot, struct sluice_index_node *node)
-{
-	node->next = *slot;
-	node->slot = slot;
-	if (node->next)
-		node->next->slot = &node->next;
-	*slot = node;
-}
-
 static void grow(struct sluice_index *index)
 {
 	uint32_t size = sluice_max(4 * ((uint64_t)index->mask + 1), 64);
@@ -36,7 +27,7 @@ static void grow(struct sluice_index *index)
 			uint32_t bucket = sluice_index_hash(node->tag, node->source) & (size - 1);
 
 			index->buckets[i] = node->next;
-			link_at(&buckets[bucket], node);
+			sluice_index_link(&buckets[bucket], node);
 		}
 	}
 	if (index->mask)
@@ -58,22 +49,7 @@ void sluice_index_add(struct sluice_index *index, struct sluice_index_node *node
 		return;
 	}
 	sluice_list_init(&node->same);
-	link_at(slot, node);
+	sluice_index_link(slot, node);
 	if (++index->keys > index->mask / 2)
 		grow(index);
-}
-
-void sluice_index_remove(struct sluice_index *index, struct sluice_index_node *node)
-{
-	if (node->slot) {
-		*node->slot = node->next;
-		if (node->next)
-			node->next->slot = node->slot;
-		if (sluice_list_empty(&node->same))
-			index->keys--;
-		else
-			link_at(node->slot,
-				sluice_list_first(&node->same, struct sluice_index_node, same));
-	}
-	sluice_list_remove(&node->same);
 }

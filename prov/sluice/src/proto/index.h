@@ -5,8 +5,7 @@
 #include "base/table.h"
 
 struct sluice_index_node {
-	/* Only the oldest of a key is in a bucket; `slot`, what points to it there, is else NULL.
-	 */
+	/* Only the oldest of a key is in a bucket, and has a `slot`: what points to it there. */
 	struct sluice_index_node *next, **slot;
 	struct sluice_list same;
 	uint64_t tag, source;
@@ -47,4 +46,27 @@ void sluice_index_init(struct sluice_index *index);
 void sluice_index_clear(struct sluice_index *index);
 void sluice_index_add(struct sluice_index *index, struct sluice_index_node *node, uint64_t tag,
 		      uint64_t source);
-void sluice_index_remove(struct sluice_index *index, struct sluice_index_node *node);
+
+static inline void sluice_index_link(struct sluice_index_node **slot, struct sluice_index_node *node)
+{
+	node->next = *slot;
+	node->slot = slot;
+	if (node->next)
+		node->next->slot = &node->next;
+	*slot = node;
+}
+
+static SLUICE_INLINE void sluice_index_remove(struct sluice_index *index, struct sluice_index_node *node)
+{
+	if (node->slot) {
+		*node->slot = node->next;
+		if (node->next)
+			node->next->slot = node->slot;
+		if (sluice_list_empty(&node->same))
+			index->keys--;
+		else
+			sluice_index_link(node->slot,
+				sluice_list_first(&node->same, struct sluice_index_node, same));
+	}
+	sluice_list_remove(&node->same);
+}

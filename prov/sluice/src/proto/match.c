@@ -1,8 +1,5 @@
 #include "proto/match.h"
 
-/* A queue is hashed above the first length, until it drains to the second. */
-#define HASH_ABOVE 16
-#define UNHASH_AT 2
 #define OVERLAP_SCAN_LIMIT 64
 
 void sluice_matcher_init(struct sluice_matcher *matcher)
@@ -40,11 +37,6 @@ void sluice_matcher_free(struct sluice_matcher *matcher)
 	forget_unexpected(matcher);
 }
 
-static bool pattern_is(const struct sluice_pattern *pattern, uint64_t source, uint64_t ignore)
-{
-	return pattern->uses && pattern->ignore == ignore && pattern->directed == !!source;
-}
-
 static void pattern_add(struct sluice_pattern *pattern, struct sluice_index_node *node,
 			uint64_t source, uint64_t tag)
 {
@@ -66,7 +58,7 @@ void sluice_match_hash_posted(struct sluice_matcher *matcher, struct sluice_op *
 	op->order = ++matcher->serial;
 	op->pattern = SLUICE_POSTED_PATTERNS;
 	for (int i = 0; i < SLUICE_POSTED_PATTERNS; i++) {
-		if (pattern_is(&matcher->patterns[i], op->source, op->ignore)) {
+		if (sluice_pattern_is(&matcher->patterns[i], op->source, op->ignore)) {
 			op->pattern = i;
 			break;
 		}
@@ -86,7 +78,7 @@ void sluice_match_hash_posted(struct sluice_matcher *matcher, struct sluice_op *
 
 void sluice_match_unhash_posted(struct sluice_matcher *matcher, struct sluice_op *op)
 {
-	if (matcher->posted_count <= UNHASH_AT) {
+	if (matcher->posted_count <= SLUICE_UNHASH_AT) {
 		forget_posted(matcher);
 	} else if (op->pattern == SLUICE_POSTED_PATTERNS) {
 		matcher->patternless--;
@@ -101,7 +93,7 @@ struct sluice_op *sluice_match_search_posted(struct sluice_matcher *matcher, uin
 {
 	struct sluice_op *op, *oldest = NULL;
 
-	if (!matcher->posted_hashed && matcher->posted_count > HASH_ABOVE) {
+	if (!matcher->posted_hashed && matcher->posted_count > SLUICE_HASH_ABOVE) {
 		matcher->posted_hashed = true;
 		sluice_list_for_each(&matcher->posted, op, link)
 			sluice_match_hash_posted(matcher, op);
@@ -161,7 +153,7 @@ static void view_fill(struct sluice_matcher *matcher, int view)
 void sluice_match_hold(struct sluice_matcher *matcher, struct sluice_unexpected *message)
 {
 	sluice_list_append(&matcher->unexpected, &message->link);
-	if (++matcher->unexpected_count <= HASH_ABOVE && !matcher->unexpected_hashed)
+	if (++matcher->unexpected_count <= SLUICE_HASH_ABOVE && !matcher->unexpected_hashed)
 		return;
 	for (int i = 0; i < SLUICE_UNEXPECTED_VIEWS && matcher->views[i].uses; i++) {
 		if (matcher->unexpected_hashed)
@@ -172,13 +164,13 @@ void sluice_match_hold(struct sluice_matcher *matcher, struct sluice_unexpected 
 	matcher->unexpected_hashed = true;
 }
 
-static SLUICE_INLINE void release(struct sluice_matcher *matcher, struct sluice_unexpected *message)
+void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpected *message)
 {
 	sluice_list_remove(&message->link);
 	matcher->unexpected_count--;
 	if (!matcher->unexpected_hashed)
 		return;
-	if (matcher->unexpected_count <= UNHASH_AT) {
+	if (matcher->unexpected_count <= SLUICE_UNHASH_AT) {
 		forget_unexpected(matcher);
 		return;
 	}
@@ -186,19 +178,14 @@ static SLUICE_INLINE void release(struct sluice_matcher *matcher, struct sluice_
 		sluice_index_remove(&matcher->views[i].index, &message->nodes[i]);
 }
 
-void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpected *message)
-{
-	release(matcher, message);
-}
-
 /* A new pattern replaces the one unused for longest, at the cost of the scan that it saves. */
-static SLUICE_NOINLINE int view_for(struct sluice_matcher *matcher, uint64_t source,
+static int view_for(struct sluice_matcher *matcher, uint64_t source,
 				    uint64_t ignore)
 {
 	int stalest = 0;
 
 	for (int i = 0; i < SLUICE_UNEXPECTED_VIEWS; i++) {
-		if (pattern_is(&matcher->views[i], source, ignore))
+		if (sluice_pattern_is(&matcher->views[i], source, ignore))
 			return i;
 		if (matcher->views[i].uses < matcher->views[stalest].uses)
 			stalest = i;
@@ -210,7 +197,7 @@ static SLUICE_NOINLINE int view_for(struct sluice_matcher *matcher, uint64_t sou
 	return stalest;
 }
 
-static SLUICE_INLINE struct sluice_unexpected *find(struct sluice_matcher *matcher, uint64_t source,
+struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher, uint64_t source,
 						    uint64_t tag, uint64_t ignore)
 {
 	struct sluice_unexpected *message;
@@ -226,25 +213,8 @@ static SLUICE_INLINE struct sluice_unexpected *find(struct sluice_matcher *match
 	}
 	if (!matcher->unexpected_hashed)
 		return NULL;
-	view = pattern_is(matcher->views, source, ignore) ? 0 : view_for(matcher, source, ignore);
+	view = view_for(matcher, source, ignore);
 	matcher->views[view].uses = ++matcher->serial;
 	node = pattern_oldest(&matcher->views[view], source, tag);
 	return node ? container_of(node - view, struct sluice_unexpected, nodes) : NULL;
-}
-
-struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher, uint64_t source,
-						  uint64_t tag, uint64_t ignore)
-{
-	return find(matcher, source, tag, ignore);
-}
-
-struct sluice_unexpected *sluice_match_take_unexpected(struct sluice_matcher *matcher,
-						       uint64_t source, uint64_t tag,
-						       uint64_t ignore)
-{
-	struct sluice_unexpected *message = find(matcher, source, tag, ignore);
-
-	if (message)
-		release(matcher, message);
-	return message;
 }

@@ -8,20 +8,24 @@
 
 #define SLUICE_POSTED_PATTERNS 8
 #define SLUICE_UNEXPECTED_VIEWS 3
+/* A queue is hashed above the first length, until it drains to the second. */
+#define SLUICE_HASH_ABOVE 16
+#define SLUICE_UNHASH_AT 2
 
-/* A message that no receive has matched. */
+/* A message that no receive has matched. Matching a tiny one reads only up to nodes[0]. */
 struct sluice_unexpected {
-	struct sluice_list link;
+	char tiny[SLUICE_TINY];
+	struct sluice_wire_announce announce;
+	bool came_whole; /* into `tiny`, with its envelope */
 	struct sluice_peer *peer;
+	struct sluice_list link;
+	struct sluice_index_node nodes[SLUICE_UNEXPECTED_VIEWS];
 	uint64_t source;
 	void *payload;		  /* its own `tiny`, a buffer, or NULL while the sender has it */
 	struct sluice_op *holder; /* lands the payload, while some is still to come */
 	void *claim;		  /* the context that claimed it */
 	int err;
 	uint32_t number; /* among the messages from its peer */
-	struct sluice_wire_announce announce;
-	char tiny[SLUICE_TINY];
-	struct sluice_index_node nodes[SLUICE_UNEXPECTED_VIEWS];
 };
 
 struct sluice_pattern {
@@ -56,10 +60,6 @@ void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpect
 /* The oldest that a receive would match. A source of 0 is any. */
 struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher, uint64_t source,
 						  uint64_t tag, uint64_t ignore);
-/* The same, and releases it. */
-struct sluice_unexpected *sluice_match_take_unexpected(struct sluice_matcher *matcher,
-						       uint64_t source, uint64_t tag,
-						       uint64_t ignore);
 
 static inline bool sluice_match_accepts(const struct sluice_op *op, uint64_t source, uint64_t tag)
 {
@@ -103,4 +103,34 @@ static inline struct sluice_op *sluice_match_posted(struct sluice_matcher *match
 	if (likely(sluice_match_accepts(op, source, tag)))
 		return op;
 	return sluice_match_search_posted(matcher, source, tag);
+}
+
+static inline bool sluice_pattern_is(const struct sluice_pattern *pattern, uint64_t source,
+				     uint64_t ignore)
+{
+	return pattern->uses && pattern->ignore == ignore && pattern->directed == !!source;
+}
+
+/*
+ * As sluice_match_unexpected() and sluice_match_release() together, if the queue is hashed under
+ * this receive's pattern alone and stays so. Otherwise NULL.
+ */
+static SLUICE_INLINE struct sluice_unexpected *
+sluice_match_take_hashed(struct sluice_matcher *matcher, const struct sluice_op *op)
+{
+	struct sluice_pattern *view = matcher->views;
+	struct sluice_index_node *node;
+	struct sluice_unexpected *message;
+
+	if (!matcher->unexpected_hashed || matcher->unexpected_count <= SLUICE_UNHASH_AT + 1 ||
+	    view[1].uses || !sluice_pattern_is(view, op->source, op->ignore))
+		return NULL;
+	node = sluice_index_oldest(&view->index, op->entry.tag & ~op->ignore, op->source);
+	if (!node)
+		return NULL;
+	message = container_of(node, struct sluice_unexpected, nodes);
+	sluice_index_remove(&view->index, node);
+	sluice_list_remove(&message->link);
+	matcher->unexpected_count--;
+	return message;
 }

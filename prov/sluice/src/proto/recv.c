@@ -8,10 +8,10 @@ static SLUICE_INLINE struct sluice_matcher *matcher_of(struct sluice_op *op)
 	return &op->engine->matchers[!!(op->entry.flags & FI_TAGGED)];
 }
 
-static SLUICE_INLINE void describe_whole(struct sluice_op *op, struct sluice_peer *peer,
+static SLUICE_INLINE void describe_whole(struct sluice_engine *engine, struct sluice_op *op, struct sluice_peer *peer,
 					 const struct sluice_wire_message *message, uint64_t len)
 {
-	struct sluice_counters *counters = sluice_counters_of(peer->engine);
+	struct sluice_counters *counters = sluice_counters_of(engine);
 
 	op->source = peer->incarnation;
 	op->entry.tag = message->tag;
@@ -27,7 +27,7 @@ static SLUICE_INLINE void describe_whole(struct sluice_op *op, struct sluice_pee
 static SLUICE_INLINE void describe(struct sluice_op *op, struct sluice_peer *peer,
 				   const struct sluice_wire_message *message, uint64_t len)
 {
-	describe_whole(op, peer, message, len);
+	describe_whole(peer->engine, op, peer, message, len);
 	if (unlikely(len > op->layout.len)) {
 		sluice_op_fail(op, -FI_ETRUNC);
 		op->entry.len = op->layout.len;
@@ -109,13 +109,30 @@ static SLUICE_NOINLINE bool match_message(struct sluice_peer *peer,
 	return true;
 }
 
+/* Whether a receive that has matched `len` bytes needs only a copy and a place in the outbox. */
+static SLUICE_INLINE bool is_plain(const struct sluice_engine *engine, const struct sluice_op *op,
+				   size_t len)
+{
+	return op->marks == SLUICE_MARK_REPORT && likely(len <= op->layout.len) &&
+	       sluice_sink_is_plain(&engine->sinks[SLUICE_OP_RECV]);
+}
+
+static SLUICE_INLINE void finish_plain(struct sluice_engine *engine, struct sluice_op *op,
+				       struct sluice_peer *peer,
+				       const struct sluice_wire_message *message,
+				       const void *payload, size_t len)
+{
+	describe_whole(engine, op, peer, message, len);
+	sluice_list_append(&engine->sinks[SLUICE_OP_RECV].outbox->ops, &op->link);
+	sluice_copy_tiny(op->layout.base, payload, len);
+}
+
 /* A tiny tagged message for the oldest receive, and a plain one, is delivered without a call. */
 bool sluice_on_envelope(struct sluice_peer *peer, const void *envelope, size_t envelope_len)
 {
 	const struct sluice_wire_message *message = envelope;
 	size_t len = envelope_len - sizeof(*message);
 	struct sluice_engine *engine = peer->engine;
-	struct sluice_outbox *outbox = engine->sinks[SLUICE_OP_RECV].outbox;
 	struct sluice_matcher *matcher = &engine->matchers[1];
 	struct sluice_op *op;
 
@@ -125,14 +142,11 @@ bool sluice_on_envelope(struct sluice_peer *peer, const void *envelope, size_t e
 	if (unlikely(!(message->flags & SLUICE_WIRE_TAGGED) || !matcher->posted_count ||
 		     matcher->posted_hashed ||
 		     !sluice_match_accepts(op, peer->incarnation, message->tag) ||
-		     op->marks != SLUICE_MARK_REPORT || len > op->layout.len ||
-		     !sluice_sink_is_plain(&engine->sinks[SLUICE_OP_RECV])))
+		     !is_plain(engine, op, len)))
 		return match_message(peer, message, len);
-	describe_whole(op, peer, message, len);
 	sluice_match_unlink(matcher, op);
 	peer->messages_seen++;
-	sluice_list_append(&outbox->ops, &op->link);
-	sluice_copy_tiny(op->layout.base, message + 1, len);
+	finish_plain(engine, op, peer, message, message + 1, len);
 	return true;
 }
 
@@ -196,16 +210,43 @@ static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluic
 	sluice_learn_posted(engine, SLUICE_OP_RECV);
 }
 
-bool sluice_recv_place(struct sluice_matcher *matcher, struct sluice_op *op)
+static SLUICE_INLINE void give(struct sluice_unexpected *message, struct sluice_op *op)
+{
+	struct sluice_engine *engine = op->engine;
+	size_t len = message->announce.len;
+
+	if (unlikely(!message->came_whole || engine->pacing || engine->trace ||
+		     !is_plain(engine, op, len))) {
+		sluice_unexpected_deliver(message, op);
+		return;
+	}
+	finish_plain(engine, op, message->peer, &message->announce.message, message->tiny, len);
+	sluice_slab_put(&engine->commons->unexpected, message);
+	engine->held_count--;
+}
+
+static SLUICE_NOINLINE bool place_by_search(struct sluice_matcher *matcher, struct sluice_op *op)
 {
 	struct sluice_unexpected *message =
-		sluice_match_take_unexpected(matcher, op->source, op->entry.tag, op->ignore);
+		sluice_match_unexpected(matcher, op->source, op->entry.tag, op->ignore);
 
-	if (message)
-		sluice_unexpected_deliver(message, op);
-	else
+	if (!message) {
 		sluice_match_post(matcher, op);
-	return message;
+		return false;
+	}
+	sluice_match_release(matcher, message);
+	give(message, op);
+	return true;
+}
+
+bool sluice_recv_place(struct sluice_matcher *matcher, struct sluice_op *op)
+{
+	struct sluice_unexpected *message = sluice_match_take_hashed(matcher, op);
+
+	if (!message)
+		return place_by_search(matcher, op);
+	give(message, op);
+	return true;
 }
 
 static int post(struct sluice_engine *engine, uint64_t source, struct sluice_request *request)

@@ -62,6 +62,7 @@ bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_a
 	message->holder = NULL;
 	message->err = 0;
 	message->announce = *announce;
+	message->came_whole = payload && announce->len <= SLUICE_TINY;
 	if (payload ? !add_payload(message) : comes_unasked(announce) && !add_holder(message)) {
 		sluice_slab_put(&engine->commons->unexpected, message);
 		return false;
