@@ -68,7 +68,8 @@ struct shm {
 	struct sluice_list watched; /* rings that are read at every poll */
 	struct sluice_list busy;
 	uint32_t watched_count;
-	bool armed;
+	bool armed, can_prefetch;
+	const struct shm_route *streaming_to; /* the last one sent on since the last poll */
 	uint64_t tick_ns, met_ns;
 
 	uint64_t free_pages[SHM_PAGES / 64];

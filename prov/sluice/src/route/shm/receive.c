@@ -12,7 +12,6 @@
 #include "route/shm/internal.h"
 
 #define RECORDS_PER_VISIT 64
-#define LINES_AHEAD 8
 #define MOST_WATCHED 16
 #define ALWAYS_WATCHED 4
 
@@ -219,13 +218,6 @@ static SLUICE_INLINE bool consume(struct shm *shm, struct shm_route *route, unio
 	return true;
 }
 
-/* Records are queueing, so their lines can be on their way while the first is delivered. */
-static SLUICE_INLINE void fetch_ahead(const struct shm_cursor *in, uint32_t from)
-{
-	for (uint32_t i = from; i <= LINES_AHEAD && in->line + i < in->lines; i++)
-		__builtin_prefetch(in->ring->lines[in->line + i]);
-}
-
 static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool thorough)
 {
 	struct shm_ring *ring = route->in.ring;
@@ -239,7 +231,7 @@ static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool t
 		return false;
 	while (consume(shm, route, tag) && ++count < RECORDS_PER_VISIT &&
 	       next_tag(&route->in, &tag))
-		fetch_ahead(&route->in, count == 1 ? 1 : LINES_AHEAD);
+		;
 	route->spoke = true;
 	if (unlikely(route->belled) && !thorough && !sluice_list_empty(&route->watched)) {
 		route->belled = false;

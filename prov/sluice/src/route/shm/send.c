@@ -1,12 +1,16 @@
 /* The writer's side of a ring. */
 #include <errno.h>
 
+#include "base/prefetch.h"
 #include "route/shm/internal.h"
 
 /* Small pieces let the reader start sooner; large ones cost fewer records. */
 #define SMALLEST_PIECE (8 * SLUICE_KIB)
 #define LARGEST_PIECE (32 * SLUICE_KIB)
 #define PIECES_WANTED 8
+#define LINES_AHEAD 2
+
+static_assert(sizeof(union shm_tag) + SLUICE_SPOT_BYTES <= (size_t)LINES_AHEAD * SHM_LINE, "a spot");
 
 /* Pairs with the reader's release: it has finished with those lines, and the pages they named. */
 static void look_at_reader(struct shm_route *route)
@@ -127,14 +131,20 @@ static SLUICE_NOINLINE void commit_aside(struct shm_route *route, size_t len)
 void sluice_shm_commit(struct sluice_route *base, size_t len, bool more)
 {
 	struct shm_route *route = shm_route_of(base);
+	struct shm *shm = shm_of(route);
 
 	if (unlikely(route->reserved_aside)) {
 		commit_aside(route, len);
 		return;
 	}
 	publish(route, SHM_ENVELOPE, len);
-	if (likely(fits(route, shm_record_lines(SLUICE_SPOT_BYTES))))
-		base->spot = shm_body_at(route->out.ring, route->out.line);
+	if (unlikely(!fits(route, LINES_AHEAD + 1)))
+		return;
+	base->spot = shm_body_at(route->out.ring, route->out.line);
+	/* Each line must be taken from the reader's cache. In a stream, those waits can overlap. */
+	if (shm->streaming_to == route && shm->can_prefetch)
+		sluice_prefetch_to_write(route->out.ring->lines[route->out.line + LINES_AHEAD]);
+	shm->streaming_to = route;
 }
 
 static void fill_pages(struct shm_route *route, struct sluice_bulk *bulk, uint16_t page, size_t len)

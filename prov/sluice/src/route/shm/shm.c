@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/prefetch.h"
 #include "route/shm/internal.h"
 
 /* Peers come in crowds, so for a while after one the listener is looked at more often. */
@@ -229,6 +230,7 @@ static bool shm_poll(struct sluice_carrier *carrier, bool thorough)
 		shm->armed = false;
 		atomic_store_explicit(&shm->header->asleep, false, memory_order_relaxed);
 	}
+	shm->streaming_to = NULL;
 	worked = sluice_shm_read_rings(shm, thorough);
 	if (!sluice_list_empty(&shm->busy))
 		worked |= push_busy(shm);
@@ -340,6 +342,7 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 	shm->waker = -1;
 	shm->memfd = -1;
 	shm->met_ns = env->clock.now_ns;
+	shm->can_prefetch = sluice_can_prefetch_to_write();
 	sluice_list_init(&shm->watched);
 	sluice_list_init(&shm->busy);
 	sluice_list_init(&shm->ending);
