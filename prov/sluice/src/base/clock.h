@@ -11,13 +11,26 @@
 #define SLUICE_NEVER UINT64_MAX
 
 struct sluice_clock {
-	uint64_t now_ns; /* the last reading */
+	uint64_t now_ns;  /* the last reading */
+	uint64_t cost_ns; /* of a reading, once it has been timed */
 	uint64_t (*read)(struct sluice_clock *clock);
 };
 
 static inline uint64_t sluice_clock_refresh(struct sluice_clock *clock)
 {
 	return clock->now_ns = clock->read(clock);
+}
+
+/* Where the kernel distrusts the CPU's counter, a reading takes microseconds. */
+static inline void sluice_clock_time_itself(struct sluice_clock *clock)
+{
+	clock->cost_ns = SLUICE_NEVER;
+	for (int tries = 0; tries < 4; tries++) {
+		uint64_t before_ns = sluice_clock_refresh(clock);
+
+		clock->cost_ns =
+			sluice_min(clock->cost_ns, sluice_clock_refresh(clock) - before_ns);
+	}
 }
 
 static inline uint64_t sluice_monotonic_ns(void)

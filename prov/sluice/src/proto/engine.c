@@ -9,19 +9,6 @@
 #define MOST_POLLS_PER_READING 256
 #define TICK_NS SLUICE_SECOND
 
-/* Where the kernel distrusts the CPU's counter, a reading costs as much as many polls. */
-static uint32_t polls_per_reading(struct sluice_clock *clock)
-{
-	uint64_t cost_ns = SLUICE_NEVER;
-
-	for (int tries = 0; tries < 4; tries++) {
-		uint64_t before_ns = sluice_clock_refresh(clock);
-
-		cost_ns = sluice_min(cost_ns, sluice_clock_refresh(clock) - before_ns);
-	}
-	return sluice_clamp(cost_ns / 2, POLLS_PER_READING, MOST_POLLS_PER_READING);
-}
-
 int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 		       struct sluice_commons *commons)
 {
@@ -31,7 +18,9 @@ int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 	if (err)
 		return err;
 	*engine = (struct sluice_engine){ .env = env, .commons = commons };
-	engine->polls_left = engine->polls_per_reading = polls_per_reading(&env->clock);
+	engine->polls_per_reading =
+		sluice_clamp(env->clock.cost_ns / 2, POLLS_PER_READING, MOST_POLLS_PER_READING);
+	engine->polls_left = engine->polls_per_reading;
 	engine->long_receive =
 		1 +
 		(env->settings->protocol == SLUICE_INVITE ? SLUICE_TINY : SLUICE_ALWAYS_BUFFERED);

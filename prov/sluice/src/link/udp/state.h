@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "link/udp/lull.h"
 #include "link/udp/shortcut.h"
 
 #define UDP_SLOTS 8
@@ -13,6 +14,7 @@ struct udp_link {
 	struct sluice_link link;
 	bool errors_queued;
 	uint32_t streak;
+	struct sluice_lull lull;
 	uint32_t claimed_stride;
 	char *outgoing; /* one slot, followed by those for receiving */
 	struct sluice_udp_socket sock;

@@ -174,13 +174,22 @@ static int udp_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 	}
 	if (udp->streak >= STREAK_FOR_BATCH)
 		return poll_batch(udp, arrivals);
+	if (sluice_lull_skips(&udp->lull, &udp->env->clock))
+		return 0;
 	len = udp_call(SYS_recvfrom, link->fd, udp->slots[0].iov_base, SLOT_BYTES, 0, NULL, 0);
 	if (len < 0) {
 		udp->streak = 0;
+		sluice_lull_found_nothing(&udp->lull);
 		return likely(len == -EAGAIN) ? 0 : poll_errors(udp, arrivals);
 	}
+	sluice_lull_end(&udp->lull);
 	udp->streak = len <= link->mtu ? udp->streak + 1 : 0;
 	return take_slot(udp, 0, len, arrivals);
+}
+
+static void udp_arm(struct sluice_link *link)
+{
+	sluice_lull_end(&udp_of(link)->lull);
 }
 
 static void udp_close(struct sluice_link *link)
@@ -199,6 +208,7 @@ static const struct sluice_link_ops udp_ops = {
 	.claim = sluice_udp_claim,
 	.flush = sluice_udp_flush,
 	.poll = udp_poll,
+	.arm = udp_arm,
 	.close = udp_close,
 };
 
