@@ -155,6 +155,21 @@ static void freed_buffer_is_never_pinned_until_it_stays(void **state)
 	assert_int_equal(warm(arena.base, LEN, READ), 1);
 }
 
+static void kept_buffers_earn_trust_and_a_freed_one_ends_it(void **state)
+{
+	const size_t part = LEN / 4;
+
+	assert_int_equal(warm(arena.base, part, READ), 1);
+	for (int i = 1; i < SLUICE_HEAT_TRUSTED_USES; i++)
+		assert_int_equal(use(arena.base + 2 * part, part, READ), 0);
+	assert_int_equal(use(arena.base + 2 * part, part, READ), 2);
+	for (int i = 0; i < 10; i++) {
+		by_munmap(&arena);
+		for (int j = 1; j < SLUICE_HEAT_USES; j++)
+			assert_int_equal(use(arena.base, part, READ), 0);
+	}
+}
+
 /* Returns how many ways leave the old registration in use. */
 static size_t count_stale_ways(void)
 {
@@ -404,6 +419,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(reused_buffer_is_pinned_once),
 		TEST(freed_buffer_is_never_pinned_until_it_stays),
+		TEST(kept_buffers_earn_trust_and_a_freed_one_ends_it),
 		TEST(new_pages_end_a_registration),
 		TEST(without_invalidation_they_do_not),
 		TEST(without_userfaultfd_nothing_is_pinned),

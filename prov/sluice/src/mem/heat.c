@@ -107,14 +107,18 @@ struct sluice_sighting *sluice_heat_use(struct sluice_heat *heat, struct sluice_
 			return NULL;
 		sighting->since = now;
 	}
-	return ++sighting->uses >= SLUICE_HEAT_USES ? sighting : NULL;
+	sighting->uses++;
+	return sighting->uses >= (heat->trusting ? SLUICE_HEAT_TRUSTED_USES : SLUICE_HEAT_USES) ?
+		       sighting :
+		       NULL;
 }
 
 void sluice_heat_pinned(struct sluice_heat *heat, struct sluice_sighting *sighting)
 {
+	heat->trusting = true;
+	heat->delay = 0;
 	unlist(heat, sighting);
 	free(sighting);
-	heat->delay = 0;
 }
 
 void sluice_heat_refused(struct sluice_sighting *sighting)
@@ -127,6 +131,7 @@ void sluice_heat_forget(struct sluice_heat *heat, struct sluice_span changed)
 {
 	struct sluice_span *seen;
 
+	heat->trusting = false;
 	for (size_t i = 0; i < ARRAY_SIZE(heat->watched); i++) {
 		if (sluice_span_overlap(heat->watched[i], changed))
 			heat->watched[i] = (struct sluice_span){ 0 };
