@@ -8,11 +8,11 @@ int main(void)
 	struct sluice_settings settings;
 	struct sluice_udp_socket sock;
 	struct sluice_udp_iface iface;
-	char ip[INET6_ADDRSTRLEN];
+	char ip[SLUICE_IP_TEXT];
 
 	if (sluice_settings_load(&settings, NULL) || sluice_udp_choose(&settings, &iface) ||
 	    sluice_udp_socket_open(&sock, &iface, &settings))
 		return 1;
-	printf("%s %s: %s\n", iface.name, sluice_udp_ip_text(&iface.ip, ip), iface.reason);
+	printf("%s %s: %s\n", iface.name, sluice_ip_describe(&iface.ip, ip), iface.reason);
 	return 0;
 }

@@ -1,5 +1,4 @@
-/* How the unmap monitor judges a kernel's answer to its request for features. The kernel is mocked.
- */
+/* How the unmap monitor judges a mocked kernel's answer to its request for features. */
 #include "mem/monitor.h"
 
 #include <errno.h>

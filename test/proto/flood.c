@@ -129,9 +129,27 @@ static void memory_goes_back_after_a_flood(void **state)
 	assert_in_range(sim_heap.bytes, 0, before - count * 7 * SLUICE_KIB);
 }
 
+/* The transmit pool and the yield both go by this count. */
+static void a_neighbour_counts_once_however_many_endpoints_it_opens(void **state)
+{
+	sim_world_open(1, 3);
+	for (int i = 0; i < 4; i++) {
+		struct sim_rank *sender = RANK(i ? 1 : 2);
+
+		sender->env.addr.machine = RANK(0)->env.addr.machine;
+		assert_int_equal(sim_send(sender, RANK(0), 1, buffer, 8, 0), 0);
+		sim_run(10 * SLUICE_MS);
+		sim_rank_kill(RANK(1));
+		sim_rank_open(RANK(1));
+	}
+	assert_int_equal(RANK(0)->engine.peers.count, 4);
+	assert_int_equal(RANK(0)->env.host_peers, 2);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		STORY(a_neighbour_counts_once_however_many_endpoints_it_opens),
 		STORY(payload_is_bounded_and_blocks_nothing),
 		STORY(injected_payload_is_bounded_too),
 		STORY(first_shares_of_a_huge_job_fit_the_budget),

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../lib/pool.h"
 #include "../lib/unit.h"
 #include "base/log.h"
 #include "route/credit/member.h"
@@ -54,7 +55,7 @@ static int finish(void **state)
 {
 	while (node.count)
 		sluice_credits_leave(node.members[--node.count].credits);
-	assert_int_equal(sluice_pool_count_free(node.attr.pool, node.attr.total, node.now_ns),
+	assert_int_equal(count_free_leases(node.attr.pool, node.attr.total, node.now_ns),
 			 node.attr.total);
 	free(node.attr.pool);
 	memset(&node, 0, sizeof(node));
@@ -89,7 +90,7 @@ static void run(int steps)
 
 static uint32_t free_leases(void)
 {
-	return sluice_pool_count_free(node.attr.pool, node.attr.total, node.now_ns);
+	return count_free_leases(node.attr.pool, node.attr.total, node.now_ns);
 }
 
 static void lone_sender_gets_every_shared_credit(void **state)

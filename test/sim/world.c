@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "../lib/pool.h"
 #include "base/log.h"
 
 #define SPIN_NS 100
@@ -137,7 +138,7 @@ void sim_rank_open(struct sim_rank *rank)
 	double failure = sim_heap.failure;
 
 	sim_heap.failure = 0;
-	rank->env = (struct sluice_env){ .clock = { sim_now_ns, read_clock },
+	rank->env = (struct sluice_env){ .clock = { .now_ns = sim_now_ns, .read = read_clock },
 					 .settings = &sim_world.settings,
 					 .job_size = sluice_max(sim_world.job_size,
 								sim_world.rank_count) };
@@ -247,8 +248,8 @@ void sim_world_finish(void)
 	sim_check(!sim_heap.blocks);
 	sim_check(!sim_lanes.exposures);
 	for (int i = 0; sim_world.credits && i < sim_world.node_count; i++) {
-		sim_check(sluice_pool_count_free(sim_world.pools[i], sim_world.credits,
-						 sim_now_ns) == sim_world.credits);
+		sim_check(count_free_leases(sim_world.pools[i], sim_world.credits, sim_now_ns) ==
+			  sim_world.credits);
 		sim_free(sim_world.pools[i]);
 	}
 	sim_free(sim_world.ranks);

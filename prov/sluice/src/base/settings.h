@@ -33,6 +33,9 @@ extern const char *const sluice_scheme_names[];
 
 /* A number or a choice that the user left to sluice. Text is NULL then. */
 #define SLUICE_UNSET (-1)
+#define SLUICE_DEFAULT_POOL_DIR "/dev/shm"
+/* A silent peer is named after this long, well before the timeout gives it up. */
+#define SLUICE_WARN_AFTER_S 30
 
 struct sluice_range {
 	int first, last;

@@ -142,8 +142,7 @@ static bool make_room(struct sluice_cache *cache, size_t bytes, uint64_t since)
 	return false;
 }
 
-/* Takes in overlapping entries of the same rights, and drops those that the result makes useless.
- */
+/* Takes in overlapping entries of the same rights, and drops those that become useless. */
 static struct sluice_span absorb(struct sluice_cache *cache, struct sluice_span wanted,
 				 unsigned int rights)
 {
@@ -211,8 +210,7 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
 	return entry;
 }
 
-/* Without the monitor all is copied, which is correct and nearly as fast: no cause for a warning.
- */
+/* Without the monitor all is copied, which is correct and nearly as fast, so nothing warns. */
 static bool can_see(struct sluice_cache *cache)
 {
 	if (!cache->reader.era && !cache->blind)

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "ofi/monitor.h"
+#include "ofi/lookout.h"
 #include "ofi/progress.h"
 
 #define TICK_NS (10 * SLUICE_MS)
@@ -68,7 +68,7 @@ static void *run(void *unused)
 		pthread_mutex_unlock(&backstop.lock);
 		if (stopping)
 			return NULL;
-		sluice_monitor_tick(now_ns);
+		sluice_lookout_tick(now_ns);
 		sluice_sleep(&sleep);
 	}
 }

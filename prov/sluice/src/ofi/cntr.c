@@ -1,7 +1,7 @@
 /* Counters. */
 #include <stdlib.h>
 
-#include "ofi/progress.h"
+#include "ofi/wait.h"
 
 struct goal {
 	struct sluice_cntr *cntr;

@@ -1,8 +1,8 @@
 /* Completion queues. */
 #include <stdlib.h>
 
-#include "ofi/monitor.h"
-#include "ofi/progress.h"
+#include "ofi/lookout.h"
+#include "ofi/wait.h"
 
 /* A read that finds completions waiting makes progress only once in this many. */
 #define READS_PER_PROGRESS 64
@@ -59,12 +59,12 @@ static SLUICE_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t
 
 	sluice_lock(&domain->lock);
 	if (domain->traced)
-		sluice_monitor_poll_begin(domain);
+		sluice_lookout_poll_begin(domain);
 	if (should_poll(domain, cq, count))
 		idle = !sluice_domain_progress(domain);
 	domain->just_received = false;
 	if (domain->traced)
-		sluice_monitor_poll_end(domain);
+		sluice_lookout_poll_end(domain);
 	result = take(domain, cq, buf, cq->entry_size, count, sources);
 	sluice_domain_unlock_idle(domain, idle && result < 0);
 	return result;
@@ -144,13 +144,13 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 
 	sluice_lock(&cq->wait.domain->lock);
 	if (unlikely(cq->wait.domain->traced))
-		sluice_monitor_poll_begin(cq->wait.domain);
+		sluice_lookout_poll_begin(cq->wait.domain);
 	cq->waiters++;
 	sluice_domain_wait(cq->wait.domain, &cq->wait, wait_is_over,
 			   &(struct waiter){ cq, cq->signals }, timeout_ms);
 	cq->waiters--;
 	if (unlikely(cq->wait.domain->traced))
-		sluice_monitor_poll_end(cq->wait.domain);
+		sluice_lookout_poll_end(cq->wait.domain);
 	result = take(cq->wait.domain, cq, buf, cq->entry_size, count, sources);
 	if (result == -FI_EAGAIN)
 		cq->signalled = false;

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "ofi/monitor.h"
-#include "ofi/progress.h"
+#include "ofi/lookout.h"
+#include "ofi/wait.h"
 #include "proto/plain.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
@@ -145,7 +145,7 @@ static int ep_enable(struct sluice_ep *ep)
 		err = sluice_backstop_watch(ep->domain);
 	if (err)
 		return err;
-	sluice_monitor_start(ep);
+	sluice_lookout_start(ep);
 	sluice_lock(&ep->domain->lock);
 	ep->engine.profile = ep->domain->profile.count ? &ep->domain->profile : NULL;
 	ep->enabled = true;
@@ -224,7 +224,7 @@ static int ep_close(struct fid *fid)
 
 	if (sluice_domain_inherited(domain))
 		return 0;
-	sluice_monitor_stop(ep);
+	sluice_lookout_stop(ep);
 	sluice_lock(&domain->lock);
 	if (ep->enabled) {
 		drain(ep);

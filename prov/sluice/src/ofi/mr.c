@@ -1,7 +1,7 @@
 /* Memory regions. They only open memory to RMA: nothing is pinned, and no buffer needs one. */
 #include <stdlib.h>
 
-#include "ofi/progress.h"
+#include "ofi/wait.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 

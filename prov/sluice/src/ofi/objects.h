@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/lock.h"
+#include "base/patience.h"
 #include "link/verbs/verbs.h"
 #include "ofi/abi.h"
 #include "proto/engine.h"
@@ -34,6 +35,7 @@ struct sluice_domain {
 	bool crowded;		      /* ranks outnumber CPUs, so idle polling yields */
 	bool traced;
 	bool just_received; /* the last call read a receive's completion */
+	struct sluice_patience patience;
 	struct sluice_commons commons;
 
 	struct sluice_fabric *fabric;
@@ -118,7 +120,7 @@ struct sluice_ep {
 	struct sluice_cntr *cntrs[SLUICE_OP_KINDS];
 	struct sluice_device *device;
 	struct sluice_credits *credits;
-	struct sluice_monitor *monitor;
+	struct sluice_lookout *lookout;
 };
 
 extern struct fi_provider sluice_provider;

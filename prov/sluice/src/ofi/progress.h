@@ -38,34 +38,21 @@ static SLUICE_INLINE bool sluice_domain_progress(struct sluice_domain *domain)
 	return sluice_domain_poll(domain, false);
 }
 
+void sluice_domain_yield(struct sluice_domain *domain);
+
 /* Unlocks after a poll, and lets another rank run if this one found nothing to do. */
 static SLUICE_INLINE void sluice_domain_unlock_idle(struct sluice_domain *domain, bool idle)
 {
-	bool yield = idle && domain->crowded;
+	bool yield = domain->crowded && sluice_patience_runs_out(&domain->patience, idle);
 
 	sluice_unlock(&domain->lock);
 	if (unlikely(yield))
-		sched_yield();
+		sluice_domain_yield(domain);
 }
 
+/* With no `fd`, or no room for it, the sleep is kept short instead. */
+void sluice_sleep_add(struct sluice_sleep *sleep, int fd);
 /* Serves the domain, then arms it and adds it to `sleep`. False if there was work instead. */
 bool sluice_domain_prepare_sleep(struct sluice_domain *domain, struct sluice_sleep *sleep);
 /* False if a signal handler ended it. */
 bool sluice_sleep(struct sluice_sleep *sleep);
-
-/*
- * Under the domain's lock, which it releases to sleep: makes progress until `ready` says so or
- * the time is up, and returns the last answer. `waitable` may be NULL; a negative time is for ever.
- */
-bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *waitable,
-			bool (*ready)(void *argument), void *argument, int timeout_ms);
-
-int sluice_waitable_init(struct sluice_waitable *waitable, struct sluice_domain *domain,
-			 struct sluice_bell *bell, enum fi_wait_obj kind);
-void sluice_waitable_free(struct sluice_waitable *waitable);
-void sluice_waitable_ring(struct sluice_waitable *waitable);
-/* Adds or removes an endpoint's descriptors, for FI_WAIT_FD. */
-int sluice_waitable_watch(struct sluice_waitable *waitable, struct sluice_ep *ep, bool watch);
-int sluice_waitable_control(struct sluice_waitable *waitable, int command, void *argument);
-int sluice_waitable_try(struct sluice_waitable *waitable, bool (*ready)(void *argument),
-			void *argument);

@@ -7,7 +7,6 @@
 
 #define FIRST_POOL (32 * SLUICE_MIB)
 #define RAISE_POOL (32 * SLUICE_MIB)
-#define LARGEST_SHARE (4 * SLUICE_MIB)
 /* What a sender may hold in copies, and in one. */
 #define COPY_POOL (32 * SLUICE_MIB)
 #define LARGEST_COPY (4 * SLUICE_MIB)
@@ -15,8 +14,7 @@
 #define PACE_ABOVE_MESSAGES 65536
 #define PACED_INTERVAL_NS (20 * SLUICE_US)
 
-/* In a job too large for everyone's first share, a sender leaves part of its own unused for good.
- */
+/* In a job too large for everyone's first share, a sender never uses part of its own. */
 uint32_t sluice_budget_first(const struct sluice_engine *engine)
 {
 	return sluice_min(FIRST_POOL / sluice_max(engine->env->job_size, 1), SLUICE_FIRST_BUDGET);
@@ -27,9 +25,9 @@ static uint64_t next_share(const struct sluice_peer *peer, uint64_t wanted)
 	const struct sluice_engine *engine = peer->engine;
 	uint64_t spare = RAISE_POOL - engine->raised_bytes;
 	uint64_t fair = RAISE_POOL / sluice_max(engine->peers.count, engine->env->job_size);
-	uint64_t target = sluice_max(fair, wanted <= LARGEST_SHARE ? 4 * wanted : 0);
+	uint64_t target = sluice_max(fair, wanted <= SLUICE_LARGEST_BUDGET ? 4 * wanted : 0);
 
-	target = sluice_clamp(target, SLUICE_FIRST_BUDGET, LARGEST_SHARE);
+	target = sluice_clamp(target, SLUICE_FIRST_BUDGET, SLUICE_LARGEST_BUDGET);
 	if (target > peer->share)
 		return sluice_min(target, peer->share + spare / 8);
 	if (spare > RAISE_POOL / 4)
@@ -62,7 +60,7 @@ bool sluice_on_budget(struct sluice_peer *peer, const void *envelope, size_t len
 {
 	const struct sluice_wire_word *budget = envelope;
 
-	peer->budget = sluice_min((uint64_t)peer->budget + budget->value, LARGEST_SHARE);
+	peer->budget = sluice_min((uint64_t)peer->budget + budget->value, SLUICE_LARGEST_BUDGET);
 	peer->paced = budget->flags & SLUICE_WIRE_PACE;
 	return true;
 }

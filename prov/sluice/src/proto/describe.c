@@ -26,11 +26,23 @@ struct sluice_descriptions {
 	uint32_t arriving_len, arrived;
 };
 
+/* Few peers ever have any, so a peer has no field for them. */
+static struct sluice_descriptions *find_descriptions(const struct sluice_peer *peer)
+{
+	return sluice_table_find(&peer->engine->descriptions, peer->incarnation);
+}
+
 static struct sluice_descriptions *descriptions_of(struct sluice_peer *peer)
 {
-	if (!peer->descriptions)
-		peer->descriptions = calloc(1, sizeof(*peer->descriptions));
-	return peer->descriptions;
+	struct sluice_descriptions *known = find_descriptions(peer);
+
+	if (known)
+		return known;
+	known = calloc(1, sizeof(*known));
+	if (known && !sluice_table_insert(&peer->engine->descriptions, peer->incarnation, known))
+		return known;
+	free(known);
+	return NULL;
 }
 
 static bool send_description(struct sluice_peer *peer, const struct sluice_shape *shape,
@@ -104,15 +116,17 @@ uint8_t sluice_describe(struct sluice_peer *peer, const struct sluice_shape *sha
 
 void sluice_describe_release(struct sluice_peer *peer, uint8_t number)
 {
-	if (!--peer->descriptions->ours[number - 1].holders)
-		peer->descriptions->held_slots--;
+	struct sluice_descriptions *known = find_descriptions(peer);
+
+	if (!--known->ours[number - 1].holders)
+		known->held_slots--;
 }
 
 struct sluice_shape *sluice_describe_find(const struct sluice_peer *peer, uint8_t number)
 {
-	if (!peer->descriptions || !number || number > SLOTS)
-		return NULL;
-	return peer->descriptions->theirs[number - 1];
+	struct sluice_descriptions *known = find_descriptions(peer);
+
+	return known && number && number <= SLOTS ? known->theirs[number - 1] : NULL;
 }
 
 static void drop_arriving(struct sluice_descriptions *known)
@@ -174,7 +188,7 @@ bool sluice_on_shape(struct sluice_peer *peer, const void *envelope, size_t len)
 
 void sluice_describe_free(struct sluice_peer *peer)
 {
-	struct sluice_descriptions *known = peer->descriptions;
+	struct sluice_descriptions *known = find_descriptions(peer);
 
 	if (!known)
 		return;

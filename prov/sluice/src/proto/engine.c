@@ -191,5 +191,7 @@ void sluice_engine_close(struct sluice_engine *engine)
 		free(peer->invites);
 	}
 	sluice_roster_free(&engine->peers);
+	sluice_table_free(&engine->neighbours);
+	sluice_table_free(&engine->descriptions);
 	free(engine->races);
 }

@@ -34,9 +34,8 @@ struct sluice_peer {
 	uint8_t wasted_invites;
 	uint32_t away_ns; /* how long it says that it computes after posting a receive */
 	struct sluice_estimate late;
-	struct sluice_invites *invites;		  /* from it, once it has made one */
-	struct sluice_descriptions *descriptions; /* of shapes, once there is one */
-	struct sluice_list named;		  /* operations that land a bulk under its name */
+	struct sluice_invites *invites; /* from it, once it has made one */
+	struct sluice_list named;	/* operations that land a bulk under its name */
 };
 
 struct sluice_sink {
@@ -66,6 +65,8 @@ struct sluice_engine {
 	size_t held_bytes, copied_bytes, raised_bytes, held_count;
 	bool pacing, closing;
 	struct sluice_list active, claimed;
+	struct sluice_table neighbours;	  /* the set of processes that env->host_peers counts */
+	struct sluice_table descriptions; /* of shapes, by peer */
 	struct sluice_roster peers;
 	struct sluice_races *races;	   /* of layouts, once one has entered */
 	struct sluice_matcher matchers[2]; /* untagged, tagged */

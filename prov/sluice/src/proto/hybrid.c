@@ -3,8 +3,7 @@
 
 /* A copy that cannot be read needs the sender's CPU, and at times only its backstop is there. */
 #define BACKSTOP_RISK_NS (1 * SLUICE_MS)
-/* A NIC reads a longer copy only if as much again is pinned, and the copy cannot overlap the read.
- */
+/* A NIC reads a longer copy only if as much again is pinned, and only once it is made. */
 #define LONGEST_OFFLOADED (256 * SLUICE_KIB)
 
 static uint64_t hybrid_cost(const struct sluice_case *known)

@@ -47,7 +47,8 @@ void sluice_index_clear(struct sluice_index *index);
 void sluice_index_add(struct sluice_index *index, struct sluice_index_node *node, uint64_t tag,
 		      uint64_t source);
 
-static inline void sluice_index_link(struct sluice_index_node **slot, struct sluice_index_node *node)
+static inline void sluice_index_link(struct sluice_index_node **slot,
+				     struct sluice_index_node *node)
 {
 	node->next = *slot;
 	node->slot = slot;
@@ -56,7 +57,8 @@ static inline void sluice_index_link(struct sluice_index_node **slot, struct slu
 	*slot = node;
 }
 
-static SLUICE_INLINE void sluice_index_remove(struct sluice_index *index, struct sluice_index_node *node)
+static SLUICE_INLINE void sluice_index_remove(struct sluice_index *index,
+					      struct sluice_index_node *node)
 {
 	if (node->slot) {
 		*node->slot = node->next;
@@ -65,7 +67,8 @@ static SLUICE_INLINE void sluice_index_remove(struct sluice_index *index, struct
 		if (sluice_list_empty(&node->same))
 			index->keys--;
 		else
-			sluice_index_link(node->slot,
+			sluice_index_link(
+				node->slot,
 				sluice_list_first(&node->same, struct sluice_index_node, same));
 	}
 	sluice_list_remove(&node->same);

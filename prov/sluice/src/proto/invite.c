@@ -48,8 +48,7 @@ static uint64_t invite_cost(const struct sluice_case *known)
 
 /* The receiver's side. */
 
-/* Guesses the sender's choice from this side's figures. Sets `known` to the better kind of invite.
- */
+/* Guesses the sender's choice from our figures. Sets `known` to the better kind of invite. */
 static bool invite_pays(struct sluice_case *known)
 {
 	uint64_t without = sluice_protocols[sluice_choose(known, SLUICE_UNSET)]->cost(known), with;
@@ -61,8 +60,7 @@ static bool invite_pays(struct sluice_case *known)
 		known->invited_to_write = invite_cost(known) < with;
 		with = invite_cost(known);
 	}
-	/* The invite is itself a message, and may be wasted. Beside RDMA, latency is mostly the
-	 * wire's. */
+	/* An invite is a message too, and may be wasted. On RDMA, latency is mostly the wire's. */
 	with += (known->costs->offloaded ? 1 : 2) * (uint64_t)known->costs->latency_ns;
 	return with < without - without / 10;
 }

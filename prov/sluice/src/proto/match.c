@@ -179,8 +179,7 @@ void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpect
 }
 
 /* A new pattern replaces the one unused for longest, at the cost of the scan that it saves. */
-static int view_for(struct sluice_matcher *matcher, uint64_t source,
-				    uint64_t ignore)
+static int view_for(struct sluice_matcher *matcher, uint64_t source, uint64_t ignore)
 {
 	int stalest = 0;
 
@@ -198,7 +197,7 @@ static int view_for(struct sluice_matcher *matcher, uint64_t source,
 }
 
 struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher, uint64_t source,
-						    uint64_t tag, uint64_t ignore)
+						  uint64_t tag, uint64_t ignore)
 {
 	struct sluice_unexpected *message;
 	struct sluice_index_node *node;

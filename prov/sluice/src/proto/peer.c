@@ -90,13 +90,32 @@ static int find_route(struct sluice_engine *engine, const struct sluice_addr *ad
 	return -FI_EHOSTUNREACH;
 }
 
-static void count_peer(struct sluice_env *env, const struct sluice_route *route)
+/* Containers may give two processes one number, but a launcher gives them different ranks. */
+static uint64_t process_of(const struct sluice_addr *addr)
 {
+	return (uint64_t)addr->rank << 32 | addr->pid;
+}
+
+/* Without memory a process may be counted twice, which errs on the safe side. */
+static void count_neighbour(struct sluice_engine *engine, const struct sluice_addr *addr)
+{
+	struct sluice_env *env = engine->env;
+
+	if (addr->machine != env->addr.machine || process_of(addr) == process_of(&env->addr) ||
+	    sluice_table_find(&engine->neighbours, process_of(addr)))
+		return;
+	sluice_table_insert(&engine->neighbours, process_of(addr), engine);
+	env->host_peers++;
+}
+
+static void count_peer(struct sluice_engine *engine, const struct sluice_route *route)
+{
+	struct sluice_env *env = engine->env;
+
 	env->counters.shm_peers += route->carrier->kind == SLUICE_LINK_SHM;
 	env->counters.verbs_peers += route->carrier->kind == SLUICE_LINK_VERBS;
 	env->counters.udp_peers += route->carrier->kind == SLUICE_LINK_UDP;
-	env->host_peers +=
-		route->addr.machine == env->addr.machine && route->addr.pid != env->addr.pid;
+	count_neighbour(engine, &route->addr);
 }
 
 int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr,
@@ -124,7 +143,7 @@ int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr
 	peer->share = SLUICE_FIRST_BUDGET;
 	sluice_list_init(&peer->named);
 	route->peer = peer;
-	count_peer(engine->env, route);
+	count_peer(engine, route);
 	*found = peer;
 	return 0;
 }

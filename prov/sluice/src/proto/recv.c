@@ -8,7 +8,8 @@ static SLUICE_INLINE struct sluice_matcher *matcher_of(struct sluice_op *op)
 	return &op->engine->matchers[!!(op->entry.flags & FI_TAGGED)];
 }
 
-static SLUICE_INLINE void describe_whole(struct sluice_engine *engine, struct sluice_op *op, struct sluice_peer *peer,
+static SLUICE_INLINE void describe_whole(struct sluice_engine *engine, struct sluice_op *op,
+					 struct sluice_peer *peer,
 					 const struct sluice_wire_message *message, uint64_t len)
 {
 	struct sluice_counters *counters = sluice_counters_of(engine);
@@ -201,8 +202,7 @@ static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluic
 {
 	struct sluice_peer *peer = sluice_roster_find(&engine->peers, op->source);
 
-	/* If its announcement is already waiting, the device can read while the program computes.
-	 */
+	/* If its announcement has come, the device can read while the program computes. */
 	if (peer && peer->route->costs->offloaded)
 		sluice_engine_glance(engine);
 	if (peer && op->state == SLUICE_POSTED && op->entry.flags & FI_TAGGED)

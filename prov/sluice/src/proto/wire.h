@@ -35,6 +35,8 @@ enum sluice_envelope_flags {
 
 /* A payload up to this size counts as part of its envelope, and needs no budget. */
 #define SLUICE_TINY 64
+/* No sender's budget with one receiver grows beyond this. */
+#define SLUICE_LARGEST_BUDGET (4 * SLUICE_MIB)
 
 /* The whole payload follows. */
 struct SLUICE_PACKED sluice_wire_message {

@@ -123,14 +123,12 @@ struct sluice_upcalls {
 };
 
 struct sluice_carrier_ops {
-	/* Finds or makes the route. -EHOSTUNREACH asks for the next carrier, -EAGAIN for a retry.
-	 */
+	/* Finds or makes the route. -EHOSTUNREACH asks for the next carrier, -EAGAIN a retry. */
 	int (*connect)(struct sluice_carrier *carrier, const struct sluice_addr *addr,
 		       struct sluice_route **route);
 	/* Returns whether anything happened. If `thorough`, the caller may have been asleep. */
 	bool (*poll)(struct sluice_carrier *carrier, bool thorough);
-	/* Makes `fds` readable when there is work, and returns when to poll anyway. Poll once more.
-	 */
+	/* Makes `fds` readable at any work, and returns when to poll anyway. Poll once more. */
 	uint64_t (*arm)(struct sluice_carrier *carrier);
 	/* Whether closing now would lose nothing. Asking begins the goodbye. */
 	bool (*drained)(struct sluice_carrier *carrier);

@@ -75,7 +75,7 @@ static void check_pool(struct sluice_exam *exam, const struct sluice_settings *s
 {
 	unsigned int slots = settings->credits == SLUICE_UNSET ? info->ud_slots :
 								 (unsigned int)settings->credits;
-	const char *folder = settings->pool_dir ?: "/dev/shm";
+	const char *folder = settings->pool_dir ?: SLUICE_DEFAULT_POOL_DIR;
 
 	if (info->ud_slots && (!slots || slots > info->ud_slots)) {
 		sluice_exam_find(exam, SLUICE_SLOW, "credits",

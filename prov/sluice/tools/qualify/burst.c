@@ -7,13 +7,13 @@
 
 #include "common/text.h"
 #include "link/verbs/device.h"
+#include "link/verbs/irdma.h"
 
 #define QKEY 0x51756c79
 #define GRH_LEN 40
 #define MTU_MAX 4096
 #define SMALL_LEN 32
 #define POLL_MAX 16
-#define IRDMA_DROPPED 0xe210000b
 #define ROUNDS 12
 /* A round's datagrams all fit the receiver's queue, so that any loss lies elsewhere. */
 #define RECEIVE_DEPTH (2 * SLUICE_BURST_WINDOW_MAX)
@@ -181,7 +181,8 @@ static void burst(struct prober *prober, uint32_t count, bool full)
 		int done = poll_queue(prober, prober->sent, completions);
 
 		for (int i = 0; i < done; i++)
-			values[SLUICE_BURST_REPORTED] += completions[i].vendor_err == IRDMA_DROPPED;
+			values[SLUICE_BURST_REPORTED] +=
+				completions[i].vendor_err == SLUICE_IRDMA_DROPPED;
 		count -= done;
 		if (done)
 			continue;

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/wire.h"
+
 /* These keep a profile short enough for every rank to read, and the tuner's memory bounded. */
 #define MOST_TAGS 65536
 #define MOST_GROUPS 4096
@@ -9,9 +11,6 @@
 
 /* A tag that is used less often is a sequence number, which the next run may not repeat. */
 #define STEADY_USES 8
-
-/* A receiver's budget for one sender grows to about this; see proto/budget.c. */
-#define LARGEST_EAGER (4 * SLUICE_MIB)
 
 static uint64_t tag_key(const struct sluice_end *send)
 {
@@ -149,7 +148,7 @@ void sluice_hindsight_take(struct sluice_hindsight *hindsight, const struct slui
 		.sender_away_ns = away_ns(send),
 		.receiver_away_ns = away_ns(recv) -
 				    sluice_min(away_ns(recv), (uint64_t)sluice_later(-late_ns, 0)),
-		.budgeted = send->len <= LARGEST_EAGER,
+		.budgeted = send->len <= SLUICE_LARGEST_BUDGET,
 		.may_copy = !send->confirmed,
 		.exposable = true,
 		.invited = invited,

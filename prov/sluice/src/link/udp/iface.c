@@ -167,7 +167,6 @@ static int examine(const struct ifaddrs *entry, struct candidate *candidate)
 	if (!bind(fd, (struct sockaddr *)&local, sluice_udp_path_size(&local)) &&
 	    !ioctl(fd, SIOCGIFMTU, &request)) {
 		iface->mtu = request.ifr_mtu;
-		iface->index = ioctl(fd, SIOCGIFINDEX, &request) ? 0 : request.ifr_ifindex;
 		weigh(candidate, entry->ifa_flags, fd, &request);
 		err = 0;
 	}
@@ -196,11 +195,11 @@ static bool is_named(const struct sluice_udp_iface *iface, const char *wanted)
 
 static void append_usable(char *list, size_t size, const struct sluice_udp_iface *iface)
 {
-	char ip[INET6_ADDRSTRLEN];
+	char ip[SLUICE_IP_TEXT];
 	size_t len = strlen(list);
 
 	snprintf(list + len, size - len, "%s%s (%s)", len ? ", " : "", iface->name,
-		 sluice_udp_ip_text(&iface->ip, ip));
+		 sluice_ip_describe(&iface->ip, ip));
 }
 
 static int cannot_list(int err)

@@ -27,13 +27,6 @@ bool sluice_udp_ip_of(const struct sockaddr *address, struct in6_addr *ip)
 	return true;
 }
 
-const char *sluice_udp_ip_text(const struct in6_addr *ip, char text[INET6_ADDRSTRLEN])
-{
-	if (IN6_IS_ADDR_V4MAPPED(ip))
-		return inet_ntop(AF_INET, &ip->s6_addr32[3], text, INET6_ADDRSTRLEN);
-	return inet_ntop(AF_INET6, ip, text, INET6_ADDRSTRLEN);
-}
-
 void sluice_udp_path_init(struct sluice_path *path, const struct in6_addr *ip, uint16_t port)
 {
 	memset(path, 0, sizeof(*path));

@@ -7,8 +7,6 @@
 
 /* False if the address is of neither IP family. */
 bool sluice_udp_ip_of(const struct sockaddr *address, struct in6_addr *ip);
-const char *sluice_udp_ip_text(const struct in6_addr *ip, char text[INET6_ADDRSTRLEN]);
-
 void sluice_udp_path_init(struct sluice_path *path, const struct in6_addr *ip, uint16_t port);
 
 static inline socklen_t sluice_udp_path_size(const struct sluice_path *path)

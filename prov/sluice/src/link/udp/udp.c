@@ -44,7 +44,7 @@ static const char *obstacle(const struct udp_link *udp, const struct in6_addr *i
 static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 		       struct sluice_path *path)
 {
-	char ours[INET6_ADDRSTRLEN], theirs[INET6_ADDRSTRLEN];
+	char ours[SLUICE_IP_TEXT], theirs[SLUICE_IP_TEXT];
 	struct udp_link *udp = udp_of(link);
 	struct in6_addr ip;
 	const char *why;
@@ -57,7 +57,7 @@ static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 	if (why) {
 		sluice_log_once("UDP cannot reach a peer at %s from %s: %s; set FI_SLUICE_IFACE to "
 				"an interface that joins the hosts",
-				sluice_udp_ip_text(&ip, theirs), sluice_udp_ip_text(&udp->ip, ours),
+				sluice_ip_describe(&ip, theirs), sluice_ip_describe(&udp->ip, ours),
 				why);
 		return -EHOSTUNREACH;
 	}

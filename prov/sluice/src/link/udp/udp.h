@@ -8,7 +8,7 @@
 struct sluice_udp_iface {
 	char name[IF_NAMESIZE];
 	struct in6_addr ip; /* IPv6, or IPv4-mapped */
-	unsigned int index, mtu;
+	unsigned int mtu;
 	const char *reason; /* why this one, for a person */
 };
 

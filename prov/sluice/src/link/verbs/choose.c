@@ -3,7 +3,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,11 +11,11 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/sysfs.h"
+#include "link/verbs/irdma.h"
 #include "link/verbs/port.h"
 
 #define SYSFS_DEVICES "/sys/class/infiniband"
 #define SYSFS_NODES "/sys/class/infiniband_verbs"
-#define REPORT_DROPS "IRDMA_PASS_CIE_VENDOR_ERR"
 
 /* IPv6, UDP, the longest transport headers and the checksum. */
 #define ROCE_HEADER_BYTES 96
@@ -27,32 +26,6 @@ struct survey {
 	int count;
 	char refused[64], why[SLUICE_WHY_TEXT]; /* the first device that cannot be used */
 };
-
-/*
- * Google's irdma reports the sends that it drops only if it finds this variable at enumeration.
- * setenv() may free the array that another thread's getenv() is reading, so this publishes a
- * longer copy and leaves the old one alone. The text is on the heap to outlive this library.
- */
-static void ask_for_drop_reports(void)
-{
-	static const char setting[] = REPORT_DROPS "=1";
-	static char **volatile published;
-	char **old = environ, **copy;
-	size_t count = 0;
-
-	if (getenv(REPORT_DROPS))
-		return;
-	while (old && old[count])
-		count++;
-	copy = calloc(1, (count + 2) * sizeof(*copy) + sizeof(setting));
-	if (!copy)
-		return;
-	for (size_t i = 0; i < count; i++)
-		copy[i] = old[i];
-	copy[count] = memcpy(&copy[count + 2], setting, sizeof(setting));
-	published = copy;
-	__atomic_store_n(&environ, published, __ATOMIC_RELEASE);
-}
 
 /* Finds a device that the kernel has, whatever libibverbs makes of it; NULL `wanted` is any. */
 static bool find_in_sysfs(const char *wanted, char name[64])
@@ -114,14 +87,13 @@ static void explain_absence(const char *name, int err, char why[SLUICE_WHY_TEXT]
 
 static void survey_devices(struct survey *survey, const char *wanted, int port, int gid)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	char why[SLUICE_WHY_TEXT], name[64];
 	bool in_sysfs = find_in_sysfs(wanted, name);
 	struct ibv_device **devices;
 	int err;
 
 	if (in_sysfs)
-		pthread_once(&once, ask_for_drop_reports);
+		sluice_irdma_ask_for_drop_reports();
 	devices = ibv_get_device_list(NULL);
 	err = devices ? 0 : errno;
 	for (int i = 0; devices && devices[i] && survey->count < SLUICE_MAX_DEVICES; i++) {
@@ -249,10 +221,10 @@ int sluice_device_list(const struct sluice_settings *settings,
 	if (!survey.count && *survey.refused)
 		sluice_log_once_per_node("device", "RDMA device %s cannot be used: %s",
 					 survey.refused, survey.why);
-	for (int i = 0; i < survey.count; i++)
+	for (int i = 0; i < survey.count; i++) {
 		infos[i].umr = settings->umr || settings->layout == SLUICE_UMR;
-	for (int i = 0; i < survey.count; i++)
 		limit_mtu(&infos[i], settings->mtu);
+	}
 	if (survey.count > 1) {
 		sluice_topology_read_own(&topology);
 		local_rank = sluice_host_local_rank();

@@ -139,8 +139,7 @@ int sluice_ud_pin_open(struct ud_link *ud)
 		sluice_log_once("no memory for the verbs link's buffers; give the job more memory");
 		return -ENOMEM;
 	}
-	/* Before Linux 5.12, copy-on-write after a fork would leave the device the child's pages.
-	 */
+	/* Before Linux 5.12, a fork could leave the device with the child's pages. */
 	madvise(arena, ud->arena_bytes, MADV_DONTFORK);
 	madvise(arena, ud->arena_bytes, MADV_NOHUGEPAGE);
 	sluice_topology_place(arena, ud->arena_bytes, ud->device->info.numa_node);

@@ -17,8 +17,7 @@ bool sluice_port_examine(struct ibv_device *device, int port, int gid,
 /* What to do when a verbs call fails with this errno, for a person. */
 const char *sluice_verbs_cure(int err);
 
-/* Short of descriptors, libibverbs gives other errors or lists nothing. Returns EMFILE, or `err`.
- */
+/* Returns EMFILE or `err`: short of descriptors, libibverbs gives other errors or none. */
 int sluice_verbs_true_error(int err);
 
 static inline bool sluice_gid_is_ipv4(const uint8_t gid[16])

@@ -6,10 +6,8 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "link/verbs/irdma.h"
 #include "link/verbs/port.h"
-
-/* Google's irdma marks a send that it dropped so, in a completion that reports success. */
-#define DROPPED_AT_SOURCE 0xe210000b
 
 /* A longer burst would only keep the device waiting for its first datagram. */
 #define BURST_DATAGRAMS 32
@@ -191,7 +189,7 @@ static SLUICE_INLINE uint32_t poll_queue(struct ibv_cq *cq, struct ibv_wc *compl
 
 static SLUICE_INLINE bool is_remarkable(const struct ibv_wc *done)
 {
-	return done->status || done->vendor_err == DROPPED_AT_SOURCE;
+	return done->status || done->vendor_err == SLUICE_IRDMA_DROPPED;
 }
 
 /* Goes on from a first poll's `count` completions. */
@@ -206,7 +204,7 @@ collect_sends(struct ud_link *ud, struct ibv_wc *completions, uint32_t count)
 			if (unlikely(done->status))
 				ud_suspect(ud);
 			/* Cleared, since a driver need not write the field when all is well. */
-			if (unlikely(done->vendor_err == DROPPED_AT_SOURCE)) {
+			if (unlikely(done->vendor_err == SLUICE_IRDMA_DROPPED)) {
 				*(volatile uint32_t *)&done->vendor_err = 0;
 				reaped.dropped++;
 			}

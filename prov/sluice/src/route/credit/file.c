@@ -14,7 +14,6 @@
 #include "base/log.h"
 #include "route/credit/member.h"
 
-#define DEFAULT_DIR "/dev/shm"
 #define OPEN_TRIES 100
 #define THROTTLE_DEFAULT_SHARED 64
 
@@ -230,7 +229,7 @@ int sluice_credits_get(const struct sluice_settings *settings, const char *devic
 	*credits = NULL;
 	if (!total)
 		return 0;
-	fresh = create(settings->pool_dir ? settings->pool_dir : DEFAULT_DIR, device);
+	fresh = create(settings->pool_dir ? settings->pool_dir : SLUICE_DEFAULT_POOL_DIR, device);
 	if (!fresh)
 		return -ENOMEM;
 	pthread_once(&once, watch_forks);

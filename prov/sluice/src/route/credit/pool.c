@@ -45,15 +45,6 @@ uint32_t sluice_pool_count_members(struct sluice_pool *pool, uint64_t now_ns)
 	return members;
 }
 
-uint32_t sluice_pool_count_free(struct sluice_pool *pool, uint32_t total, uint64_t now_ns)
-{
-	uint32_t count = 0;
-
-	for (uint32_t i = 0; i < total; i++)
-		count += !sluice_stamp_live(atomic_load(&pool->leases[i].word), now_ns);
-	return count;
-}
-
 /* Writes only on a change, so that the line stays in every reader's cache. */
 void sluice_pool_mark_hungry(struct sluice_pool *pool, int seat, bool hungry)
 {

@@ -68,7 +68,6 @@ void sluice_pool_stand(struct sluice_pool *pool, int seat, uint64_t stamp);
 
 /* Counts the living members, and forgets the hunger of the others. */
 uint32_t sluice_pool_count_members(struct sluice_pool *pool, uint64_t now_ns);
-uint32_t sluice_pool_count_free(struct sluice_pool *pool, uint32_t total, uint64_t now_ns);
 
 void sluice_pool_mark_hungry(struct sluice_pool *pool, int seat, bool hungry);
 struct sluice_rivals sluice_pool_rivals(struct sluice_pool *pool, int seat);

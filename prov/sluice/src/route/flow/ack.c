@@ -9,8 +9,7 @@
 
 #define LEAST_CWND 4
 #define PROMPT_TRIPS 8
-/* Later transmissions that must have arrived before one counts as lost, and the most that it grows
- * to. */
+/* Later transmissions that must have arrived before one counts as lost: at first, and at most. */
 #define FIRST_REORDERING 3
 #define MOST_REORDERING 128
 /* With the probe timer backing off, this is several seconds. */
@@ -141,8 +140,7 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 		finish_bulks(route);
 }
 
-/* Frees what the bitmap shows, and moves `horizon` past transmissions that they clearly overtook.
- */
+/* Frees what the bitmap shows, and moves `horizon` past what those clearly overtook. */
 static bool free_sacked(struct flow *flow, struct flow_route *route, uint32_t ack,
 			const uint8_t *bitmap, size_t len, uint32_t *horizon)
 {

@@ -22,8 +22,7 @@ struct sluice_lane_ops {
 	void (*conceal)(struct sluice_lane *lane, struct sluice_route *route,
 			struct sluice_exposure *exposure);
 	int (*copy)(struct sluice_lane *lane, struct sluice_route *route, struct sluice_copy *copy);
-	/* A note from the peer's lane; not yet checked. False without memory, as for an envelope.
-	 */
+	/* A note from the peer's lane, not yet checked. False without memory. */
 	bool (*note)(struct sluice_lane *lane, struct sluice_route *route, const void *data,
 		     size_t len);
 	/* The peer is gone: end its bulks and copies with `err`, and stop its access to memory. */

@@ -52,11 +52,13 @@ struct flow_route {
 	/* Each of these words is 0 while all goes well, so that one test covers its fields. */
 	union {
 		struct {
-			uint8_t wants;	   /* control packets to send as soon as credit allows */
-			uint8_t ack_flags; /* for the next acknowledgement */
-			bool unheard;	   /* so it may not know our address */
-			bool ended;
-			int16_t err; /* once it is given up; `ended` follows */
+			uint8_t wants;	    /* control packets to send as soon as credit allows */
+			uint8_t ack_flags;  /* for the next acknowledgement */
+			bool unheard : 1;   /* so it may not know our address */
+			bool staggered : 1; /* its first packet waits until end_ns */
+			bool ended : 1;
+			uint8_t leaving; /* goodbyes sent, plus 1 */
+			int16_t err;	 /* once it is given up; `ended` follows */
 			uint16_t lost_count;
 		};
 		uint64_t send_troubles;
@@ -64,8 +66,7 @@ struct flow_route {
 	union {
 		struct {
 			uint16_t grant, peer_backlog;
-			uint16_t delivered_len; /* of the next packet's records, until memory ran
-						   out */
+			uint16_t delivered_len; /* of the next packet, until memory ran out */
 			uint16_t futile;	/* resends that the peer answered and did not get */
 		};
 		uint64_t receive_troubles;
@@ -77,10 +78,9 @@ struct flow_route {
 		};
 		uint32_t ack_troubles;
 	};
-	bool staggered;	 /* its first packet waits until end_ns */
-	uint8_t leaving; /* goodbyes sent, plus 1 */
-	uint8_t backoff;
-	bool deferred; /* the probe timer has been restarted after our own absence */
+	uint8_t reordering, backoff;
+	bool deferred;	   /* the probe timer has been restarted after our own absence */
+	uint8_t short_run; /* short packets sent in a row, with the earlier ones still out */
 
 	/* Sending. */
 	uint32_t next_seq, acked, limit;
@@ -89,8 +89,6 @@ struct flow_route {
 	uint32_t recover_seq; /* losses before this belong to the last reduction */
 	uint16_t in_flight;
 	uint16_t cwnd, ssthresh, cwnd_credit;
-	uint8_t reordering;
-	uint8_t short_run; /* short packets sent in a row, with the earlier ones still out */
 	uint32_t short_sent_at;
 	uint32_t timed_seq, timed_at, rtt_ns;
 	struct flow_packet *first, *last;

@@ -77,8 +77,7 @@ static SLUICE_NOINLINE void send_record(struct flow *flow, struct flow_route *ro
 	}
 }
 
-/* As send_record(), for the only packet out, with window to spare. The books wait until it is off.
- */
+/* As send_record(), for the only packet out, with window to spare. */
 static SLUICE_INLINE void send_lone_record(struct flow *flow, struct flow_route *route, size_t len)
 {
 	struct flow_packet *packet;

@@ -8,7 +8,6 @@
 /* Probes stay quick for this long after a loss anywhere on the link. */
 #define LOSSY_NS (10 * SLUICE_SECOND)
 #define KEEPALIVE_NS (2 * SLUICE_SECOND)
-#define WARN_AFTER_MS 30000
 #define GOODBYE_TRIES 12
 #define GOODBYE_INTERVAL_NS (40 * SLUICE_MS)
 /* Lets a goodbye that is still in the receive queue overtake the news of a closed port. */
@@ -115,11 +114,12 @@ static void count_silence(struct flow *flow, struct flow_route *route, uint64_t 
 	route->silent_ms += period_ns / SLUICE_MS;
 	if (route->silent_ms / 1000 >= timeout_s)
 		sluice_flow_abandon(&route->route, -ETIMEDOUT);
-	else if (before_ms < WARN_AFTER_MS && route->silent_ms >= WARN_AFTER_MS)
+	else if (before_ms / 1000 < SLUICE_WARN_AFTER_S &&
+		 route->silent_ms / 1000 >= SLUICE_WARN_AFTER_S)
 		sluice_log_once("%s has been silent for %d s, and will be given up after %u s; "
 				"check that it runs and that no firewall blocks it",
-				sluice_addr_describe(&route->route.addr, text),
-				WARN_AFTER_MS / 1000, timeout_s);
+				sluice_addr_describe(&route->route.addr, text), SLUICE_WARN_AFTER_S,
+				timeout_s);
 }
 
 static void probe_due(struct flow *flow, struct flow_route *route)

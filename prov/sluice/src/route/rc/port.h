@@ -60,8 +60,7 @@ struct sluice_rc_outcome {
 	const char *failure; /* NULL on success */
 };
 
-/* Errors are negative errno values. Opening returns the descriptor to sleep on, and pins nothing.
- */
+/* Errors are negative errno values. Opening pins nothing, and returns the fd to sleep on. */
 int sluice_rc_port_open(struct sluice_rc_port *port, struct sluice_env *env,
 			struct sluice_device *device);
 /* Makes what a first queue pair needs. May be called again. */

@@ -1,5 +1,4 @@
-/* The notes that two lanes exchange over their datagram route. docs/rdma.md is their specification.
- */
+/* The notes that two lanes exchange over their datagram route. See docs/rdma.md. */
 #pragma once
 
 #include "base/compiler.h"

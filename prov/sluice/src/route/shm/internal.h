@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "base/table.h"
+#include "base/roster.h"
 #include "route/backlog.h"
 #include "route/shm/segment.h"
 #include "route/shm/shm.h"
@@ -30,11 +30,11 @@ struct shm_route {
 	struct sluice_route route;
 	uint16_t bit, ring_number; /* of `in` in our doorbell, and of `out` in our segment */
 	int err; /* once it is given up; `ended` follows when its ring has been read */
-	bool ended;
 
 	struct shm_cursor out;
 	uint32_t consumed; /* as last seen */
 	bool reserved_aside;
+	bool ended;
 	struct sluice_backlog backlog;
 	struct sluice_list unsent, unconfirmed; /* bulks */
 	uint16_t first_loan, last_loan, lent_pages;
@@ -42,17 +42,15 @@ struct shm_route {
 
 	struct shm_cursor in;
 	struct shm_header *header; /* the peer's, followed by its pages */
-	void *ring_mapping;
-	size_t ring_mapping_len;
 	struct sluice_list watched;
 	bool spoke;  /* since the last tick */
 	bool belled; /* its writer has been asked to ring */
 	bool unreadable;
+	uint8_t samples; /* for `costs` */
 	pid_t pid;
 	uint64_t cookie_at;
 
 	struct sluice_costs costs;
-	uint8_t samples;
 
 	uint32_t heartbeat;
 	uint64_t checked_ns, silent_ms;
@@ -77,7 +75,7 @@ struct shm {
 	bool pages_backed;
 	struct shm_loan loans[SHM_PAGES];
 
-	struct sluice_table routes;
+	struct sluice_roster routes;
 
 	struct sluice_list ending, holders;
 	uint64_t used_rings[SHM_MAX_PEERS / 64];
@@ -127,8 +125,7 @@ int sluice_shm_open_ring(struct shm *shm, struct shm_route *route);
 /* Frees the ring and pages of a route that has ended, if its peer can no longer touch them. */
 void sluice_shm_reclaim_ring(struct shm *shm, struct shm_route *route);
 
-/* sockets.c: how endpoints find, wake and check on each other. Nothing has a name in a file system.
- */
+/* sockets.c: how endpoints find, wake and check on each other, with no name in a file system. */
 
 int sluice_shm_listen(struct shm *shm);
 /* Sends the memfd and the hello. -EAGAIN asks for a retry. */
@@ -150,8 +147,7 @@ bool sluice_shm_read_rings(struct shm *shm, bool thorough);
 bool sluice_shm_ring_empty(const struct shm_route *route);
 /* At each tick: stops watching rings that have gone quiet. */
 void sluice_shm_sift_watched(struct shm *shm);
-/* Asks every watched ring's writer to ring. Returns whether a record could still come unannounced.
- */
+/* Asks every watched ring's writer to ring. True if a record could still come unannounced. */
 bool sluice_shm_ask_for_bells(struct shm *shm);
 
 /* send.c */

@@ -47,6 +47,13 @@ static void take_bit(struct shm *shm, struct shm_route *route)
 	*at = route->same_bit;
 }
 
+static void unmap_ring(const struct shm_cursor *in)
+{
+	char *start = (char *)in->ring - (uintptr_t)in->ring % (size_t)sysconf(_SC_PAGESIZE);
+
+	munmap(start, in->ring->lines[in->lines] - start);
+}
+
 void sluice_shm_unmap(struct shm *shm, struct shm_route *route)
 {
 	unwatch(shm, route);
@@ -54,7 +61,7 @@ void sluice_shm_unmap(struct shm *shm, struct shm_route *route)
 		return;
 	take_bit(shm, route);
 	munmap(route->header, SHM_RINGS_OFFSET);
-	munmap(route->ring_mapping, route->ring_mapping_len);
+	unmap_ring(&route->in);
 	route->header = NULL;
 	route->in.ring = NULL;
 }
@@ -70,7 +77,7 @@ static bool hello_is_sound(const struct shm *shm, const struct shm_hello *hello,
 	       hello->from.incarnation != hello->to && seals >= 0 && seals & F_SEAL_SHRINK &&
 	       !fstat(memfd, &status) && hello->ring_bytes >= SHM_SMALLEST_RING &&
 	       hello->ring_bytes <= SHM_LARGEST_RING && hello->ring_offset >= SHM_RINGS_OFFSET &&
-	       !(hello->ring_offset % SHM_PAGE) &&
+	       !(hello->ring_offset % SHM_PAGE) && !(hello->ring_bytes % SHM_LINE) &&
 	       (off_t)hello->ring_offset + hello->ring_bytes <= status.st_size;
 }
 
@@ -92,8 +99,6 @@ static int map_peer(struct shm_route *route, const struct shm_hello *hello, int 
 	/* Faulting in one page would otherwise map, and count as ours, the fifteen around it. */
 	madvise(header, SHM_RINGS_OFFSET, MADV_RANDOM);
 	route->header = header;
-	route->ring_mapping = ring;
-	route->ring_mapping_len = len;
 	route->in = (struct shm_cursor){ .ring = (struct shm_ring *)(ring + skew),
 					 .lines = shm_ring_lines(hello->ring_bytes) };
 	return 0;

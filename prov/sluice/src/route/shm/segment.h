@@ -77,8 +77,8 @@ struct SLUICE_PACKED shm_bulk {
 struct shm_hello {
 	struct sluice_addr from;
 	uint64_t to;
-	uint64_t
-		cookie_at; /* where the writer keeps its incarnation, to test cross-memory attach */
+	/* Where the writer keeps its incarnation, to test cross-memory attach. */
+	uint64_t cookie_at;
 	uint32_t ring_offset, ring_bytes;
 };
 

@@ -10,7 +10,8 @@
 #define PIECES_WANTED 8
 #define LINES_AHEAD 2
 
-static_assert(sizeof(union shm_tag) + SLUICE_SPOT_BYTES <= (size_t)LINES_AHEAD * SHM_LINE, "a spot");
+static_assert(sizeof(union shm_tag) + SLUICE_SPOT_BYTES <= (size_t)LINES_AHEAD * SHM_LINE,
+	      "a spot fits");
 
 /* Pairs with the reader's release: it has finished with those lines, and the pages they named. */
 static void look_at_reader(struct shm_route *route)

@@ -17,7 +17,6 @@
 #define CHECK_INTERVAL_NS (900 * SLUICE_MS)
 /* After a longer gap between checks, it was we who were not running. */
 #define LONGEST_GAP_NS (2 * SLUICE_SECOND)
-#define WARN_AFTER_S 30
 
 static struct shm *shm_of_carrier(struct sluice_carrier *carrier)
 {
@@ -63,10 +62,10 @@ static void shm_expect(struct sluice_route *base)
 		sluice_shm_abandon(base, -ECONNREFUSED);
 	else if (route->silent_ms / 1000 > (uint64_t)env->settings->timeout_s)
 		sluice_shm_abandon(base, -ETIMEDOUT);
-	else if (route->silent_ms / 1000 >= WARN_AFTER_S)
+	else if (route->silent_ms / 1000 >= SLUICE_WARN_AFTER_S)
 		sluice_log_once("%s has not run for %d s, and will be given up after %d s; check "
 				"whether it is stopped",
-				sluice_addr_describe(&base->addr, text), WARN_AFTER_S,
+				sluice_addr_describe(&base->addr, text), SLUICE_WARN_AFTER_S,
 				env->settings->timeout_s);
 }
 
@@ -84,15 +83,13 @@ static const struct sluice_route_ops shm_route_ops = {
 
 struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr)
 {
-	struct shm_route *route = sluice_table_find(&shm->routes, addr->incarnation);
+	struct shm_route *route = sluice_roster_find(&shm->routes, addr->incarnation);
 
 	if (route)
 		return route;
-	route = calloc(1, sizeof(*route));
-	if (!route || sluice_table_insert(&shm->routes, addr->incarnation, route)) {
-		free(route);
+	route = sluice_roster_add(&shm->routes, addr->incarnation);
+	if (!route)
 		return NULL;
-	}
 	route->route = (struct sluice_route){ .ops = &shm_route_ops,
 					      .max_envelope = SLUICE_MIN_ENVELOPE,
 					      .carrier = &shm->carrier,
@@ -278,14 +275,13 @@ static void shm_close(struct sluice_carrier *carrier)
 	struct shm *shm = shm_of_carrier(carrier);
 	struct shm_route *route;
 
-	sluice_table_for_each(&shm->routes, route) {
+	sluice_roster_for_each(&shm->routes, route) {
 		if (route->out.ring) {
 			atomic_store(&route->out.ring->closed, true);
 			sluice_shm_ring_bell(route);
 		}
 		sluice_shm_unmap(shm, route);
 		sluice_backlog_clear(&route->backlog);
-		free(route);
 	}
 	for (int i = 0; i < shm->half_open_count; i++)
 		close(shm->half_open[i]);
@@ -295,7 +291,7 @@ static void shm_close(struct sluice_carrier *carrier)
 	close_if_open(shm->memfd);
 	close_if_open(shm->listener);
 	close_if_open(shm->waker);
-	sluice_table_free(&shm->routes);
+	sluice_roster_free(&shm->routes);
 	free(shm);
 }
 
@@ -338,6 +334,7 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 	shm->carrier = (struct sluice_carrier){
 		.ops = &shm_carrier_ops, .env = env, .kind = SLUICE_LINK_SHM, .idle = true
 	};
+	shm->routes = SLUICE_ROSTER(struct shm_route, route.addr.incarnation);
 	shm->listener = -1;
 	shm->waker = -1;
 	shm->memfd = -1;

@@ -3,7 +3,7 @@
  * connection from its own user with one snapshot. It reads nothing, so nothing can be fed to it.
  * The domain's lock is taken only to answer, or to save a trace.
  */
-#include "ofi/monitor.h"
+#include "ofi/lookout.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -20,7 +20,7 @@
 #define SAVE_INTERVAL_NS (500 * SLUICE_MS)
 #define BACKLOG 16
 
-struct sluice_monitor {
+struct sluice_lookout {
 	struct sluice_list link;
 	struct sluice_ep *ep;
 	int fd;
@@ -35,28 +35,28 @@ static struct {
 	pthread_mutex_t lock; /* taken before a domain's */
 	struct sluice_list all;
 	uint64_t look_ns; /* the backstop's own */
-} monitors = { .lock = PTHREAD_MUTEX_INITIALIZER, .all = { &monitors.all, &monitors.all } };
+} lookouts = { .lock = PTHREAD_MUTEX_INITIALIZER, .all = { &lookouts.all, &lookouts.all } };
 
 static void lock_monitors(void)
 {
-	pthread_mutex_lock(&monitors.lock);
+	pthread_mutex_lock(&lookouts.lock);
 }
 
 static void unlock_monitors(void)
 {
-	pthread_mutex_unlock(&monitors.lock);
+	pthread_mutex_unlock(&lookouts.lock);
 }
 
 /* A child that kept the sockets would seem to be its parent, stopped. */
 static void forget_in_child(void)
 {
-	struct sluice_monitor *monitor;
+	struct sluice_lookout *lookout;
 
-	sluice_list_for_each(&monitors.all, monitor, link) {
-		if (monitor->fd >= 0)
-			close(monitor->fd);
+	sluice_list_for_each(&lookouts.all, lookout, link) {
+		if (lookout->fd >= 0)
+			close(lookout->fd);
 	}
-	sluice_list_init(&monitors.all);
+	sluice_list_init(&lookouts.all);
 	unlock_monitors();
 }
 
@@ -103,14 +103,14 @@ static bool has_sleeper(const struct sluice_cq *cq)
 }
 
 /* Under the domain's lock. */
-static void take_snapshot(struct sluice_monitor *monitor)
+static void take_snapshot(struct sluice_lookout *lookout)
 {
-	struct sluice_status *status = &monitor->status;
-	struct sluice_ep *ep = monitor->ep;
+	struct sluice_status *status = &lookout->status;
+	struct sluice_ep *ep = lookout->ep;
 
 	sluice_status_refresh(status, &ep->env);
-	status->quiet_ns = status->now_ns - sluice_min(status->now_ns, monitor->worked_ns);
-	status->activity = monitor->polled || has_sleeper(ep->rx_cq) || has_sleeper(ep->tx_cq) ?
+	status->quiet_ns = status->now_ns - sluice_min(status->now_ns, lookout->worked_ns);
+	status->activity = lookout->polled || has_sleeper(ep->rx_cq) || has_sleeper(ep->tx_cq) ?
 				   SLUICE_POLLING :
 				   SLUICE_COMPUTING;
 	sluice_observe_waits(&ep->engine, status, find_address);
@@ -126,24 +126,24 @@ static bool may_ask(int fd)
 }
 
 /* A bounded number at a time, so that a flood cannot keep the backstop from its work. */
-static void answer(struct sluice_monitor *monitor)
+static void answer(struct sluice_lookout *lookout)
 {
-	struct sluice_lock *lock = &monitor->ep->domain->lock;
+	struct sluice_lock *lock = &lookout->ep->domain->lock;
 	bool fresh = false;
 
 	for (int i = 0; i <= BACKLOG; i++) {
-		int fd = accept4(monitor->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+		int fd = accept4(lookout->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 		if (fd < 0)
 			return;
 		if (may_ask(fd)) {
 			if (!fresh) {
 				sluice_lock(lock);
-				take_snapshot(monitor);
+				take_snapshot(lookout);
 				sluice_unlock(lock);
 			}
 			fresh = true;
-			send(fd, &monitor->status, sizeof(monitor->status), MSG_NOSIGNAL);
+			send(fd, &lookout->status, sizeof(lookout->status), MSG_NOSIGNAL);
 		}
 		close(fd);
 	}
@@ -157,91 +157,91 @@ finished_work(const volatile struct sluice_counters *counters)
 	       counters->atomics + counters->rc_bytes;
 }
 
-static void look(struct sluice_monitor *monitor, uint64_t now_ns)
+static void look(struct sluice_lookout *lookout, uint64_t now_ns)
 {
-	struct sluice_ep *ep = monitor->ep;
+	struct sluice_ep *ep = lookout->ep;
 	unsigned int polls = atomic_load_explicit(&ep->domain->polls, memory_order_relaxed);
 	uint64_t work = finished_work(&ep->env.counters);
 
-	monitor->polled = polls != monitor->seen_polls;
-	monitor->seen_polls = polls;
-	if (work != monitor->seen_work)
-		monitor->worked_ns = now_ns;
-	monitor->seen_work = work;
-	if (monitor->fd >= 0)
-		answer(monitor);
-	if (ep->engine.trace && now_ns >= monitor->saved_ns + SAVE_INTERVAL_NS) {
-		monitor->saved_ns = now_ns;
+	lookout->polled = polls != lookout->seen_polls;
+	lookout->seen_polls = polls;
+	if (work != lookout->seen_work)
+		lookout->worked_ns = now_ns;
+	lookout->seen_work = work;
+	if (lookout->fd >= 0)
+		answer(lookout);
+	if (ep->engine.trace && now_ns >= lookout->saved_ns + SAVE_INTERVAL_NS) {
+		lookout->saved_ns = now_ns;
 		sluice_lock(&ep->domain->lock);
-		take_snapshot(monitor);
-		sluice_trace_save(ep->engine.trace, &monitor->status);
+		take_snapshot(lookout);
+		sluice_trace_save(ep->engine.trace, &lookout->status);
 		sluice_unlock(&ep->domain->lock);
 	}
 }
 
-void sluice_monitor_tick(uint64_t now_ns)
+void sluice_lookout_tick(uint64_t now_ns)
 {
-	struct sluice_monitor *monitor;
+	struct sluice_lookout *lookout;
 
-	if (now_ns < monitors.look_ns)
+	if (now_ns < lookouts.look_ns)
 		return;
-	monitors.look_ns = now_ns + LOOK_INTERVAL_NS;
+	lookouts.look_ns = now_ns + LOOK_INTERVAL_NS;
 	lock_monitors();
-	sluice_list_for_each(&monitors.all, monitor, link)
-		look(monitor, now_ns);
+	sluice_list_for_each(&lookouts.all, lookout, link)
+		look(lookout, now_ns);
 	unlock_monitors();
 }
 
-void sluice_monitor_start(struct sluice_ep *ep)
+void sluice_lookout_start(struct sluice_ep *ep)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	const struct sluice_settings *settings = ep->env.settings;
-	struct sluice_monitor *monitor = calloc(1, sizeof(*monitor));
+	struct sluice_lookout *lookout = calloc(1, sizeof(*lookout));
 
-	if (!monitor) {
+	if (!lookout) {
 		sluice_log_once(
 			"out of memory, so an endpoint is hidden from sluice stat and untraced; "
 			"give the job more memory");
 		return;
 	}
 	pthread_once(&once, handle_forks);
-	monitor->ep = ep;
-	ep->monitor = monitor;
-	sluice_status_init(&monitor->status, &ep->env);
-	monitor->worked_ns = monitor->saved_ns = monitor->status.now_ns;
+	lookout->ep = ep;
+	ep->lookout = lookout;
+	sluice_status_init(&lookout->status, &ep->env);
+	lookout->worked_ns = lookout->saved_ns = lookout->status.now_ns;
 	if (settings->trace)
 		ep->engine.trace =
 			sluice_trace_open(settings->trace, settings->trace_mib * SLUICE_MIB,
-					  &ep->env.clock, &monitor->status);
+					  &ep->env.clock, &lookout->status);
 	lock_monitors();
-	monitor->fd = listen_as(&monitor->status);
-	sluice_list_append(&monitors.all, &monitor->link);
+	lookout->fd = listen_as(&lookout->status);
+	sluice_list_append(&lookouts.all, &lookout->link);
 	unlock_monitors();
 }
 
-void sluice_monitor_stop(struct sluice_ep *ep)
+void sluice_lookout_stop(struct sluice_ep *ep)
 {
-	struct sluice_monitor *monitor = ep->monitor;
+	struct sluice_lookout *lookout = ep->lookout;
 
-	if (!monitor)
+	if (!lookout)
 		return;
 	lock_monitors();
-	sluice_list_remove(&monitor->link);
-	if (monitor->fd >= 0)
-		close(monitor->fd);
+	sluice_list_remove(&lookout->link);
+	if (lookout->fd >= 0)
+		close(lookout->fd);
 	unlock_monitors();
 	sluice_lock(&ep->domain->lock);
 	if (ep->engine.trace) {
-		sluice_status_refresh(&monitor->status, &ep->env);
-		monitor->status.activity = SLUICE_CLOSED;
-		sluice_trace_close(ep->engine.trace, &monitor->status);
+		sluice_status_refresh(&lookout->status, &ep->env);
+		lookout->status.activity = SLUICE_CLOSED;
+		sluice_trace_close(ep->engine.trace, &lookout->status);
 		ep->engine.trace = NULL;
 	}
 	sluice_unlock(&ep->domain->lock);
-	free(monitor);
+	free(lookout);
 }
 
-void sluice_monitor_poll_begin(struct sluice_domain *domain)
+void sluice_lookout_poll_begin(struct sluice_domain *domain)
 {
 	struct sluice_ep *ep;
 
@@ -251,7 +251,7 @@ void sluice_monitor_poll_begin(struct sluice_domain *domain)
 	}
 }
 
-void sluice_monitor_poll_end(struct sluice_domain *domain)
+void sluice_lookout_poll_end(struct sluice_domain *domain)
 {
 	struct sluice_ep *ep;
 

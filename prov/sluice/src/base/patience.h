@@ -1,0 +1,38 @@
+/*
+ * How many polls may find nothing before a rank yields its CPU. Ranks that outnumber the CPUs may
+ * all want them, and then none should spin; or most may be asleep, and then a yield only delays.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+
+#define SLUICE_MOST_PATIENCE 63
+/* A yield that is over sooner than this found nobody else to run. */
+#define SLUICE_SWITCH_NS SLUICE_US
+
+/* Zeroed, it yields at once. */
+struct sluice_patience {
+	unsigned int idle_polls;
+	atomic_uint polls; /* learnt without the lock */
+};
+
+static inline bool sluice_patience_runs_out(struct sluice_patience *patience, bool idle)
+{
+	if (idle &&
+	    patience->idle_polls < atomic_load_explicit(&patience->polls, memory_order_relaxed)) {
+		patience->idle_polls++;
+		return false;
+	}
+	patience->idle_polls = 0;
+	return idle;
+}
+
+static inline void sluice_patience_learn(struct sluice_patience *patience, uint64_t yield_ns)
+{
+	unsigned int polls = atomic_load_explicit(&patience->polls, memory_order_relaxed);
+
+	polls = yield_ns < SLUICE_SWITCH_NS ? sluice_min(2 * polls + 1, SLUICE_MOST_PATIENCE) : 0;
+	atomic_store_explicit(&patience->polls, polls, memory_order_relaxed);
+}

@@ -1,0 +1,177 @@
+#include "ofi/wait.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+/* An answer that comes this soon is cheaper to spin for than to sleep for. */
+#define SPIN_NS (50 * SLUICE_US)
+
+/* False while other sleepers have yet to see the last ring. */
+static bool waitable_arm(struct sluice_waitable *waitable)
+{
+	eventfd_t value;
+
+	if (waitable->rung && waitable->sleepers)
+		return false;
+	if (waitable->rung)
+		eventfd_read(waitable->event_fd, &value);
+	waitable->rung = false;
+	waitable->bell->armed = true;
+	return true;
+}
+
+void sluice_waitable_ring(struct sluice_waitable *waitable)
+{
+	waitable->bell->armed = false;
+	waitable->rung = true;
+	eventfd_write(waitable->event_fd, 1);
+}
+
+static bool waitable_has_event(struct sluice_waitable *waitable)
+{
+	if (waitable && waitable->event_fd < 0)
+		waitable->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	return waitable && waitable->event_fd >= 0;
+}
+
+/* False if a signal handler ended it. */
+static bool doze(struct sluice_domain *domain, struct sluice_waitable *waitable,
+		 struct sluice_sleep *sleep)
+{
+	bool ringable = waitable_has_event(waitable), undisturbed;
+
+	if (ringable && !waitable_arm(waitable)) {
+		sluice_unlock(&domain->lock);
+		sched_yield();
+		sluice_lock(&domain->lock);
+		return true;
+	}
+	sluice_sleep_add(sleep, ringable ? waitable->event_fd : -1);
+	if (ringable)
+		waitable->sleepers++;
+	sluice_unlock(&domain->lock);
+	undisturbed = sluice_sleep(sleep);
+	sluice_lock(&domain->lock);
+	if (ringable && !--waitable->sleepers && waitable->epoll_fd < 0)
+		waitable->bell->armed = false;
+	return undisturbed;
+}
+
+bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *waitable,
+			bool (*ready)(void *argument), void *argument, int timeout_ms)
+{
+	uint64_t now_ns = sluice_monotonic_ns(), spin_until_ns = now_ns + SPIN_NS;
+	uint64_t deadline_ns = timeout_ms < 0 ? SLUICE_NEVER : now_ns + timeout_ms * SLUICE_MS;
+
+	while (!ready(argument)) {
+		bool worked = sluice_domain_progress(domain);
+		struct sluice_sleep sleep;
+
+		now_ns = sluice_monotonic_ns();
+		if (ready(argument))
+			break;
+		if (now_ns >= deadline_ns)
+			return false;
+		if (worked)
+			spin_until_ns = now_ns + SPIN_NS;
+		if (now_ns < spin_until_ns || (waitable && waitable->kind == FI_WAIT_YIELD)) {
+			sluice_domain_unlock_idle(domain, !worked);
+			if (now_ns >= spin_until_ns)
+				sched_yield();
+			sluice_lock(&domain->lock);
+			continue;
+		}
+		sleep.count = 0;
+		sleep.wake_ns = deadline_ns;
+		if (!sluice_domain_prepare_sleep(domain, &sleep))
+			spin_until_ns = now_ns + SPIN_NS;
+		else if (!ready(argument) && !doze(domain, waitable, &sleep) && waitable &&
+			 waitable->interruptible)
+			return ready(argument);
+	}
+	return true;
+}
+
+static int epoll_change(int epoll_fd, int fd, bool add)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+
+	if (fd >= 0 && epoll_ctl(epoll_fd, add ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, fd, &event) &&
+	    errno != EEXIST)
+		return -errno;
+	return 0;
+}
+
+int sluice_waitable_init(struct sluice_waitable *waitable, struct sluice_domain *domain,
+			 struct sluice_bell *bell, enum fi_wait_obj kind)
+{
+	int err;
+
+	*waitable = (struct sluice_waitable){
+		.domain = domain, .bell = bell, .event_fd = -1, .epoll_fd = -1, .kind = kind
+	};
+	if (kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC || kind == FI_WAIT_YIELD)
+		return 0;
+	if (kind != FI_WAIT_FD)
+		return -FI_ENOSYS;
+	waitable->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	err = waitable->epoll_fd >= 0 && waitable_has_event(waitable) ?
+		      epoll_change(waitable->epoll_fd, waitable->event_fd, true) :
+		      -errno;
+	if (err)
+		sluice_waitable_free(waitable);
+	return err;
+}
+
+void sluice_waitable_free(struct sluice_waitable *waitable)
+{
+	if (waitable->event_fd >= 0)
+		close(waitable->event_fd);
+	if (waitable->epoll_fd >= 0)
+		close(waitable->epoll_fd);
+}
+
+int sluice_waitable_watch(struct sluice_waitable *waitable, struct sluice_ep *ep, bool watch)
+{
+	for (int i = 0; waitable->epoll_fd >= 0 && i < ep->engine.carrier_count; i++) {
+		for (int j = 0; j < ep->engine.carriers[i]->fd_count; j++) {
+			int err = epoll_change(waitable->epoll_fd, ep->engine.carriers[i]->fds[j],
+					       watch);
+
+			if (err && watch)
+				return err;
+		}
+	}
+	return 0;
+}
+
+int sluice_waitable_control(struct sluice_waitable *waitable, int command, void *argument)
+{
+	if (command == FI_GETWAITOBJ) {
+		*(enum fi_wait_obj *)argument = waitable->kind;
+		return 0;
+	}
+	if (command != FI_GETWAIT)
+		return -FI_ENOSYS;
+	if (waitable->epoll_fd < 0)
+		return -FI_ENODATA;
+	*(int *)argument = waitable->epoll_fd;
+	return 0;
+}
+
+/* Timers are left to the backstop while the application sleeps on its descriptor. */
+int sluice_waitable_try(struct sluice_waitable *waitable, bool (*ready)(void *argument),
+			void *argument)
+{
+	struct sluice_sleep sleep = { .wake_ns = SLUICE_NEVER };
+	bool safe;
+
+	if (waitable->epoll_fd < 0)
+		return -FI_EINVAL;
+	sluice_lock(&waitable->domain->lock);
+	safe = sluice_domain_prepare_sleep(waitable->domain, &sleep) && !ready(argument) &&
+	       waitable_arm(waitable);
+	sluice_unlock(&waitable->domain->lock);
+	return safe ? 0 : -FI_EAGAIN;
+}

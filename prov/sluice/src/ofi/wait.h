@@ -1,0 +1,21 @@
+/* Blocking until a queue or a counter is ready, here or on a descriptor of the application's. */
+#pragma once
+
+#include "ofi/progress.h"
+
+/*
+ * Under the domain's lock, which it releases to sleep: makes progress until `ready` says so or
+ * the time is up, and returns the last answer. `waitable` may be NULL; a negative time is for ever.
+ */
+bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *waitable,
+			bool (*ready)(void *argument), void *argument, int timeout_ms);
+
+int sluice_waitable_init(struct sluice_waitable *waitable, struct sluice_domain *domain,
+			 struct sluice_bell *bell, enum fi_wait_obj kind);
+void sluice_waitable_free(struct sluice_waitable *waitable);
+void sluice_waitable_ring(struct sluice_waitable *waitable);
+/* Adds or removes an endpoint's descriptors, for FI_WAIT_FD. */
+int sluice_waitable_watch(struct sluice_waitable *waitable, struct sluice_ep *ep, bool watch);
+int sluice_waitable_control(struct sluice_waitable *waitable, int command, void *argument);
+int sluice_waitable_try(struct sluice_waitable *waitable, bool (*ready)(void *argument),
+			void *argument);
