@@ -1,7 +1,7 @@
 /*
- * Two processes trade 8-byte messages, for bench/instructions to count in the first. Under
- * valgrind in an emulator all is some 1,000 times slower, so this program's clock is too; else
- * timers would fire at every message.
+ * Two processes trade messages of the given length, for bench/instructions to count in the first.
+ * Under valgrind in an emulator all is some 1,000 times slower, so this program's clock is too;
+ * else timers would fire at every message.
  */
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -18,6 +18,8 @@
 static struct endpoint end;
 static fi_addr_t peer;
 static int sock;
+static char buffer[1024];
+static size_t len = 8;
 
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
@@ -30,7 +32,7 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, str
 
 static void send_one(void)
 {
-	send_word(end, peer);
+	must(fi_tinject(end.ep, buffer, len, peer, 0));
 	must(write(sock, "", 1));
 }
 
@@ -38,9 +40,8 @@ static void send_one(void)
 static void receive_one(void)
 {
 	struct fi_cq_tagged_entry entry;
-	uint64_t word;
 
-	must(fi_trecv(end.ep, &word, sizeof(word), NULL, peer, 0, 0, NULL));
+	must(fi_trecv(end.ep, buffer, len, NULL, peer, 0, 0, NULL));
 	must(read(sock, &(char){ 0 }, 1) - 1);
 	do {
 		usleep(2000);
@@ -60,11 +61,17 @@ static __attribute__((noinline)) void counted_trips(void)
 	ask(TRIPS);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	int socks[2], status;
 	pid_t child;
 
+	if (argc > 1)
+		len = strtoul(argv[1], NULL, 10);
+	if (!len || len > sizeof(buffer)) {
+		fprintf(stderr, "one-message: give a length from 1 to %zu bytes\n", sizeof(buffer));
+		return 2;
+	}
 	must(socketpair(AF_UNIX, SOCK_STREAM, 0, socks));
 	must(child = fork());
 	alarm(100);

@@ -47,13 +47,13 @@ static SLUICE_INLINE uint64_t sluice_entry_flags(uint64_t direction,
 	return direction | (request->flags & (FI_MSG | FI_TAGGED));
 }
 
-/* This and the next stay as they are once the owner has set the engine up. */
+/* Fixed once the engine is set up, so the owner may keep the answer. */
 static inline bool sluice_sends_can_be_plain(const struct sluice_engine *engine)
 {
 	return !engine->trace && !engine->sinks[SLUICE_OP_SEND].tally;
 }
 
-/* Only a shorter receive can be plain. */
+/* Only a shorter receive can be plain. This is fixed too. */
 static inline size_t sluice_plain_receive_limit(const struct sluice_engine *engine)
 {
 	return engine->trace ? 0 : engine->long_receive;
@@ -75,17 +75,19 @@ static SLUICE_INLINE void sluice_send_plain(struct sluice_engine *engine, struct
 					    const struct sluice_request *request)
 {
 	struct sluice_wire_message *message = peer->route->spot;
+	struct sluice_op *op;
 
 	sluice_send_describe(message, SLUICE_ENV_MESSAGE, request);
 	sluice_copy_tiny((char *)(message + 1), request->layout.base, request->layout.len);
 	sluice_send_commit(engine, peer, message, request->layout.len, false);
-	if (request->flags & FI_COMPLETION)
-		sluice_op_finish(sluice_op_init(sluice_slab_take(&engine->commons->ops), engine,
-						SLUICE_OP_SEND, request->context,
-						sluice_entry_flags(FI_SEND, request),
-						SLUICE_MARK_REPORT));
+	/* Catching up may use the slab's spare. */
+	op = request->flags & FI_COMPLETION ? sluice_slab_take(&engine->commons->ops) : NULL;
 	if (unlikely(peer->route->overdue))
 		sluice_send_catch_up(peer);
+	if (request->flags & FI_COMPLETION)
+		sluice_op_finish(sluice_op_init(op, engine, SLUICE_OP_SEND, request->context,
+						sluice_entry_flags(FI_SEND, request),
+						SLUICE_MARK_REPORT));
 }
 
 /* The layout is left to the caller. */

@@ -15,7 +15,8 @@ static bool fits_envelope(const struct sluice_peer *peer, size_t len)
 }
 
 /* False without memory. */
-static bool send_whole(struct sluice_peer *peer, struct sluice_request *request, bool more)
+static SLUICE_INLINE bool send_whole(struct sluice_peer *peer, struct sluice_request *request,
+				     bool more)
 {
 	size_t len = request->layout.len;
 	struct sluice_wire_message *message =
@@ -174,6 +175,14 @@ static int send_long(struct sluice_op *op, struct sluice_request *request)
 	return 0;
 }
 
+static struct sluice_op *new_send(struct sluice_engine *engine,
+				  const struct sluice_request *request)
+{
+	return sluice_op_new(engine, SLUICE_OP_SEND, request->context,
+			     sluice_entry_flags(FI_SEND, request),
+			     sluice_marks_for(request->flags));
+}
+
 static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_request *request)
 {
 	bool inject =
@@ -191,8 +200,7 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 		return peer->err;
 	if (peer->paced && !sluice_budget_paced_turn(peer->engine))
 		return -FI_EAGAIN;
-	op = sluice_op_new(peer->engine, SLUICE_OP_SEND, request->context,
-			   sluice_entry_flags(FI_SEND, request), sluice_marks_for(request->flags));
+	op = new_send(peer->engine, request);
 	if (!op)
 		return -FI_ENOMEM;
 	op->marks |= (inject ? SLUICE_MARK_INJECT : 0) |
@@ -210,8 +218,6 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 		err = send_confirmed(op, request);
 	} else if (send_whole(peer, request, false)) {
 		sluice_op_finish(op);
-		if (peer->route->overdue)
-			sluice_send_catch_up(peer);
 	} else {
 		err = -FI_ENOMEM;
 	}
@@ -230,12 +236,42 @@ static SLUICE_NOINLINE int send_traced(struct sluice_peer *peer, struct sluice_r
 	return err;
 }
 
+/* It is over when this returns, so only a completion or a count needs an operation. */
+static int send_short(struct sluice_engine *engine, struct sluice_peer *peer,
+		      struct sluice_request *request)
+{
+	struct sluice_op *op = NULL;
+
+	if (request->flags & FI_COMPLETION || engine->sinks[SLUICE_OP_SEND].tally) {
+		op = new_send(engine, request);
+		if (unlikely(!op))
+			return -FI_ENOMEM;
+	}
+	if (unlikely(!send_whole(peer, request, false))) {
+		if (op)
+			sluice_op_discard(op);
+		return -FI_ENOMEM;
+	}
+	if (unlikely(peer->route->overdue))
+		sluice_send_catch_up(peer);
+	if (op)
+		sluice_op_finish(op);
+	return 0;
+}
+
 int sluice_send(struct sluice_peer *peer, struct sluice_request *request)
 {
 	struct sluice_engine *engine = peer->engine;
 
-	if (!sluice_sends_can_be_plain(engine) || !sluice_send_is_plain(engine, peer, request))
-		return engine->trace ? send_traced(peer, request) : send_slowly(peer, request);
-	sluice_send_plain(engine, peer, request);
-	return 0;
+	if (unlikely(engine->trace))
+		return send_traced(peer, request);
+	if (sluice_send_is_plain(engine, peer, request) && sluice_sends_can_be_plain(engine)) {
+		sluice_send_plain(engine, peer, request);
+		return 0;
+	}
+	if (!fits_envelope(peer, request->layout.len) ||
+	    request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE) || peer->err || peer->paced ||
+	    peer->route->congested)
+		return send_slowly(peer, request);
+	return send_short(engine, peer, request);
 }
