@@ -56,8 +56,7 @@ static void rare_polls_all_look(void **state)
 	for (unsigned int rapid = 1000; rapid < 1004; rapid++) {
 		poll_in_vain(&lull, &quick_clock, rapid, 50);
 		time_ns += SLUICE_MS;
-		assert_in_range(poll_in_vain(&lull, &quick_clock, 100, SLUICE_MS).count,
-				100 - SLUICE_LULL_UNTIMED_POLLS, 100);
+		assert_int_equal(poll_in_vain(&lull, &quick_clock, 100, SLUICE_MS).count, 100);
 	}
 }
 
