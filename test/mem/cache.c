@@ -170,6 +170,19 @@ static void kept_buffers_earn_trust_and_a_freed_one_ends_it(void **state)
 	}
 }
 
+static void buffers_used_only_twice_use_up_the_trust(void **state)
+{
+	const size_t pieces = 4 * (size_t)SLUICE_HEAT_TRUST, piece = LEN / pieces;
+	int pinned = 0;
+
+	assert_int_equal(warm(arena.base, piece, READ), 1);
+	for (size_t i = 1; i < pieces; i++) {
+		assert_int_equal(use(arena.base + i * piece, piece, READ), 0);
+		pinned += use(arena.base + i * piece, piece, READ) != 0;
+	}
+	assert_int_equal(pinned, SLUICE_HEAT_TRUST);
+}
+
 /* Returns how many ways leave the old registration in use. */
 static size_t count_stale_ways(void)
 {
@@ -420,6 +433,7 @@ int main(void)
 		TEST(reused_buffer_is_pinned_once),
 		TEST(freed_buffer_is_never_pinned_until_it_stays),
 		TEST(kept_buffers_earn_trust_and_a_freed_one_ends_it),
+		TEST(buffers_used_only_twice_use_up_the_trust),
 		TEST(new_pages_end_a_registration),
 		TEST(without_invalidation_they_do_not),
 		TEST(without_userfaultfd_nothing_is_pinned),

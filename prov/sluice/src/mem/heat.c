@@ -108,14 +108,17 @@ struct sluice_sighting *sluice_heat_use(struct sluice_heat *heat, struct sluice_
 		sighting->since = now;
 	}
 	sighting->uses++;
-	return sighting->uses >= (heat->trusting ? SLUICE_HEAT_TRUSTED_USES : SLUICE_HEAT_USES) ?
+	return sighting->uses >= (heat->trust ? SLUICE_HEAT_TRUSTED_USES : SLUICE_HEAT_USES) ?
 		       sighting :
 		       NULL;
 }
 
 void sluice_heat_pinned(struct sluice_heat *heat, struct sluice_sighting *sighting)
 {
-	heat->trusting = true;
+	if (sighting->uses >= SLUICE_HEAT_USES)
+		heat->trust = SLUICE_HEAT_TRUST;
+	else if (heat->trust)
+		heat->trust--;
 	heat->delay = 0;
 	unlist(heat, sighting);
 	free(sighting);
@@ -131,7 +134,7 @@ void sluice_heat_forget(struct sluice_heat *heat, struct sluice_span changed)
 {
 	struct sluice_span *seen;
 
-	heat->trusting = false;
+	heat->trust = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(heat->watched); i++) {
 		if (sluice_span_overlap(heat->watched[i], changed))
 			heat->watched[i] = (struct sluice_span){ 0 };

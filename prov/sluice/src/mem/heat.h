@@ -7,6 +7,8 @@
 #define SLUICE_HEAT_USES 4
 /* In a program that has shown that it keeps its buffers. */
 #define SLUICE_HEAT_TRUSTED_USES 2
+/* How many buffers are taken on trust for one that has had all its uses. */
+#define SLUICE_HEAT_TRUST 16
 
 /* A buffer that has been used and is not pinned. */
 struct sluice_sighting {
@@ -24,7 +26,7 @@ struct sluice_heat {
 	struct sluice_span watched[16]; /* the last mappings watched, to spare looking them up */
 	unsigned int watches;
 	unsigned int delay; /* grows while watching comes to nothing */
-	bool trusting;	    /* a buffer has lasted all its uses, and none has been unmapped since */
+	unsigned int trust; /* buffers that may yet be pinned early; an unmapping ends it */
 };
 
 void sluice_heat_init(struct sluice_heat *heat);
