@@ -105,6 +105,17 @@ static void sender_that_never_polls_is_not_held_up(void **state)
 	assert_int_equal(RANK(1)->env.counters.unexpected, 60);
 }
 
+static void an_arrival_keeps_the_carrier_busy(void **state)
+{
+	open_acquainted(2);
+	for (uint64_t quiet_ms = 300; quiet_ms < 400; quiet_ms += 7) {
+		sim_run(quiet_ms * SLUICE_MS);
+		send_short(1, 0);
+		sim_run(100 * SLUICE_US);
+		assert_false(RANK(1)->engine.carriers[1]->idle);
+	}
+}
+
 static void transfer_despite(void (*absence)(struct sim_rank *rank, uint64_t ns), uint64_t ns)
 {
 	open_acquainted(2);
@@ -341,6 +352,7 @@ int main(void)
 		STORY(gap_resends_only_what_is_missing),
 		STORY(window_is_wide_for_short_packets_only_while_the_sender_computes),
 		STORY(sender_that_never_polls_is_not_held_up),
+		STORY(an_arrival_keeps_the_carrier_busy),
 		STORY(delay_is_not_loss),
 		STORY(peer_that_computes_ten_minutes_is_waited_for),
 		STORY(peer_that_is_stopped_two_minutes_is_waited_for),

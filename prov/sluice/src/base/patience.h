@@ -15,13 +15,13 @@
 /* Zeroed, it yields at once. */
 struct sluice_patience {
 	unsigned int idle_polls;
-	atomic_uint polls; /* learnt without the lock */
+	atomic_uint limit; /* learnt without the lock */
 };
 
 static inline bool sluice_patience_runs_out(struct sluice_patience *patience, bool idle)
 {
 	if (idle &&
-	    patience->idle_polls < atomic_load_explicit(&patience->polls, memory_order_relaxed)) {
+	    patience->idle_polls < atomic_load_explicit(&patience->limit, memory_order_relaxed)) {
 		patience->idle_polls++;
 		return false;
 	}
@@ -31,8 +31,8 @@ static inline bool sluice_patience_runs_out(struct sluice_patience *patience, bo
 
 static inline void sluice_patience_learn(struct sluice_patience *patience, uint64_t yield_ns)
 {
-	unsigned int polls = atomic_load_explicit(&patience->polls, memory_order_relaxed);
+	unsigned int polls = atomic_load_explicit(&patience->limit, memory_order_relaxed);
 
 	polls = yield_ns < SLUICE_SWITCH_NS ? sluice_min(2 * polls + 1, SLUICE_MOST_PATIENCE) : 0;
-	atomic_store_explicit(&patience->polls, polls, memory_order_relaxed);
+	atomic_store_explicit(&patience->limit, polls, memory_order_relaxed);
 }

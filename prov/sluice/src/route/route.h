@@ -144,7 +144,7 @@ struct sluice_carrier {
 	struct sluice_carrier *next_busy;
 	struct sluice_env *env;
 	enum sluice_link_kind kind; /* 0 for self */
-	bool idle; /* it needs a poll only when that is thorough, or from look_ns on */
+	bool idle; /* only a thorough poll visits it, or one that reads the clock from look_ns on */
 	bool listed;
 	uint64_t look_ns;
 	int fds[2], fd_count;

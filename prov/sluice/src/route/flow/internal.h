@@ -49,7 +49,7 @@ struct flow_route {
 	struct sluice_route route;
 	struct sluice_path path;
 
-	/* Each of these words is 0 while all goes well, so that one test covers its fields. */
+	/* Each of these words is 0 in the commonest state, so that one test covers its fields. */
 	union {
 		struct {
 			uint8_t wants;	    /* control packets to send as soon as credit allows */

@@ -30,6 +30,13 @@ void sluice_flow_reap(struct sluice_spender *spender, uint64_t now_ns)
 	reap(container_of(spender, struct flow, spender), now_ns);
 }
 
+/* Whatever arrives is acknowledged, so sends, made or due, tell of all traffic. */
+static bool is_quiet(const struct flow *flow)
+{
+	return flow->posted == flow->judged_posted && !flow->stalled &&
+	       !(flow->recent && flow->recent->ack_due_ns) && !(flow->lane && flow->lane->active);
+}
+
 /* All that depends on time, once for each new reading of the clock. */
 static void keep_time(struct flow *flow)
 {
@@ -56,9 +63,7 @@ static void keep_time(struct flow *flow)
 		sluice_flow_saw_drop(flow);
 	}
 	if (now_ns >= flow->idle_check_ns) {
-		/* Whatever arrives is acknowledged, so sends tell of all traffic. */
-		if (flow->posted == flow->judged_posted && !flow->stalled &&
-		    !(flow->lane && flow->lane->active))
+		if (is_quiet(flow))
 			flow->carrier.idle = true;
 		else
 			sluice_carrier_stir(&flow->carrier);
@@ -105,7 +110,7 @@ static SLUICE_INLINE bool is_calm(const struct flow_route *route)
 	       !route->ack_troubles && sluice_list_empty(&route->bulks);
 }
 
-/* What sluice_flow_receive() does, as far as it concerns a predicted packet on a calm route. */
+/* What receive.c and ack.c do, as far as it concerns a predicted packet on a calm route. */
 static SLUICE_INLINE void receive_predicted(struct flow *flow, struct flow_route *route,
 					    const struct sluice_arrival *arrival)
 {

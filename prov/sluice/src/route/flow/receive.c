@@ -1,4 +1,7 @@
-/* Checks arriving datagrams and delivers their records: envelopes in order, bulk as it comes. */
+/*
+ * Checks arriving datagrams and delivers their records: envelopes in order, bulk as it comes.
+ * poll.c has a shortcut past this file and ack.c, which must be kept in step with them.
+ */
 #include <errno.h>
 
 #include "base/log.h"

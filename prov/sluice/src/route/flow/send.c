@@ -6,7 +6,7 @@
 /* A lane needs the peer's help, so no more than this counts as able to leave by itself. */
 #define ROOM_BESIDE_LANE (32 * SLUICE_KIB)
 /* The record of an 8-byte message is no longer than this. */
-#define WORD_RECORD 32
+#define TINY_RECORD 32
 
 static void start_sending(struct flow *flow, struct flow_route *route)
 {
@@ -87,8 +87,8 @@ static SLUICE_INLINE void send_lone_record(struct flow *flow, struct flow_route 
 		return;
 	}
 	packet = flow_packet_init(sluice_slab_take(&flow->packets), len);
-	memcpy(packet->small, flow->scratch + FLOW_HEADER_LEN, WORD_RECORD);
-	if (unlikely(len > WORD_RECORD))
+	memcpy(packet->small, flow->scratch + FLOW_HEADER_LEN, TINY_RECORD);
+	if (unlikely(len > TINY_RECORD))
 		memcpy(packet->small, flow->scratch + FLOW_HEADER_LEN, sizeof(packet->small));
 	flow_packet_number(route, packet);
 	route->first = packet;
