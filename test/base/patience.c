@@ -1,7 +1,31 @@
 /* When a rank that may share its CPU yields it. */
 #include "base/patience.h"
 
+#include <sched.h>
+#include <sys/resource.h>
+
 #include "../lib/unit.h"
+#include "base/clock.h"
+
+static bool others_wait;
+static long switches;
+
+/* A kernel whose calls are slow, whether or not they switch. */
+int sched_yield(void)
+{
+	uint64_t end_ns = sluice_monotonic_ns() + 5 * SLUICE_US;
+
+	while (sluice_monotonic_ns() < end_ns)
+		;
+	switches += others_wait;
+	return 0;
+}
+
+int getrusage(__rusage_who_t who, struct rusage *usage)
+{
+	*usage = (struct rusage){ .ru_nivcsw = switches };
+	return 0;
+}
 
 static unsigned int polls_until_yield(struct sluice_patience *patience)
 {
@@ -19,9 +43,9 @@ static void vain_yields_grow_rarer_and_a_real_one_restores_them(void **state)
 	for (unsigned int expected = 1; expected < 1000; expected *= 2) {
 		assert_int_equal(polls_until_yield(&patience),
 				 sluice_min(expected, SLUICE_MOST_PATIENCE + 1));
-		sluice_patience_learn(&patience, SLUICE_SWITCH_NS / 4);
+		sluice_patience_learn(&patience, false);
 	}
-	sluice_patience_learn(&patience, 4 * SLUICE_SWITCH_NS);
+	sluice_patience_learn(&patience, true);
 	assert_int_equal(polls_until_yield(&patience), 1);
 }
 
@@ -30,16 +54,30 @@ static void work_never_yields_and_starts_the_count_again(void **state)
 	struct sluice_patience patience = { 0 };
 
 	assert_false(sluice_patience_runs_out(&patience, false));
-	sluice_patience_learn(&patience, 0);
+	sluice_patience_learn(&patience, false);
 	assert_false(sluice_patience_runs_out(&patience, true));
 	assert_false(sluice_patience_runs_out(&patience, false));
 	assert_int_equal(polls_until_yield(&patience), 2);
+}
+
+static void a_slow_yield_is_not_taken_for_a_switch(void **state)
+{
+	struct sluice_patience patience = { 0 };
+
+	for (int round = 0; round < 4; round++) {
+		others_wait = round % 2;
+		for (int i = 0; i < 64; i++)
+			sluice_patience_yield(&patience);
+		assert_int_equal(polls_until_yield(&patience),
+				 others_wait ? 1 : SLUICE_MOST_PATIENCE + 1);
+	}
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(vain_yields_grow_rarer_and_a_real_one_restores_them),
+		cmocka_unit_test(a_slow_yield_is_not_taken_for_a_switch),
 		cmocka_unit_test(work_never_yields_and_starts_the_count_again),
 	};
 

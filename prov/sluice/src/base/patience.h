@@ -6,16 +6,14 @@
 
 #include <stdatomic.h>
 
-#include "base/clock.h"
+#include "base/compiler.h"
 
 #define SLUICE_MOST_PATIENCE 63
-/* A yield that is over sooner than this found nobody else to run. */
-#define SLUICE_SWITCH_NS SLUICE_US
 
 /* Zeroed, it yields at once. */
 struct sluice_patience {
 	unsigned int idle_polls;
-	atomic_uint limit; /* learnt without the lock */
+	atomic_uint limit, yields; /* changed without the lock */
 };
 
 static inline bool sluice_patience_runs_out(struct sluice_patience *patience, bool idle)
@@ -29,10 +27,13 @@ static inline bool sluice_patience_runs_out(struct sluice_patience *patience, bo
 	return idle;
 }
 
-static inline void sluice_patience_learn(struct sluice_patience *patience, uint64_t yield_ns)
+static inline void sluice_patience_learn(struct sluice_patience *patience, bool another_ran)
 {
 	unsigned int polls = atomic_load_explicit(&patience->limit, memory_order_relaxed);
 
-	polls = yield_ns < SLUICE_SWITCH_NS ? sluice_min(2 * polls + 1, SLUICE_MOST_PATIENCE) : 0;
+	polls = another_ran ? 0 : sluice_min(2 * polls + 1, SLUICE_MOST_PATIENCE);
 	atomic_store_explicit(&patience->limit, polls, memory_order_relaxed);
 }
+
+/* Yields the CPU, and learns whether anybody wanted it. */
+void sluice_patience_yield(struct sluice_patience *patience);

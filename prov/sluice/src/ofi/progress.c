@@ -15,14 +15,6 @@ bool sluice_domain_nudged(struct sluice_domain *domain)
 	return sluice_domain_poll(domain, true);
 }
 
-void sluice_domain_yield(struct sluice_domain *domain)
-{
-	uint64_t began_ns = sluice_monotonic_ns();
-
-	sched_yield();
-	sluice_patience_learn(&domain->patience, sluice_monotonic_ns() - began_ns);
-}
-
 static bool serve(struct sluice_domain *domain)
 {
 	struct sluice_ep *ep;

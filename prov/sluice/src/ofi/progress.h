@@ -38,8 +38,6 @@ static SLUICE_INLINE bool sluice_domain_progress(struct sluice_domain *domain)
 	return sluice_domain_poll(domain, false);
 }
 
-void sluice_domain_yield(struct sluice_domain *domain);
-
 /* Unlocks after a poll, and lets another rank run if this one found nothing to do. */
 static SLUICE_INLINE void sluice_domain_unlock_idle(struct sluice_domain *domain, bool idle)
 {
@@ -47,7 +45,7 @@ static SLUICE_INLINE void sluice_domain_unlock_idle(struct sluice_domain *domain
 
 	sluice_unlock(&domain->lock);
 	if (unlikely(yield))
-		sluice_domain_yield(domain);
+		sluice_patience_yield(&domain->patience);
 }
 
 /* With no `fd`, or no room for it, the sleep is kept short instead. */

@@ -1,0 +1,29 @@
+#include "base/patience.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+/* While every idle poll yields, one yield in so many pays for the two calls that judge it. */
+#define SAMPLED_YIELDS 32
+
+static long switches_so_far(void)
+{
+	struct rusage usage;
+
+	return getrusage(RUSAGE_THREAD, &usage) ? 0 : usage.ru_nivcsw;
+}
+
+/* The kernel's count tells, and time does not: a vain yield on one CPU outlasts another's switch. */
+void sluice_patience_yield(struct sluice_patience *patience)
+{
+	long before;
+
+	if (!atomic_load_explicit(&patience->limit, memory_order_relaxed) &&
+	    atomic_fetch_add_explicit(&patience->yields, 1, memory_order_relaxed) % SAMPLED_YIELDS) {
+		sched_yield();
+		return;
+	}
+	before = switches_so_far();
+	sched_yield();
+	sluice_patience_learn(patience, switches_so_far() != before);
+}
