@@ -36,7 +36,10 @@ use_link() { export FI_SLUICE_LINKS=$1 FI_SLUICE_IFACE=lo; }
 mpi_program() { echo "$BUILD/$2.$([[ $1 == ompi* ]] && echo ompi || echo mpich)"; }
 
 # mpi_run RANKS MPI PROGRAM [ARG...]: runs it on sluice, with the settings in the environment.
-mpi_run() { run-on -n "$1" "$2" sluice "$(mpi_program "$2" "$3")" "${@:4}"; }
+# Intel MPI would otherwise run some collectives in its own shared memory.
+mpi_run() {
+	I_MPI_COLL_INTRANODE=pt2pt run-on -n "$1" "$2" sluice "$(mpi_program "$2" "$3")" "${@:4}"
+}
 
 # own_network "$@": starts the test again in namespaces of its own, with only a loopback interface.
 own_network() {
