@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 /* While every idle poll yields, one yield in so many pays for the two calls that judge it. */
-#define SAMPLED_YIELDS 32
+#define JUDGED_ONE_IN 32
 
 static long switches_so_far(void)
 {
@@ -13,13 +13,13 @@ static long switches_so_far(void)
 	return getrusage(RUSAGE_THREAD, &usage) ? 0 : usage.ru_nivcsw;
 }
 
-/* The kernel's count tells, and time does not: a vain yield on one CPU outlasts another's switch. */
+/* Time cannot tell: a vain yield on one kind of CPU outlasts a switch on another. */
 void sluice_patience_yield(struct sluice_patience *patience)
 {
 	long before;
 
 	if (!atomic_load_explicit(&patience->limit, memory_order_relaxed) &&
-	    atomic_fetch_add_explicit(&patience->yields, 1, memory_order_relaxed) % SAMPLED_YIELDS) {
+	    atomic_fetch_add_explicit(&patience->yields, 1, memory_order_relaxed) % JUDGED_ONE_IN) {
 		sched_yield();
 		return;
 	}
