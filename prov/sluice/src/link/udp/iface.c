@@ -18,10 +18,13 @@
 /* IFF_LOWER_UP. IFF_RUNNING follows it up to a second later, so ranks could disagree. */
 #define HAS_CARRIER 0x10000
 
+#define USABLE_TEXT 640
+
 /* How likely other hosts are to reach an address, from least to most. */
 enum merit {
 	MERIT_NO_CARRIER,
 	MERIT_LOOPBACK,
+	MERIT_LINK_LOCAL,
 	MERIT_ISOLATED,
 	MERIT_TUNNEL,
 	MERIT_BRIDGE,
@@ -34,6 +37,7 @@ enum merit {
 static const char *const reasons[] = {
 	[MERIT_NO_CARRIER] = "no interface has a carrier",
 	[MERIT_LOOPBACK] = "no other interface is usable, so only this host can be reached",
+	[MERIT_LINK_LOCAL] = "there is no other address, so only hosts on its link can be reached",
 	[MERIT_ISOLATED] = "it is the only kind of interface besides loopback",
 	[MERIT_TUNNEL] = "it is a tunnel, and there is no network card or bridge",
 	[MERIT_BRIDGE] = "it is a bridge, and no network card has an address",
@@ -43,10 +47,34 @@ static const char *const reasons[] = {
 	[MERIT_DEFAULT_ROUTE] = "it carries the default route",
 };
 
+/* Addresses of different kinds do not reach each other. The first is preferred. */
+enum kind {
+	KIND_IPV4,
+	KIND_IPV6,
+	KIND_LINK_LOCAL,
+};
+
+static const struct {
+	const char *name;
+	const char *subnet; /* as FI_SLUICE_IFACE, it selects that kind on every host */
+} kinds[] = {
+	[KIND_IPV4] = { "IPv4", "0.0.0.0/0" },
+	[KIND_IPV6] = { "IPv6", "::/0" },
+	[KIND_LINK_LOCAL] = { "link-local IPv6", "fe80::/10" },
+};
+
+static enum kind kind_of(const struct in6_addr *ip)
+{
+	if (IN6_IS_ADDR_V4MAPPED(ip))
+		return KIND_IPV4;
+	return IN6_IS_ADDR_LINKLOCAL(ip) ? KIND_LINK_LOCAL : KIND_IPV6;
+}
+
 struct candidate {
 	struct sluice_udp_iface iface;
 	enum merit merit;
-	unsigned long metric; /* of its default route */
+	enum merit link_merit; /* of its interface, which decides among link-local addresses */
+	unsigned long metric;  /* of its default route */
 };
 
 /* Where the fields of a route stand in a line of the kernel's table. */
@@ -137,7 +165,19 @@ static void weigh(struct candidate *candidate, unsigned int flags, int fd, struc
 			candidate->merit = sluice_min(candidate->merit, MERIT_TUNNEL);
 		weigh_routes(candidate);
 	}
+	candidate->link_merit = candidate->merit;
+	/* Nearly every interface has a link-local address, whether or not it leads anywhere. */
+	if (IN6_IS_ADDR_LINKLOCAL(&candidate->iface.ip))
+		candidate->merit =
+			candidate->merit > MERIT_ISOLATED ? MERIT_LINK_LOCAL : MERIT_NO_CARRIER;
 	candidate->iface.reason = reasons[candidate->merit];
+}
+
+void sluice_udp_local_init(struct sluice_path *local, const struct sluice_udp_iface *iface)
+{
+	sluice_udp_path_init(local, &iface->ip, 0);
+	if (iface->scope)
+		local->in6.sin6_scope_id = iface->scope;
 }
 
 /* Returns 0, -EADDRNOTAVAIL if no endpoint could listen there, or why it could not find out. */
@@ -150,14 +190,16 @@ static int examine(const struct ifaddrs *entry, struct candidate *candidate)
 
 	*candidate = (struct candidate){ .metric = ULONG_MAX };
 	if (!entry->ifa_addr || !(entry->ifa_flags & IFF_UP) ||
-	    !sluice_udp_ip_of(entry->ifa_addr, &iface->ip) || IN6_IS_ADDR_LINKLOCAL(&iface->ip))
+	    !sluice_udp_ip_of(entry->ifa_addr, &iface->ip))
 		return err;
+	if (IN6_IS_ADDR_LINKLOCAL(&iface->ip))
+		iface->scope = ((const struct sockaddr_in6 *)entry->ifa_addr)->sin6_scope_id;
 	/* An IPv4 alias is listed as NAME:LABEL. */
 	snprintf(iface->name, sizeof(iface->name), "%.*s", (int)strcspn(entry->ifa_name, ":"),
 		 entry->ifa_name);
 	memcpy(request.ifr_name, iface->name, sizeof(request.ifr_name));
 
-	sluice_udp_path_init(&local, &iface->ip, 0);
+	sluice_udp_local_init(&local, iface);
 	fd = socket(local.in.sin_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	if (fd < 0)
 		return errno == EAFNOSUPPORT ? err : -errno;
@@ -179,18 +221,42 @@ static bool is_better(const struct candidate *a, const struct candidate *b)
 {
 	if (a->merit != b->merit)
 		return a->merit > b->merit;
-	if (IN6_IS_ADDR_V4MAPPED(&a->iface.ip) != IN6_IS_ADDR_V4MAPPED(&b->iface.ip))
-		return IN6_IS_ADDR_V4MAPPED(&a->iface.ip);
+	if (kind_of(&a->iface.ip) != kind_of(&b->iface.ip))
+		return kind_of(&a->iface.ip) < kind_of(&b->iface.ip);
+	if (a->link_merit != b->link_merit)
+		return a->link_merit > b->link_merit;
 	return a->metric < b->metric;
 }
 
+static bool is_in_subnet(const struct in6_addr *ip, const struct in6_addr *subnet,
+			 unsigned long bits)
+{
+	if (bits > 128 || IN6_IS_ADDR_V4MAPPED(ip) != IN6_IS_ADDR_V4MAPPED(subnet) ||
+	    memcmp(ip, subnet, bits / 8) != 0)
+		return false;
+	return !(bits % 8) ||
+	       !((ip->s6_addr[bits / 8] ^ subnet->s6_addr[bits / 8]) >> (8 - bits % 8));
+}
+
+/* `wanted` is an interface's name, or ADDRESS[%NAME][/BITS] as in RFC 4007. */
 static bool is_named(const struct sluice_udp_iface *iface, const char *wanted)
 {
-	struct in6_addr ip = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+	struct in6_addr subnet = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+	char text[SLUICE_IP_TEXT + IF_NAMESIZE + sizeof("/128")], *zone = text, *length = text;
+	unsigned long bits = 0;
 
-	if (inet_pton(AF_INET, wanted, &ip.s6_addr[12]) > 0 || inet_pton(AF_INET6, wanted, &ip) > 0)
-		return IN6_ARE_ADDR_EQUAL(&ip, &iface->ip);
-	return !strcmp(wanted, iface->name);
+	if (snprintf(text, sizeof(text), "%s", wanted) >= (int)sizeof(text))
+		return false;
+	strsep(&length, "/");
+	strsep(&zone, "%");
+	if (inet_pton(AF_INET, text, &subnet.s6_addr[12]) > 0)
+		bits = 96;
+	else if (inet_pton(AF_INET6, text, &subnet) <= 0)
+		return !strcmp(wanted, iface->name);
+	if (length && (!*length || strlen(length) > 3 || length[strspn(length, "0123456789")]))
+		return false;
+	return (!zone || !strcmp(zone, iface->name)) &&
+	       is_in_subnet(&iface->ip, &subnet, length ? bits + strtoul(length, NULL, 10) : 128);
 }
 
 static void append_usable(char *list, size_t size, const struct sluice_udp_iface *iface)
@@ -202,52 +268,91 @@ static void append_usable(char *list, size_t size, const struct sluice_udp_iface
 		 sluice_ip_describe(&iface->ip, ip));
 }
 
-static int cannot_list(int err)
+/*
+ * Finds the best address that `wanted` names, or of all if it is NULL, and lists all in `usable`.
+ * Returns 0, -ENODEV if there is none, or why it could not find out.
+ */
+static int find_best(const char *wanted, struct candidate *best, char usable[USABLE_TEXT])
 {
-	sluice_log_once("cannot list the network interfaces: %s; %s", strerror(err),
-			sluice_udp_cure(err));
-	return -err;
-}
-
-int sluice_udp_choose(const struct sluice_settings *settings, struct sluice_udp_iface *iface)
-{
-	struct candidate best = { 0 }, candidate;
+	struct candidate candidate;
 	struct ifaddrs *entries;
-	char usable[640] = "";
-	bool found = false;
+	int result = -ENODEV;
 
+	*best = (struct candidate){ 0 };
+	*usable = '\0';
 	if (getifaddrs(&entries))
-		return cannot_list(errno);
+		return -errno;
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
 		int err = examine(entry, &candidate);
 
 		if (err == -EADDRNOTAVAIL)
 			continue;
 		if (err) {
-			freeifaddrs(entries);
-			return cannot_list(-err);
+			result = err;
+			break;
 		}
-		append_usable(usable, sizeof(usable), &candidate.iface);
-		if (settings->iface && !is_named(&candidate.iface, settings->iface))
+		append_usable(usable, USABLE_TEXT, &candidate.iface);
+		if (wanted && !is_named(&candidate.iface, wanted))
 			continue;
-		if (!found || is_better(&candidate, &best))
-			best = candidate;
-		found = true;
+		if (result || is_better(&candidate, best))
+			*best = candidate;
+		result = 0;
 	}
 	freeifaddrs(entries);
+	return result;
+}
 
-	if (found) {
+int sluice_udp_choose(const struct sluice_settings *settings, struct sluice_udp_iface *iface)
+{
+	char usable[USABLE_TEXT];
+	struct candidate best;
+	int err = find_best(settings->iface, &best, usable);
+
+	if (!err) {
 		*iface = best.iface;
 		if (settings->iface)
 			iface->reason = "FI_SLUICE_IFACE names it";
 		return 0;
 	}
-	if (*usable)
+	if (err != -ENODEV)
+		sluice_log_once("cannot list the network interfaces: %s; %s", strerror(-err),
+				sluice_udp_cure(-err));
+	else if (*usable)
 		sluice_log_once("FI_SLUICE_IFACE=%.100s names no interface that is up and has an "
 				"address; use one of %s",
 				settings->iface, usable);
 	else
 		sluice_log_once("no network interface is up and has an address, so UDP cannot be "
 				"used; bring one up, if only with 'ip link set lo up'");
-	return -ENODEV;
+	return err;
+}
+
+static bool host_has(enum kind kind)
+{
+	char usable[USABLE_TEXT];
+	struct candidate best;
+
+	return !find_best(kinds[kind].subnet, &best, usable) && best.merit > MERIT_LOOPBACK &&
+	       kind_of(&best.iface.ip) == kind;
+}
+
+bool sluice_udp_kinds_agree(const struct in6_addr *own_ip, const struct in6_addr *peer_ip)
+{
+	enum kind own = kind_of(own_ip), peer = kind_of(peer_ip), common;
+	char own_text[SLUICE_IP_TEXT], peer_text[SLUICE_IP_TEXT], why[64];
+
+	if (own == peer)
+		return true;
+	snprintf(why, sizeof(why), "one is %s and the other %s", kinds[peer].name, kinds[own].name);
+	/* The peer is known to have only the kind that it chose. */
+	common = host_has(peer) ? peer : own;
+	sluice_log_once("UDP cannot reach a peer at %s from %s: %s; set "
+			"FI_SLUICE_IFACE=%s on every host, so that all use %s%s",
+			sluice_ip_describe(peer_ip, peer_text),
+			sluice_ip_describe(own_ip, own_text), why, kinds[common].subnet,
+			kinds[common].name,
+			common == peer || common == KIND_LINK_LOCAL ?
+				"" :
+				" (or fe80::/10, if some have none and all share a link)");
+	return false;
 }

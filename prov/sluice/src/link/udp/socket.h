@@ -9,6 +9,12 @@
 bool sluice_udp_ip_of(const struct sockaddr *address, struct in6_addr *ip);
 void sluice_udp_path_init(struct sluice_path *path, const struct in6_addr *ip, uint16_t port);
 
+/* What to bind to. A socket on a link-local address sends only on that link. */
+void sluice_udp_local_init(struct sluice_path *local, const struct sluice_udp_iface *iface);
+
+/* Whether both are IPv4, IPv6 or link-local IPv6. If not, logs the setting that makes them so. */
+bool sluice_udp_kinds_agree(const struct in6_addr *own_ip, const struct in6_addr *peer_ip);
+
 static inline socklen_t sluice_udp_path_size(const struct sluice_path *path)
 {
 	return path->in.sin_family == AF_INET ? sizeof(path->in) : sizeof(path->in6);

@@ -8,6 +8,7 @@
 struct sluice_udp_iface {
 	char name[IF_NAMESIZE];
 	struct in6_addr ip; /* IPv6, or IPv4-mapped */
+	uint32_t scope;	    /* the interface's index if the address is link-local, or 0 */
 	unsigned int mtu;
 	const char *reason; /* why this one, for a person */
 };
