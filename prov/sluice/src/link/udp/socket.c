@@ -171,7 +171,7 @@ int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_u
 
 	if (settings->mtu != SLUICE_UNSET)
 		packet_bytes = sluice_min(packet_bytes, settings->mtu);
-	sluice_udp_path_init(&sock->local, &iface->ip, 0);
+	sluice_udp_local_init(&sock->local, iface);
 	sock->local.mtu = sluice_max(payload_bytes(sock, packet_bytes), SLUICE_LINK_MIN_MTU);
 
 	sock->fd = socket(sock->local.in.sin_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

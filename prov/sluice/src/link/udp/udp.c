@@ -30,8 +30,6 @@ static bool is_loopback(const struct in6_addr *ip)
 /* Why datagrams from this link cannot get to the peer, or NULL. */
 static const char *obstacle(const struct udp_link *udp, const struct in6_addr *ip, uint32_t machine)
 {
-	if (IN6_IS_ADDR_V4MAPPED(ip) != IN6_IS_ADDR_V4MAPPED(&udp->ip))
-		return "one is IPv4 and the other IPv6";
 	if (machine == udp->env->addr.machine)
 		return NULL;
 	if (is_loopback(ip) || is_loopback(&udp->ip))
@@ -61,6 +59,8 @@ static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 				why);
 		return -EHOSTUNREACH;
 	}
+	if (!sluice_udp_kinds_agree(&udp->ip, &ip))
+		return -EHOSTUNREACH;
 
 	/* A missing route is no refusal: the interface may be down for a moment. */
 	sluice_udp_path_init(path, &ip, addr->udp_port);
