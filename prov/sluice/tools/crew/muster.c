@@ -80,14 +80,28 @@ bool sluice_crew_fork(struct sluice_crew *crew, size_t count, sluice_job_fn *con
 	return crew->count == count;
 }
 
-static bool choose_address(char text[SLUICE_IP_TEXT])
+static bool choose_iface(struct sluice_udp_iface *iface)
 {
 	struct sluice_settings settings;
+
+	return !sluice_settings_load(&settings, NULL) && !sluice_udp_choose(&settings, iface);
+}
+
+static bool choose_address(char text[SLUICE_IP_TEXT])
+{
 	struct sluice_udp_iface iface;
 
-	if (sluice_settings_load(&settings, NULL) || sluice_udp_choose(&settings, &iface))
-		return false;
-	return sluice_ip_describe(&iface.ip, text);
+	return choose_iface(&iface) && sluice_ip_describe(&iface.ip, text);
+}
+
+/* A link-local address needs an interface, and each host has its own name for that link. */
+static void add_scope(struct sockaddr_in6 *address)
+{
+	struct sluice_udp_iface iface;
+
+	if (IN6_IS_ADDR_LINKLOCAL(&address->sin6_addr) && !address->sin6_scope_id &&
+	    choose_iface(&iface))
+		address->sin6_scope_id = if_nametoindex(iface.name);
 }
 
 /* Returns a socket that listens on the address, or with a port is connected to it; or complains. */
@@ -101,6 +115,8 @@ static int open_socket(const char *address, const char *port)
 		sluice_complain("'%s' is not an IP address", address);
 		return -1;
 	}
+	if (found->ai_family == AF_INET6)
+		add_scope((struct sockaddr_in6 *)found->ai_addr);
 	fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (fd >= 0 &&
 	    (port ? connect(fd, found->ai_addr, found->ai_addrlen) :
