@@ -47,7 +47,12 @@
 	X(registrations)                                                            \
 	X(cache_hits)                                                               \
 	X(cache_misses)                                                             \
-	X(pinned_bytes) /* the endpoint's own buffers, now */
+	X(pinned_bytes) /* the endpoint's own buffers, now */                       \
+	X(rma_write_bytes)                                                          \
+	X(rma_read_bytes)                                                           \
+	X(atomic_bytes)                                                             \
+	X(rma_served) /* peers' writes, reads and atomics on our memory */          \
+	X(rma_served_bytes)
 
 struct sluice_counters {
 #define X(name) uint64_t name;

@@ -97,9 +97,13 @@ static const struct sluice_addr *find_address(struct sluice_engine *engine, uint
 	return NULL;
 }
 
-static bool has_sleeper(const struct sluice_cq *cq)
+static bool has_sleeper(const struct sluice_ep *ep)
 {
-	return cq && cq->wait.sleepers;
+	for (int kind = 0; kind < SLUICE_OP_KINDS; kind++) {
+		if (ep->cntrs[kind] && ep->cntrs[kind]->wait.sleepers)
+			return true;
+	}
+	return (ep->rx_cq && ep->rx_cq->wait.sleepers) || (ep->tx_cq && ep->tx_cq->wait.sleepers);
 }
 
 /* Under the domain's lock. */
@@ -110,9 +114,7 @@ static void take_snapshot(struct sluice_lookout *lookout)
 
 	sluice_status_refresh(status, &ep->env);
 	status->quiet_ns = status->now_ns - sluice_min(status->now_ns, lookout->worked_ns);
-	status->activity = lookout->polled || has_sleeper(ep->rx_cq) || has_sleeper(ep->tx_cq) ?
-				   SLUICE_POLLING :
-				   SLUICE_COMPUTING;
+	status->activity = lookout->polled || has_sleeper(ep) ? SLUICE_POLLING : SLUICE_COMPUTING;
 	sluice_observe_waits(&ep->engine, status, find_address);
 }
 
@@ -154,7 +156,7 @@ static __attribute__((no_sanitize("thread"))) uint64_t
 finished_work(const volatile struct sluice_counters *counters)
 {
 	return counters->sends + counters->recvs + counters->rma_writes + counters->rma_reads +
-	       counters->atomics + counters->rc_bytes;
+	       counters->atomics + counters->rma_served + counters->rc_bytes;
 }
 
 static void look(struct sluice_lookout *lookout, uint64_t now_ns)

@@ -146,8 +146,10 @@ static int start_atomic(struct sluice_op *op, struct sluice_rma_request *request
 
 static int initiate(struct sluice_peer *peer, struct sluice_rma_request *request, uint64_t flags,
 		    int (*start)(struct sluice_op *op, struct sluice_rma_request *request),
-		    uint64_t *counter)
+		    uint64_t *counter, uint64_t *bytes)
 {
+	size_t len =
+		flags == (FI_ATOMIC | FI_READ) ? request->result.len : request->local.layout.len;
 	int err = sluice_peer_admit(peer, request->local.flags);
 	struct sluice_op *op;
 
@@ -165,28 +167,33 @@ static int initiate(struct sluice_peer *peer, struct sluice_rma_request *request
 		return 0;
 	}
 	err = start(op, request);
-	if (err)
+	if (err) {
 		sluice_op_discard(op);
-	else
-		++*counter;
-	return err;
+		return err;
+	}
+	++*counter;
+	*bytes += len;
+	return 0;
 }
 
 int sluice_rma_write(struct sluice_peer *peer, struct sluice_rma_request *request)
 {
 	return initiate(peer, request, FI_RMA | FI_WRITE, start_write,
-			&sluice_counters_of(peer->engine)->rma_writes);
+			&sluice_counters_of(peer->engine)->rma_writes,
+			&sluice_counters_of(peer->engine)->rma_write_bytes);
 }
 
 int sluice_rma_read(struct sluice_peer *peer, struct sluice_rma_request *request)
 {
 	return initiate(peer, request, FI_RMA | FI_READ, start_read,
-			&sluice_counters_of(peer->engine)->rma_reads);
+			&sluice_counters_of(peer->engine)->rma_reads,
+			&sluice_counters_of(peer->engine)->rma_read_bytes);
 }
 
 int sluice_rma_atomic(struct sluice_peer *peer, struct sluice_rma_request *request)
 {
 	return initiate(peer, request,
 			FI_ATOMIC | (request->form == SLUICE_REDUCE_PLAIN ? FI_WRITE : FI_READ),
-			start_atomic, &sluice_counters_of(peer->engine)->atomics);
+			start_atomic, &sluice_counters_of(peer->engine)->atomics,
+			&sluice_counters_of(peer->engine)->atomic_bytes);
 }

@@ -115,6 +115,8 @@ static struct sluice_op *begin(const struct access *access)
 	op->wire_len = access->layout.len;
 	op->remote_id = header->id;
 	sluice_transfer_begin(op, access->peer);
+	sluice_counters_of(op->engine)->rma_served++;
+	sluice_counters_of(op->engine)->rma_served_bytes += op->wire_len;
 	return op;
 }
 
