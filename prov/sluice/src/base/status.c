@@ -97,12 +97,12 @@ void sluice_status_refresh(struct sluice_status *status, const struct sluice_env
 }
 
 void sluice_status_add_wait(struct sluice_status *status, const struct sluice_addr *peer,
-			    bool sending, uint64_t tag, uint64_t len)
+			    enum sluice_wait_kind kind, uint64_t tag, uint64_t len)
 {
 	uint64_t id = peer ? sluice_status_id(peer) : 0;
 
 	for (uint32_t i = 0; i < status->wait_count; i++) {
-		if (status->waits[i].peer_id == id && status->waits[i].sending == sending) {
+		if (status->waits[i].peer_id == id && sluice_wait_kind(&status->waits[i]) == kind) {
 			status->waits[i].count++;
 			return;
 		}
@@ -111,14 +111,14 @@ void sluice_status_add_wait(struct sluice_status *status, const struct sluice_ad
 		status->waits_omitted++;
 		return;
 	}
-	status->waits[status->wait_count++] = (struct sluice_status_wait){
+	status->waits[status->wait_count] = (struct sluice_status_wait){
 		.peer_id = id,
 		.peer_rank = peer ? sluice_addr_rank(peer) : SLUICE_NO_RANK,
 		.tag = tag,
 		.len = len,
 		.count = 1,
-		.sending = sending,
 	};
+	sluice_wait_set_kind(&status->waits[status->wait_count++], kind);
 }
 
 uint64_t sluice_status_counter(const struct sluice_status *status, const char *name)

@@ -28,15 +28,40 @@ struct sluice_status_counter {
 	uint64_t value;
 };
 
-/* The unfinished sends to one peer, or receives from it. */
+/* A reader that knows only the first two takes the odd kinds for sends, the even for receives. */
+enum sluice_wait_kind {
+	SLUICE_WAIT_RECEIVE,
+	SLUICE_WAIT_SEND,
+	SLUICE_WAIT_PROBE,
+	SLUICE_WAIT_WRITE,
+	SLUICE_WAIT_READ,
+	SLUICE_WAIT_ATOMIC,
+	SLUICE_WAIT_KINDS
+};
+
+/* The unfinished operations of one kind with one peer. */
 struct sluice_status_wait {
 	uint64_t peer_id;  /* 0 for any source */
-	uint64_t tag, len; /* of the first */
+	uint64_t tag, len; /* of the first; 0 where the kind has none */
 	int32_t peer_rank;
 	uint32_t count;
-	uint8_t sending;
-	uint8_t padding[7];
+	uint8_t sending;   /* the lowest bit of its kind */
+	uint8_t operation; /* the other bits */
+	uint8_t padding[6];
 };
+
+static inline enum sluice_wait_kind sluice_wait_kind(const struct sluice_status_wait *wait)
+{
+	unsigned int kind = 2U * wait->operation + !!wait->sending;
+
+	return kind < SLUICE_WAIT_KINDS ? kind : kind % 2;
+}
+
+static inline void sluice_wait_set_kind(struct sluice_status_wait *wait, enum sluice_wait_kind kind)
+{
+	wait->sending = kind % 2;
+	wait->operation = kind / 2;
+}
 
 struct sluice_status {
 	char magic[8];
@@ -74,9 +99,9 @@ void sluice_status_init(struct sluice_status *status, const struct sluice_env *e
 /* Starts a new snapshot, with today's counters and no waits. */
 void sluice_status_refresh(struct sluice_status *status, const struct sluice_env *env);
 
-/* `peer` is NULL for a receive from any source. */
+/* `peer` is NULL for any source. */
 void sluice_status_add_wait(struct sluice_status *status, const struct sluice_addr *peer,
-			    bool sending, uint64_t tag, uint64_t len);
+			    enum sluice_wait_kind kind, uint64_t tag, uint64_t len);
 
 /* 0 for a counter that the snapshot lacks. */
 uint64_t sluice_status_counter(const struct sluice_status *status, const char *name);

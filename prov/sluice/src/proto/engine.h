@@ -38,6 +38,14 @@ struct sluice_peer {
 	struct sluice_list named;	/* operations that land a bulk under its name */
 };
 
+/* The sources that probes have found nothing from, since one last found a message. */
+struct sluice_probes {
+	unsigned int count;
+	struct sluice_missed_probe {
+		uint64_t source, tag, missed_ns;
+	} missed[8];
+};
+
 struct sluice_sink {
 	struct sluice_outbox *outbox;
 	struct sluice_tally *tally;
@@ -70,6 +78,7 @@ struct sluice_engine {
 	struct sluice_roster peers;
 	struct sluice_races *races;	   /* of layouts, once one has entered */
 	struct sluice_matcher matchers[2]; /* untagged, tagged */
+	struct sluice_probes probes;
 };
 
 /*

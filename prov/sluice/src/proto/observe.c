@@ -5,6 +5,9 @@
 /* A snapshot holds the domain's lock, and the oldest waits are the telling ones. */
 #define MOST_WAITS_WALKED 4096
 
+/* A probe that has not been repeated for this long was a passing look, and no wait. */
+#define PROBE_LAPSE_NS (500 * SLUICE_MS)
+
 void sluice_observe_send(struct sluice_op *op, size_t len)
 {
 	op->marks |= SLUICE_MARK_TRACED;
@@ -84,6 +87,51 @@ void sluice_observe_finish(struct sluice_op *op)
 	sluice_trace_complete(op->engine->trace, &traced->mark, &message);
 }
 
+static bool has_lapsed(const struct sluice_missed_probe *probe, uint64_t now_ns)
+{
+	return now_ns > probe->missed_ns + PROBE_LAPSE_NS;
+}
+
+void sluice_observe_probe(struct sluice_engine *engine, uint64_t source, uint64_t tag, bool found)
+{
+	struct sluice_probes *probes = &engine->probes;
+	struct sluice_missed_probe *slot = probes->missed, *end = slot + probes->count;
+	uint64_t now_ns = engine->env->clock.now_ns;
+
+	if (found) {
+		probes->count = 0;
+		return;
+	}
+	while (slot < end && slot->source != source && !has_lapsed(slot, now_ns))
+		slot++;
+	if (slot == probes->missed + ARRAY_SIZE(probes->missed)) {
+		/* The last entry stands for all the sources that do not fit, as any source. */
+		slot--;
+		source = 0;
+	} else if (slot == end) {
+		probes->count++;
+	}
+	*slot = (struct sluice_missed_probe){ source, tag, now_ns };
+}
+
+static void add_active(struct sluice_status *status, const struct sluice_op *op)
+{
+	const struct sluice_addr *peer = &op->peer->route->addr;
+
+	if (op->kind == SLUICE_OP_SEND)
+		sluice_status_add_wait(status, peer, SLUICE_WAIT_SEND, op->sent_tag,
+				       op->layout.len);
+	else if (op->kind == SLUICE_OP_RECV)
+		sluice_status_add_wait(status, peer, SLUICE_WAIT_RECEIVE, op->entry.tag,
+				       op->layout.len);
+	else if (op->kind == SLUICE_OP_WRITE || op->kind == SLUICE_OP_READ)
+		sluice_status_add_wait(status, peer,
+				       op->entry.flags & FI_ATOMIC ? SLUICE_WAIT_ATOMIC :
+				       op->kind == SLUICE_OP_READ  ? SLUICE_WAIT_READ :
+								     SLUICE_WAIT_WRITE,
+				       0, 0);
+}
+
 void sluice_observe_waits(struct sluice_engine *engine, struct sluice_status *status,
 			  const struct sluice_addr *(*find_address)(struct sluice_engine *engine,
 								    uint64_t incarnation))
@@ -91,15 +139,19 @@ void sluice_observe_waits(struct sluice_engine *engine, struct sluice_status *st
 	size_t walked = 0;
 	struct sluice_op *op;
 
-	sluice_list_for_each(&engine->active, op, link) {
-		bool sending = op->kind == SLUICE_OP_SEND;
+	/* Probes come first: the caller is in one now, but may have posted the rest long ago. */
+	for (unsigned int i = 0; i < engine->probes.count; i++) {
+		const struct sluice_missed_probe *probe = &engine->probes.missed[i];
 
+		if (!has_lapsed(probe, status->now_ns))
+			sluice_status_add_wait(
+				status, probe->source ? find_address(engine, probe->source) : NULL,
+				SLUICE_WAIT_PROBE, probe->tag, 0);
+	}
+	sluice_list_for_each(&engine->active, op, link) {
 		if (++walked > MOST_WAITS_WALKED)
 			break;
-		if (sending || op->kind == SLUICE_OP_RECV)
-			sluice_status_add_wait(status, &op->peer->route->addr, sending,
-					       sending ? op->sent_tag : op->entry.tag,
-					       op->layout.len);
+		add_active(status, op);
 	}
 	for (int tagged = 1; tagged >= 0; tagged--) {
 		walked = 0;
@@ -113,8 +165,8 @@ void sluice_observe_waits(struct sluice_engine *engine, struct sluice_status *st
 			if (!(op->marks & SLUICE_MARK_MULTI))
 				sluice_status_add_wait(
 					status,
-					op->source ? find_address(engine, op->source) : NULL, false,
-					op->entry.tag, op->layout.len);
+					op->source ? find_address(engine, op->source) : NULL,
+					SLUICE_WAIT_RECEIVE, op->entry.tag, op->layout.len);
 		}
 	}
 }

@@ -14,6 +14,9 @@ void sluice_observe_handover(struct sluice_op *heir, const struct sluice_op *op)
 /* For an operation with SLUICE_MARK_TRACED, whose completion the application is about to get. */
 void sluice_observe_finish(struct sluice_op *op);
 
+/* A probe leaves nothing posted, so only this tells a snapshot what its caller waits for. */
+void sluice_observe_probe(struct sluice_engine *engine, uint64_t source, uint64_t tag, bool found);
+
 void sluice_observe_waits(struct sluice_engine *engine, struct sluice_status *status,
 			  const struct sluice_addr *(*find_address)(struct sluice_engine *engine,
 								    uint64_t incarnation));

@@ -213,6 +213,7 @@ int sluice_unexpected_probe(struct sluice_engine *engine, uint64_t source,
 		/* A program that only probes reads a completion each time, and never waits. */
 		sluice_engine_progress(engine, false);
 		message = sluice_match_unexpected(matcher, source, request->tag, request->ignore);
+		sluice_observe_probe(engine, source, request->tag, message);
 	} else {
 		message = find_claimed(engine, request->context);
 		if (!message)
