@@ -28,8 +28,8 @@ static void add(int rank, enum sluice_activity activity, const int *awaited)
 	for (; *awaited != END; awaited++) {
 		struct sluice_addr peer = synthetic_addr(1, *awaited);
 
-		sluice_status_add_wait(&status, *awaited == ANY ? NULL : &peer, false, UINT64_MAX,
-				       8);
+		sluice_status_add_wait(&status, *awaited == ANY ? NULL : &peer, SLUICE_WAIT_RECEIVE,
+				       UINT64_MAX, 8);
 	}
 	sluice_census_add(&sent, &status);
 }
@@ -120,6 +120,28 @@ static void a_job_that_computes_is_not_stuck(void **state)
 	assert_null(finding);
 }
 
+static void every_kind_of_wait_is_described(void **state)
+{
+	static const char *const endings[SLUICE_WAIT_KINDS] = {
+		[SLUICE_WAIT_RECEIVE] = "receive from rank 1, tag 0xffffffffffffffff, 8 B",
+		[SLUICE_WAIT_SEND] = "send to rank 1, tag 0xffffffffffffffff, 8 B",
+		[SLUICE_WAIT_PROBE] = "probe for a message from rank 1, tag 0xffffffffffffffff",
+		[SLUICE_WAIT_WRITE] = "RMA write to rank 1",
+		[SLUICE_WAIT_READ] = "RMA read from rank 1",
+		[SLUICE_WAIT_ATOMIC] = "atomic operation on rank 1",
+	};
+
+	for (int kind = 0; kind < SLUICE_WAIT_KINDS; kind++) {
+		SLUICE_AUTO_FREE char *text = NULL;
+
+		STUCK(0, 1);
+		sluice_wait_set_kind(sent.members->status.waits, kind);
+		explain();
+		text = sluice_process_describe(&received, received.processes);
+		assert_string_equal(text + strlen("stuck 5 s: "), endings[kind]);
+	}
+}
+
 static void labels_repeats_and_other_output_are_passed_over(void **state)
 {
 	SLUICE_AUTO_FREE char *text = NULL, *noisy = NULL;
@@ -146,6 +168,7 @@ int main(void)
 		cmocka_unit_test(a_cycle_with_a_way_out_is_only_possible),
 		cmocka_unit_test(a_long_cycle_stays_one_line),
 		cmocka_unit_test(a_job_that_computes_is_not_stuck),
+		cmocka_unit_test(every_kind_of_wait_is_described),
 		cmocka_unit_test(labels_repeats_and_other_output_are_passed_over),
 	};
 

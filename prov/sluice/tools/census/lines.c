@@ -12,6 +12,12 @@
 static const char *const activities[SLUICE_ACTIVITIES + 1] = { "computing", "polling", "closed",
 							       "silent" };
 
+static const char *const operations[SLUICE_WAIT_KINDS] = {
+	[SLUICE_WAIT_RECEIVE] = "receive", [SLUICE_WAIT_SEND] = "send",
+	[SLUICE_WAIT_PROBE] = "probe",	   [SLUICE_WAIT_WRITE] = "write",
+	[SLUICE_WAIT_READ] = "read",	   [SLUICE_WAIT_ATOMIC] = "atomic",
+};
+
 /* 64-bit names are strings, since many JSON readers keep only 53 bits of a number. */
 static void write_hex(struct sluice_json *json, const char *key, uint64_t value)
 {
@@ -67,6 +73,7 @@ static void write_wait(uint64_t id, const struct sluice_status_wait *wait, FILE 
 	write_hex(&json, "tag", wait->tag);
 	sluice_json_uint(&json, "bytes", wait->len);
 	sluice_json_uint(&json, "count", wait->count);
+	sluice_json_string(&json, "operation", operations[sluice_wait_kind(wait)]);
 	sluice_json_end(&json);
 }
 
@@ -125,12 +132,18 @@ static void add_wait(struct sluice_status *status, const struct sluice_fields *l
 		.tag = sluice_fields_number(line, "tag"),
 		.len = sluice_fields_number(line, "bytes"),
 		.count = (uint32_t)sluice_fields_number(line, "count"),
-		.sending = sending,
 	};
+	enum sluice_wait_kind kind = sending ? SLUICE_WAIT_SEND : SLUICE_WAIT_RECEIVE;
 
+	for (int i = 0; i < SLUICE_WAIT_KINDS; i++) {
+		if (!strcmp(sluice_fields_text(line, "operation"), operations[i]))
+			kind = i;
+	}
+	sluice_wait_set_kind(&wait, kind);
 	/* Several tasks on a node each report it. */
 	for (uint32_t i = 0; i < status->wait_count; i++) {
-		if (status->waits[i].peer_id == wait.peer_id && status->waits[i].sending == sending)
+		if (status->waits[i].peer_id == wait.peer_id &&
+		    sluice_wait_kind(&status->waits[i]) == kind)
 			return;
 	}
 	if (status->wait_count < SLUICE_STATUS_WAITS)

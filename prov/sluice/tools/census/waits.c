@@ -73,10 +73,37 @@ static char *name_peer(const struct sluice_census *job, const struct sluice_stat
 				     sluice_format("rank %d", wait->peer_rank);
 }
 
+static char *describe_wait(const struct sluice_census *job, const struct sluice_status_wait *wait)
+{
+	static const char *const verbs[SLUICE_WAIT_KINDS] = {
+		[SLUICE_WAIT_RECEIVE] = "receive from",
+		[SLUICE_WAIT_SEND] = "send to",
+		[SLUICE_WAIT_PROBE] = "probe for a message from",
+		[SLUICE_WAIT_WRITE] = "RMA write to",
+		[SLUICE_WAIT_READ] = "RMA read from",
+		[SLUICE_WAIT_ATOMIC] = "atomic operation on",
+	};
+	enum sluice_wait_kind kind = sluice_wait_kind(wait);
+	SLUICE_AUTO_FREE char *peer = name_peer(job, wait);
+
+	if (kind == SLUICE_WAIT_RECEIVE || kind == SLUICE_WAIT_SEND)
+		return sluice_format("%s %s, tag 0x%" PRIx64 ", %s", verbs[kind], peer, wait->tag,
+				     AS_BYTES(wait->len));
+	if (kind == SLUICE_WAIT_PROBE)
+		return sluice_format("%s %s, tag 0x%" PRIx64, verbs[kind], peer, wait->tag);
+	return sluice_format("%s %s", verbs[kind], peer);
+}
+
+/* A named peer says more than any rank, and a probe is what the process is in now. */
+static int interest(const struct sluice_status_wait *wait)
+{
+	return 2 * !!wait->peer_id + (sluice_wait_kind(wait) == SLUICE_WAIT_PROBE);
+}
+
 char *sluice_process_describe(const struct sluice_census *job, const struct sluice_process *process)
 {
 	const struct sluice_status_wait *wait, *first = NULL;
-	SLUICE_AUTO_FREE char *peer = NULL, *more = NULL;
+	SLUICE_AUTO_FREE char *what = NULL, *more = NULL;
 	uint64_t pending = 0;
 
 	if (!is_doing(process, SLUICE_POLLING) && !is_doing(process, SLUICE_COMPUTING))
@@ -88,7 +115,7 @@ char *sluice_process_describe(const struct sluice_census *job, const struct slui
 	if (!sluice_process_stuck(process))
 		return sluice_format("running");
 	for_each_wait(process, wait) {
-		first = first && first->peer_id ? first : wait;
+		first = first && interest(first) >= interest(wait) ? first : wait;
 		pending += wait->count;
 	}
 	for (size_t i = 0; i < process->member_count; i++)
@@ -96,11 +123,9 @@ char *sluice_process_describe(const struct sluice_census *job, const struct slui
 	if (!first)
 		return sluice_format("polling %s with no send or receive pending",
 				     AS_TIME(quiet_ns(process)));
-	peer = name_peer(job, first);
+	what = describe_wait(job, first);
 	more = pending > 1 ? sluice_format(", and %s more", AS_COUNT(pending - 1)) : NULL;
-	return sluice_format("stuck %s: %s %s, tag 0x%" PRIx64 ", %s%s", AS_TIME(quiet_ns(process)),
-			     first->sending ? "send to" : "receive from", peer, first->tag,
-			     AS_BYTES(first->len), more ?: "");
+	return sluice_format("stuck %s: %s%s", AS_TIME(quiet_ns(process)), what, more ?: "");
 }
 
 /* Returns how many processes are stuck. */

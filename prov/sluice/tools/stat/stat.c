@@ -14,7 +14,7 @@
 
 #define PATIENCE_MS 2000
 #define FIRST_INTERVAL_NS (250 * SLUICE_MS)
-#define LINES_AROUND_TABLE 12
+#define LINES_AROUND_TABLE 13
 
 struct view {
 	struct sluice_census now, before;
@@ -38,6 +38,19 @@ static double rate(const struct view *view, const struct sluice_process *process
 			       SLUICE_SECOND / (double)(now->now_ns - before->now_ns);
 	}
 	return sum;
+}
+
+/* These two count what the process began, and not what it served. */
+static double rma_rate(const struct view *view, const struct sluice_process *process)
+{
+	return rate(view, process, "rma_writes") + rate(view, process, "rma_reads") +
+	       rate(view, process, "atomics");
+}
+
+static double rma_byte_rate(const struct view *view, const struct sluice_process *process)
+{
+	return rate(view, process, "rma_write_bytes") + rate(view, process, "rma_read_bytes") +
+	       rate(view, process, "atomic_bytes");
 }
 
 static char *describe_links(const struct sluice_process *process)
@@ -76,21 +89,31 @@ static void add_row(struct sluice_section *table, const struct view *view,
 		AS_COUNT(sluice_process_counter(process, "credit_stalls")),
 		AS_COUNT(sluice_process_counter(process, "retransmits")),
 		lookups ? AS_SHARE(hits, lookups) : "-",
-		AS_BYTES(sluice_process_counter(process, "pinned_bytes")), state);
+		AS_BYTES(sluice_process_counter(process, "pinned_bytes")),
+		AS_COUNT((uint64_t)(rma_rate(view, process) + rate(view, process, "rma_served"))),
+		AS_BYTES(rma_byte_rate(view, process) + rate(view, process, "rma_served_bytes")),
+		state);
 }
 
 static void add_totals(struct sluice_section *table, const struct view *view)
 {
 	const struct sluice_census *job = &view->now;
-	double sent = 0, received = 0;
+	double sent = 0, received = 0, begun = 0, moved = 0;
 
 	for (size_t i = 0; i < job->process_count; i++) {
 		sent += rate(view, &job->processes[i], "send_bytes");
 		received += rate(view, &job->processes[i], "recv_bytes");
+		begun += rma_rate(view, &job->processes[i]);
+		moved += rma_byte_rate(view, &job->processes[i]);
 	}
 	sluice_strings_add(&table->sentences, "%zu on %s: %s/s out, %s/s in, %s pinned.",
 			   job->process_count, job->nodes->host, AS_BYTES(sent), AS_BYTES(received),
 			   AS_BYTES(sluice_census_counter(job, "pinned_bytes")));
+	if (begun > 0)
+		sluice_strings_add(
+			&table->sentences,
+			"They also begin %s RMA and atomic operations a second, which move %s/s.",
+			AS_COUNT((uint64_t)begun), AS_BYTES(moved));
 }
 
 /* If `rows` cannot hold every rank, those that need attention come first. */
@@ -103,8 +126,9 @@ static void add_ranks(struct sluice_section *table, const struct view *view, siz
 	add_totals(table, view);
 	if (crowded)
 		sluice_strings_add(&table->sentences, "%zu fit here; --once lists all.", rows);
-	sluice_section_table(table, "rrllrrrrrrrl", "rank", "pid", "program", "peers", "msg/s",
-			     "out/s", "in/s", "stalls", "resent", "hits", "pinned", "state");
+	sluice_section_table(table, "rrllrrrrrrrrrl", "rank", "pid", "program", "peers", "msg/s",
+			     "out/s", "in/s", "stalls", "resent", "hits", "pinned", "rma/s",
+			     "moved/s", "state");
 	for (int pass = 0; pass < 2; pass++) {
 		for (size_t i = 0; i < job->process_count && shown < rows; i++) {
 			const struct sluice_process *process = &job->processes[i];
