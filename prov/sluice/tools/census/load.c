@@ -30,7 +30,6 @@ struct contact {
 
 struct loader {
 	struct sluice_timeline *timeline;
-	const char *folder;
 	size_t records; /* in all files, when they were listed */
 	struct flaw cut, damaged, absent;
 	struct sluice_table ranks;  /* of processes */
@@ -93,7 +92,7 @@ static bool read_heading(struct loader *loader, const char *path)
 	if (!member || loader->records > MAX_RECORDS)
 		return REFUSE("%s is over the limit of %d files or %d events; record again with a "
 			      "lower FI_SLUICE_TRACE_MIB",
-			      loader->folder, SLUICE_MAX_ENDPOINTS, MAX_RECORDS);
+			      loader->timeline->folder, SLUICE_MAX_ENDPOINTS, MAX_RECORDS);
 	member->path = path;
 	return true;
 }
@@ -109,20 +108,22 @@ static bool read_headings(struct loader *loader)
 {
 	struct sluice_strings *paths = &loader->timeline->paths;
 	struct dirent **entries;
-	int count = scandir(loader->folder, &entries, is_trace, versionsort);
+	int count = scandir(loader->timeline->folder, &entries, is_trace, versionsort);
 
 	if (count < 0)
 		return REFUSE("cannot read %s: %s; name the folder that FI_SLUICE_TRACE named",
-			      loader->folder, strerror(errno));
+			      loader->timeline->folder, strerror(errno));
 	for (int i = 0; i < count; i++) {
-		sluice_strings_add(paths, "%s/%s", loader->folder, entries[i]->d_name);
+		sluice_strings_add(paths, "%s/%s", loader->timeline->folder, entries[i]->d_name);
 		free(entries[i]);
 	}
 	free(entries);
 	if (!count)
 		return REFUSE(
 			"%s holds no trace; record one with 'sluice run --trace DIR -- mpirun ...'",
-			loader->folder);
+			loader->timeline->folder);
+	if (!sluice_timeline_weigh(loader->timeline))
+		return false;
 	for (size_t i = 0; i < paths->count; i++) {
 		if (!read_heading(loader, paths->items[i]))
 			return false;
@@ -144,15 +145,16 @@ static bool check_one_job(struct loader *loader)
 
 		if (twin)
 			return REFUSE("%s mixes jobs: %s and %s are both rank %d" ONE_JOB,
-				      loader->folder, twin->members->path, process->members->path,
-				      process->rank);
+				      loader->timeline->folder, twin->members->path,
+				      process->members->path, process->rank);
 		if (process->rank != SLUICE_NO_RANK)
 			sluice_table_put(&loader->ranks, (uint64_t)process->rank, process);
 	}
 	for (size_t i = 1; i < job->member_count; i++) {
 		if (job->members[i].status.job != job->members->status.job)
 			return REFUSE("%s mixes jobs: %s and %s were launched apart" ONE_JOB,
-				      loader->folder, job->members->path, job->members[i].path);
+				      loader->timeline->folder, job->members->path,
+				      job->members[i].path);
 	}
 	return true;
 }
@@ -208,7 +210,7 @@ static enum verdict take_peer(struct loader *loader, const struct sluice_census_
 		if (impostor && !loader->cut.count) {
 			sluice_complain("%s mixes jobs or lacks a file: %s talked to another rank "
 					"%d than %s" ONE_JOB,
-					loader->folder, member->path, peer->rank,
+					loader->timeline->folder, member->path, peer->rank,
 					impostor->members->path);
 			return MIXED;
 		}
@@ -380,9 +382,8 @@ bool sluice_timeline_load(struct sluice_timeline *timeline, const char *folder)
 	struct loader *loader = sluice_allocate(1, sizeof(*loader));
 	bool loaded;
 
-	*timeline = (struct sluice_timeline){ 0 };
+	*timeline = (struct sluice_timeline){ .folder = folder };
 	loader->timeline = timeline;
-	loader->folder = folder;
 	loaded = read_headings(loader);
 	if (loaded) {
 		sluice_census_gather(&timeline->job);

@@ -29,7 +29,9 @@ static_assert(sizeof(struct sluice_end) == 48, "ten million must fit in half a G
 
 struct sluice_timeline {
 	struct sluice_census job;
+	const char *folder;
 	struct sluice_strings paths;
+	uint64_t file_bytes;
 	struct sluice_end *ends; /* member by member, in the order of completion */
 	uint32_t *first;	 /* member m has ends first[m] to first[m + 1] - 1 */
 	size_t count, pairs;
@@ -43,7 +45,11 @@ struct sluice_timeline {
 bool sluice_timeline_load(struct sluice_timeline *timeline, const char *folder);
 void sluice_timeline_free(struct sluice_timeline *timeline);
 
-/* The later steps of loading. */
+/* Whether memory has `bytes` to spare for work on the timeline. False after a complaint. */
+bool sluice_timeline_has_room(const struct sluice_timeline *timeline, uint64_t bytes);
+
+/* Steps of loading. The first sizes up the files at `paths`, and is false after a complaint. */
+bool sluice_timeline_weigh(struct sluice_timeline *timeline);
 void sluice_timeline_pair(struct sluice_timeline *timeline);
 void sluice_timeline_align_clocks(struct sluice_timeline *timeline);
 

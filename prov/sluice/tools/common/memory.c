@@ -1,12 +1,28 @@
 #include "common/memory.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "common/text.h"
+
+static char complaint[PATH_MAX + 256] = "out of memory";
+
+void sluice_memory_complaint(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(complaint, sizeof(complaint), format, args);
+	va_end(args);
+}
 
 void *sluice_require_memory(void *memory)
 {
 	if (!memory) {
-		fputs("sluice: out of memory\n", stderr);
+		fputs("sluice: ", stderr);
+		sluice_print_text(stderr, complaint);
+		fputc('\n', stderr);
 		exit(EXIT_FAILURE);
 	}
 	return memory;

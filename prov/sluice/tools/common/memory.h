@@ -3,6 +3,9 @@
 
 #include "base/table.h"
 
+/* From now on, running out is reported in these words, which can name the input at fault. */
+void sluice_memory_complaint(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* Exits if it is NULL. */
 void *sluice_require_memory(void *memory) __attribute__((returns_nonnull));
 

@@ -38,6 +38,8 @@ struct sluice_script {
 /* Of a long trace it takes a few stretches, spread evenly. */
 void sluice_script_make(struct sluice_script *script, struct sluice_classes *classes);
 void sluice_script_free(struct sluice_script *script);
+/* About how many bytes making one takes. */
+uint64_t sluice_script_memory(const struct sluice_timeline *timeline);
 
 /*
  * Whether waiting for something that has already completed makes progress depends on the MPI, and

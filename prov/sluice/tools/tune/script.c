@@ -166,6 +166,14 @@ static void arrange(struct sluice_script *script, struct traced_step *steps, siz
 		script->first[i + 1] += script->first[i];
 }
 
+uint64_t sluice_script_memory(const struct sluice_timeline *timeline)
+{
+	/* A message has up to four steps, in the order of the trace and then of the script. */
+	return sluice_min(timeline->pairs, MOST_MESSAGES) *
+	       (sizeof(struct sluice_scripted_message) +
+		4 * (sizeof(struct traced_step) + sizeof(struct sluice_script_step)));
+}
+
 void sluice_script_make(struct sluice_script *script, struct sluice_classes *classes)
 {
 	const struct sluice_timeline *timeline = classes->timeline;

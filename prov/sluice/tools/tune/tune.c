@@ -6,6 +6,7 @@
 #include "common/options.h"
 #include "common/phrase.h"
 #include "common/term.h"
+#include "tune/replay.h"
 #include "tune/search.h"
 
 #define COLUMNS "%-6s %-6s %-18s %-17s "
@@ -124,31 +125,47 @@ static void print_forecast(const struct sluice_timeline *timeline,
 	putchar('\n');
 }
 
+static bool has_messages(const struct sluice_timeline *timeline)
+{
+	const struct sluice_census *job = &timeline->job;
+
+	if (timeline->pairs)
+		return true;
+	if (!sluice_census_counter(job, "sends") &&
+	    (sluice_census_counter(job, "rma_writes") || sluice_census_counter(job, "rma_reads") ||
+	     sluice_census_counter(job, "atomics")))
+		sluice_complain("%s has both ends of no message, since the job used only RMA and "
+				"atomics; a profile does not steer those, so run it without one",
+				timeline->folder);
+	else
+		sluice_complain("%s has both ends of no message; trace a run whose messages go "
+				"through sluice, and gather every node's files",
+				timeline->folder);
+	return false;
+}
+
 static bool tune(const char *folder, size_t effort)
 {
 	struct sluice_timeline timeline;
 	struct sluice_classes classes;
 	struct sluice_forecast forecast;
-	bool paired;
+	bool usable;
 
 	if (!sluice_timeline_load(&timeline, folder))
 		return false;
 	for (size_t i = 0; i < timeline.job.notes.count; i++)
 		sluice_complain("%s", timeline.job.notes.items[i]);
-	paired = timeline.pairs;
-	if (paired) {
+	usable = has_messages(&timeline) &&
+		 sluice_timeline_has_room(&timeline, sluice_script_memory(&timeline));
+	if (usable) {
 		sluice_classes_make(&classes, &timeline);
 		forecast = sluice_tune_search(&classes, effort);
 		print_forecast(&timeline, &forecast);
 		print_rules(&classes);
 		sluice_classes_free(&classes);
-	} else {
-		sluice_complain("%s has both ends of no message; trace a run whose messages go "
-				"through sluice, and gather every node's files",
-				folder);
 	}
 	sluice_timeline_free(&timeline);
-	return paired;
+	return usable;
 }
 
 static bool check(const char *path)
