@@ -6,7 +6,7 @@
 
 #include "../lib/folder.h"
 #include "../lib/synthetic.h"
-#include "report/summary.h"
+#include "report/activity.h"
 #include "tune/search.h"
 
 #define US SLUICE_US
@@ -125,6 +125,35 @@ static void waiting_is_put_down_to_its_cause(void **state)
 	assert_int_equal(summary.processes[0].caused_ns, 100);
 	assert_int_equal(summary.by_size[3].bytes, 5);
 	sluice_summary_free(&summary);
+}
+
+static void the_timeline_has_each_wait_in_its_place(void **state)
+{
+	struct sluice_activity_grid grid;
+
+	for (int rank = 0; rank < 2; rank++)
+		assert_true(synthetic_open(&ranks[rank], *state, rank, 0, UINT64_MAX));
+	transfer(0, 1, (struct synthetic_end){ .len = 5 }, AT(1000, 0, 10, 263),
+		 AT(1000, 210, 260, 262));
+	transfer(0, 1, (struct synthetic_end){ .number = 1 }, AT(1000, 400, 0, 400),
+		 AT(1000, 300, 310, 500));
+	finish(*state, 2);
+	timeline.job.members[0].status.unrecorded = 1;
+	sluice_activity_make(&grid, &timeline);
+	assert_int_equal(grid.bin_ns, 1);
+	assert_int_equal(grid.bins, 501);
+	for (size_t ns = 0; ns < grid.bins; ns++) {
+		const double *sender = grid.spent_ns[ns], *receiver = grid.spent_ns[grid.bins + ns];
+
+		assert_int_equal(sender[SLUICE_LATE_RECEIVER], ns >= 10 && ns < 210);
+		assert_int_equal(sender[SLUICE_BUSY_PEER], ns >= 210 && ns < 260);
+		assert_int_equal(sender[SLUICE_TRANSFER], ns >= 260 && ns < 263);
+		assert_int_equal(sender[SLUICE_UNRECORDED], ns >= 400);
+		assert_int_equal(receiver[SLUICE_LATE_SENDER], ns >= 310 && ns < 400);
+		assert_int_equal(receiver[SLUICE_UNRECORDED], 0);
+		assert_int_equal(grid.bytes[ns], ns == 263 ? 5 : 0);
+	}
+	sluice_activity_free(&grid);
 }
 
 /*
@@ -253,6 +282,7 @@ int main(void)
 		folder_test(messages_pair_by_number_in_any_order),
 		folder_test(offset_and_drifting_clocks_are_corrected),
 		folder_test(waiting_is_put_down_to_its_cause),
+		folder_test(the_timeline_has_each_wait_in_its_place),
 		folder_test(a_sender_with_work_to_do_is_freed),
 		folder_test(a_sender_that_would_only_wait_elsewhere_is_left_alone),
 		folder_test(a_send_that_must_be_confirmed_gets_no_copy),

@@ -31,6 +31,40 @@ static void rank_item(struct ranking *ranking, size_t item, double score)
 	ranking->scores[place] = score;
 }
 
+static const struct {
+	const char *name, *counter, *bytes;
+} one_sided[] = {
+	{ "RMA write", "rma_writes", "rma_write_bytes" },
+	{ "RMA read", "rma_reads", "rma_read_bytes" },
+	{ "atomic operation", "atomics", "atomic_bytes" },
+};
+
+static void summarise_one_sided(const struct sluice_report *report, struct sluice_section *section)
+{
+	SLUICE_AUTO_STRINGS struct sluice_strings parts = { 0 };
+	SLUICE_AUTO_FREE char *list = NULL;
+
+	for (size_t i = 0; i < ARRAY_SIZE(one_sided); i++) {
+		uint64_t count = sluice_census_counter(report->job, one_sided[i].counter);
+		uint64_t bytes = sluice_census_counter(report->job, one_sided[i].bytes);
+
+		/* Some snapshots have no counters of these bytes, so 0 may mean unknown. */
+		if (bytes)
+			sluice_strings_add(&parts, "%s %s%s (%s)", AS_COUNT(count),
+					   one_sided[i].name, PLURAL(count), AS_BYTES(bytes));
+		else if (count)
+			sluice_strings_add(&parts, "%s %s%s", AS_COUNT(count), one_sided[i].name,
+					   PLURAL(count));
+	}
+	if (!parts.count)
+		return;
+	list = sluice_strings_join(&parts, ", ");
+	sluice_strings_add(&section->sentences, "One-sided traffic: %s.", list);
+	if (report->timeline)
+		sluice_strings_add(&section->sentences, "A trace only counts these, so its times, "
+							"sizes and charts are of messages alone.");
+}
+
 static void add_overview(struct sluice_report *report)
 {
 	const struct sluice_census *job = report->job;
@@ -55,6 +89,7 @@ static void add_overview(struct sluice_report *report)
 		sluice_strings_add(
 			&section->sentences, "The trace has both ends of %s of them, over %s.",
 			AS_COUNT(report->timeline->pairs), AS_TIME(report->timeline->span_ns));
+	summarise_one_sided(report, section);
 	if (report->timeline && report->timeline->clock_spread_ns)
 		sluice_strings_add(&section->sentences, "Node clocks were corrected by up to %s.",
 				   AS_TIME(report->timeline->clock_spread_ns));
@@ -90,13 +125,6 @@ static void add_waits(struct sluice_report *report)
 
 static void add_time(struct sluice_report *report)
 {
-	static const char *const causes[SLUICE_CAUSES] = {
-		[SLUICE_POSTING] = "posting",
-		[SLUICE_LATE_SENDER] = "waiting for a late sender",
-		[SLUICE_LATE_RECEIVER] = "waiting for a late receiver",
-		[SLUICE_BUSY_PEER] = "waiting for a peer that posted, then computed",
-		[SLUICE_TRANSFER] = "waiting for data to move",
-	};
 	const struct sluice_summary *summary = report->summary;
 	struct sluice_section *section = sluice_page_add(&report->page, "Time inside sluice");
 	double ranks = (double)report->job->process_count;
@@ -106,7 +134,7 @@ static void add_time(struct sluice_report *report)
 			   AS_SHARE(summary->inside_ns / ranks, report->timeline->span_ns));
 	sluice_section_table(section, "lrr", "spent", "a rank", "share");
 	for (int cause = 0; cause < SLUICE_CAUSES; cause++) {
-		sluice_section_row(section, causes[cause],
+		sluice_section_row(section, sluice_cause_names[cause],
 				   AS_TIME(summary->spent_ns[cause] / ranks),
 				   AS_SHARE(summary->spent_ns[cause], summary->inside_ns));
 		sluice_section_bar(section, summary->spent_ns[cause], summary->inside_ns);
@@ -133,6 +161,31 @@ static void add_late_ranks(struct sluice_report *report)
 				   AS_TIME(spent[SLUICE_LATE_SENDER] + spent[SLUICE_LATE_RECEIVER]),
 				   AS_TIME(latest.scores[i]));
 		sluice_section_bar(section, latest.scores[i], latest.scores[0]);
+	}
+}
+
+static void add_targets(struct sluice_report *report)
+{
+	const struct sluice_census *job = report->job;
+	uint64_t served = sluice_census_counter(job, "rma_served");
+	struct sluice_section *section;
+	struct ranking busiest = { 0 };
+
+	for (size_t i = 0; i < job->process_count; i++)
+		rank_item(&busiest, i,
+			  (double)sluice_process_counter(&job->processes[i], "rma_served"));
+	if (!busiest.count)
+		return;
+	section = sluice_page_add(&report->page, "Busiest targets of RMA and atomics");
+	sluice_section_table(section, "llrrr", "who", "node", "served", "share", "bytes");
+	for (size_t i = 0; i < busiest.count; i++) {
+		const struct sluice_process *process = &job->processes[busiest.items[i]];
+
+		sluice_section_row(section, process->name, job->nodes[process->node].host,
+				   AS_COUNT(sluice_process_counter(process, "rma_served")),
+				   AS_SHARE(busiest.scores[i], served),
+				   AS_BYTES(sluice_process_counter(process, "rma_served_bytes")));
+		sluice_section_bar(section, busiest.scores[i], busiest.scores[0]);
 	}
 }
 
@@ -224,6 +277,7 @@ void sluice_report_compose(struct sluice_report *report)
 	add_worst_nodes(report, false);
 	if (report->summary && report->summary->total.messages)
 		add_messages(report);
+	add_targets(report);
 }
 
 void sluice_report_free(struct sluice_report *report)

@@ -1,7 +1,9 @@
 /* A report as one page that fetches nothing. Text from a trace appears only as escaped text. */
+#include <math.h>
 #include <string.h>
 
 #include "common/json.h"
+#include "report/activity.h"
 #include "report/report.h"
 
 static const char style[] =
@@ -63,7 +65,35 @@ static void print_section(FILE *out, const struct sluice_section *section)
 	fputs("</section>\n", out);
 }
 
-static void print_traffic(FILE *out, const struct sluice_report *report)
+/* The time in each state goes as thousandths of the row's time in that bin. */
+static void print_activity(struct sluice_json *json, const struct sluice_timeline *timeline)
+{
+	struct sluice_activity_grid grid;
+
+	sluice_activity_make(&grid, timeline);
+	sluice_json_object(json, "timeline");
+	sluice_json_uint(json, "group", grid.group);
+	sluice_json_int(json, "bin_ns", grid.bin_ns);
+	sluice_json_array(json, "bytes");
+	for (size_t bin = 0; bin < grid.bins; bin++)
+		sluice_json_uint(json, NULL, grid.bytes[bin]);
+	sluice_json_end(json);
+	sluice_json_array(json, "shares");
+	for (size_t cell = 0; cell < grid.rows * grid.bins; cell++) {
+		size_t ranks = sluice_min(grid.group, timeline->job.process_count -
+							      cell / grid.bins * grid.group);
+		double whole_ns = (double)ranks * (double)grid.bin_ns;
+
+		for (int state = 0; state < SLUICE_STATES; state++)
+			sluice_json_int(json, NULL,
+					lround(1000 * grid.spent_ns[cell][state] / whole_ns));
+	}
+	sluice_json_end(json);
+	sluice_json_end(json);
+	sluice_activity_free(&grid);
+}
+
+static void print_data(FILE *out, const struct sluice_report *report)
 {
 	struct sluice_json json = { .out = out, .one_line = true };
 	const struct sluice_census *job = report->job;
@@ -93,10 +123,38 @@ static void print_traffic(FILE *out, const struct sluice_report *report)
 		sluice_json_double(&json, NULL, cell->waited_ns);
 	}
 	sluice_json_end(&json);
+	print_activity(&json, report->timeline);
 	sluice_json_end(&json);
 }
 
-static void print_heat_map(FILE *out, const struct sluice_report *report)
+static void print_timeline(FILE *out, const struct sluice_census *job)
+{
+	static const char *const classes[SLUICE_CAUSES] = {
+		[SLUICE_POSTING] = "posting",
+		[SLUICE_LATE_SENDER] = "late-sender",
+		[SLUICE_LATE_RECEIVER] = "late-receiver",
+		[SLUICE_BUSY_PEER] = "busy-peer",
+		[SLUICE_TRANSFER] = "transfer",
+	};
+	bool filled_up = false;
+
+	for (size_t i = 0; i < job->member_count; i++)
+		filled_up |= job->members[i].status.unrecorded > 0;
+	fputs("<section id=\"timeline\">\n<h2>Timeline</h2>\n<ul id=\"states\">\n", out);
+	for (int cause = 0; cause < SLUICE_CAUSES; cause++)
+		fprintf(out, "<li class=\"%s\">%s</li>\n", classes[cause],
+			sluice_cause_names[cause]);
+	fprintf(out,
+		"<li class=\"unrecorded\"%s>not recorded, as the trace was full</li>\n</ul>\n"
+		"<canvas id=\"time\" role=\"img\" aria-label=\"What each rank waited for, and "
+		"when\">"
+		"The timeline needs JavaScript.</canvas>\n"
+		"<p id=\"moment\"></p>\n"
+		"<button id=\"whole-run\" disabled>Whole run</button>\n</section>\n",
+		filled_up ? "" : " hidden");
+}
+
+static void print_heat_map(FILE *out)
 {
 	fputs("<section id=\"traffic\">\n<h2>Rank to rank</h2>\n"
 	      "<p class=\"controls\"><label>Colour by <select id=\"measure\">"
@@ -104,17 +162,14 @@ static void print_heat_map(FILE *out, const struct sluice_report *report)
 	      "</select></label> <button id=\"whole\" disabled>Whole job</button></p>\n"
 	      "<canvas id=\"map\" role=\"img\" aria-label=\"Traffic from each rank to each\">"
 	      "The map needs JavaScript.</canvas>\n"
-	      "<p id=\"reading\"></p>\n"
-	      "<script id=\"data\" type=\"application/json\">",
+	      "<p id=\"reading\"></p>\n</section>\n",
 	      out);
-	print_traffic(out, report);
-	fprintf(out, "</script>\n<script>\n%s</script>\n</section>\n", script);
 }
 
 void sluice_report_print_html(const struct sluice_report *report, FILE *out)
 {
 	const struct sluice_page *page = &report->page;
-	bool has_map = report->summary && report->summary->cells.count;
+	bool has_events = report->timeline && report->timeline->count;
 	size_t next = 0;
 
 	fputs("<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
@@ -126,10 +181,18 @@ void sluice_report_print_html(const struct sluice_report *report, FILE *out)
 	fprintf(out, "</title>\n<style>\n%s</style>\n<h1>sluice report</h1>\n", style);
 	while (next < report->leading_sections)
 		print_section(out, &page->sections[next++]);
+	if (has_events)
+		print_timeline(out, report->job);
 	fputs("<main>\n", out);
-	if (has_map)
-		print_heat_map(out, report);
+	if (has_events && report->summary->cells.count)
+		print_heat_map(out);
 	while (next < page->count)
 		print_section(out, &page->sections[next++]);
-	fputs("</main>\n</html>\n", out);
+	fputs("</main>\n", out);
+	if (has_events) {
+		fputs("<script id=\"data\" type=\"application/json\">", out);
+		print_data(out, report);
+		fprintf(out, "</script>\n<script>\n%s</script>\n", script);
+	}
+	fputs("</html>\n", out);
 }

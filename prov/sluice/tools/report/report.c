@@ -61,7 +61,8 @@ int sluice_report_main(int argc, char **argv)
 			    "  sluice report --html trace >report.html\n",
 		.options =
 			(const struct sluice_option[]){
-				{ "html", NULL, "print one self-contained page, with a heat map",
+				{ "html", NULL,
+				  "print one self-contained page, with a timeline and a heat map",
 				  .flag = &html },
 				{ 0 },
 			},

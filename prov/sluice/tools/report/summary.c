@@ -5,6 +5,14 @@
 /* Keeps a page within about 2 MB. */
 #define MOST_CELLS 65536
 
+const char *const sluice_cause_names[SLUICE_CAUSES] = {
+	[SLUICE_POSTING] = "posting",
+	[SLUICE_LATE_SENDER] = "waiting for a late sender",
+	[SLUICE_LATE_RECEIVER] = "waiting for a late receiver",
+	[SLUICE_BUSY_PEER] = "waiting for a peer that posted, then computed",
+	[SLUICE_TRANSFER] = "waiting for data to move",
+};
+
 static struct sluice_cell *find_cell(struct sluice_table *cells, uint32_t from, uint32_t to)
 {
 	uint64_t key = (uint64_t)from * SLUICE_MAX_ENDPOINTS + to;
@@ -63,31 +71,40 @@ static int64_t part_before(int64_t from, int64_t to, int64_t instant)
 	return sluice_later(sluice_earlier(to, instant) - from, 0);
 }
 
+struct sluice_delay sluice_delay_of(const struct sluice_timeline *timeline, uint32_t member,
+				    uint32_t index)
+{
+	const struct sluice_end *end = &timeline->ends[index], *other;
+	struct sluice_delay delay = { .from = sluice_timeline_blocked_from(timeline, member,
+									   index) };
+
+	if (end->partner == SLUICE_UNPAIRED || delay.from >= end->done)
+		return delay;
+	other = &timeline->ends[end->partner];
+	delay.late_ns = part_before(delay.from, end->done, other->post);
+	/* An end that finished without its owner's help held nobody up. */
+	if (sluice_end_waited(other) && other->wait <= other->done)
+		delay.busy_ns = part_before(delay.from, end->done, other->wait) - delay.late_ns;
+	return delay;
+}
+
 static void add_end(struct sluice_summary *summary, const struct sluice_timeline *timeline,
 		    uint32_t member, uint32_t index)
 {
 	const struct sluice_census_member *members = timeline->job.members;
 	const struct sluice_end *end = &timeline->ends[index];
-	int64_t from = sluice_timeline_blocked_from(timeline, member, index);
+	struct sluice_delay delay = sluice_delay_of(timeline, member, index);
 	double *spent = summary->processes[members[member].process].spent_ns;
-	int64_t late = 0, busy = 0;
 
-	if (end->partner != SLUICE_UNPAIRED && from < end->done) {
-		const struct sluice_end *other = &timeline->ends[end->partner];
-
-		late = part_before(from, end->done, other->post);
-		/* An end that finished without its owner's help held nobody up. */
-		if (sluice_end_waited(other) && other->wait <= other->done)
-			busy = part_before(from, end->done, other->wait) - late;
-		summary->processes[members[end->peer].process].caused_ns += (double)late;
-	}
+	if (delay.late_ns)
+		summary->processes[members[end->peer].process].caused_ns += (double)delay.late_ns;
 	spent[SLUICE_POSTING] += (double)sluice_end_call_ns(end);
-	spent[end->sending ? SLUICE_LATE_RECEIVER : SLUICE_LATE_SENDER] += (double)late;
-	spent[SLUICE_BUSY_PEER] += (double)busy;
-	spent[SLUICE_TRANSFER] += (double)(end->done - from - late - busy);
+	spent[end->sending ? SLUICE_LATE_RECEIVER : SLUICE_LATE_SENDER] += (double)delay.late_ns;
+	spent[SLUICE_BUSY_PEER] += (double)delay.busy_ns;
+	spent[SLUICE_TRANSFER] += (double)(end->done - delay.from - delay.late_ns - delay.busy_ns);
 	if (end->peer != SLUICE_ABSENT)
 		add_traffic(summary, end, members[member].process, members[end->peer].process,
-			    end->done - from);
+			    end->done - delay.from);
 	if (end->sending) {
 		count(&summary->total, end);
 		count(&summary->by_size[sluice_size_class(end->len)], end);

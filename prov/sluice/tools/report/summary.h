@@ -13,6 +13,16 @@ enum sluice_cause {
 	SLUICE_CAUSES
 };
 
+extern const char *const sluice_cause_names[SLUICE_CAUSES];
+
+/* The wait for one end: first for the other's post, then for its owner, and the rest for data. */
+struct sluice_delay {
+	int64_t from, late_ns, busy_ns;
+};
+
+struct sluice_delay sluice_delay_of(const struct sluice_timeline *timeline, uint32_t member,
+				    uint32_t index);
+
 struct sluice_volume {
 	uint64_t messages, bytes;
 };

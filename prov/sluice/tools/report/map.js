@@ -1,27 +1,17 @@
 // Draws the heat map. At most SIDE squares span it, so a large job is shown in blocks of ranks,
 // and a click looks inside one.
-"use strict";
 (function () {
 	const SIDE = 96, LEFT = 62, TOP = 42, LEGEND = 44, FIELDS = 5;
 	const RAMP = [[255, 232, 160], [250, 160, 70], [208, 70, 80], [110, 35, 130]];
-	const byId = (id) => document.getElementById(id);
-	const data = JSON.parse(byId("data").textContent);
-	const canvas = byId("map"), pen = canvas.getContext("2d");
+	const canvas = byId("map");
+	if (!canvas)
+		return;
+	const pen = canvas.getContext("2d");
 	const count = data.ranks.length, groups = Math.ceil(count / data.group);
 	const wholeJob = { from: 0, to: 0, span: groups };
 	let view = wholeJob, step, side, size, squares;
 
-	function scaled(value, base, units) {
-		let unit = 0;
-		for (; value >= base && unit < units.length - 1; unit++)
-			value /= base;
-		return Number(value.toPrecision(3)) + " " + units[unit];
-	}
-	const spell = [
-		(bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
-		(messages) => messages.toLocaleString("en"),
-		(ns) => scaled(ns, 1000, ["ns", "\u00b5s", "ms", "s"]),
-	];
+	const spell = [spellBytes, (messages) => messages.toLocaleString("en"), spellTime];
 
 	function colour(position) {
 		const at = Math.min(position * (RAMP.length - 1), RAMP.length - 1.001);
@@ -124,12 +114,8 @@
 			{ row, column } : null;
 	}
 
-	function name(origin, square) {
-		const first = processAt(origin, square), last = processAt(origin, square + 1) - 1;
-		const hosts = [...new Set(data.nodes.slice(first, last + 1))];
-		return (first < last ? `ranks ${data.ranks[first]}\u2013` : "rank ") + data.ranks[last] +
-			` (${data.hosts[hosts[0]]}${hosts.length > 1 ? ` and ${hosts.length - 1} more` : ""})`;
-	}
+	const name = (origin, square) =>
+		spellRanks(processAt(origin, square), processAt(origin, square + 1) - 1);
 
 	canvas.addEventListener("mousemove", (event) => {
 		const at = squareAt(event);
