@@ -104,7 +104,7 @@ static void run_stages(struct sluice_trial *trial)
 	trial->own.provider = "sluice";
 	trial->other.provider = chosen.compare;
 	sluice_trial_sweep(trial);
-	if (chosen.sweep_only)
+	if (trial->sweep_only)
 		return;
 	sluice_trial_verify(trial);
 	sluice_trial_measure(trial, &trial->own);
@@ -192,6 +192,7 @@ int sluice_qualify_main(int argc, char **argv)
 	if (!can_write(path))
 		sluice_usage_error("cannot write %s (%s), so give --output another file", path,
 				   strerror(errno));
+	trial.sweep_only = chosen.sweep_only;
 	trial.deadline_ns = trial.start_ns + chosen.seconds * SLUICE_SECOND;
 	status = qualify(&trial, argv, path);
 	sluice_crew_dismiss(&trial.crew);

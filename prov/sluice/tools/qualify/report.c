@@ -139,6 +139,9 @@ void sluice_trial_write(const struct sluice_trial *trial, const char *launcher, 
 	sluice_json_string(&json, "version", PACKAGE_VERSION);
 	sluice_json_string(&json, "result",
 			   sluice_outcome_name(sluice_trial_outcome(trial), false));
+	sluice_json_uint(&json, "assumptions_tested",
+			 SLUICE_ASSUMPTIONS - sluice_trial_untested(trial));
+	sluice_json_uint(&json, "assumptions_untested", sluice_trial_untested(trial));
 	sluice_json_double(&json, "seconds",
 			   (double)(sluice_monotonic_ns() - trial->start_ns) / SLUICE_SECOND);
 	sluice_json_string(&json, "launcher", launcher);

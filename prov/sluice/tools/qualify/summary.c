@@ -1,4 +1,6 @@
 /* What sluice qualify found, for the terminal. */
+#include <string.h>
+
 #include "common/term.h"
 #include "qualify/trial.h"
 
@@ -73,6 +75,39 @@ static void print_speed(const struct sluice_measurement *measurement)
 	putchar('\n');
 }
 
+static void print_gaps(const struct sluice_trial *trial)
+{
+	if (strcmp(trial->network, "verbs") != 0)
+		puts("No RDMA device was used, so this run says nothing of RDMA; 'sluice doctor' "
+		     "shows why.");
+	if (trial->host_count < 2)
+		puts("All ranks were on one host, so no network was tested; start them on two or "
+		     "more.");
+	if (trial->sweep_only)
+		puts("No protocol was checked; leave out --sweep-only for that.");
+}
+
+static void print_result(const struct sluice_trial *trial)
+{
+	enum sluice_outcome outcome = sluice_trial_outcome(trial);
+	size_t untested = sluice_trial_untested(trial);
+
+	fputs("\nResult: ", stdout);
+	if (outcome == SLUICE_PASSED && 2 * untested >= SLUICE_ASSUMPTIONS) {
+		printf("%spassed, but %zu of %d assumptions went untested%s.\n",
+		       sluice_style(stdout, SLUICE_YELLOW), untested, SLUICE_ASSUMPTIONS,
+		       sluice_style(stdout, SLUICE_PLAIN));
+	} else {
+		print_outcome(outcome, false, 0);
+		puts(".");
+		if (untested)
+			printf("%zu of %d assumptions went untested.\n", untested,
+			       SLUICE_ASSUMPTIONS);
+	}
+	if (trial->network)
+		print_gaps(trial);
+}
+
 void sluice_trial_print(const struct sluice_trial *trial)
 {
 	printf("%zu ranks", trial->crew.count);
@@ -93,7 +128,5 @@ void sluice_trial_print(const struct sluice_trial *trial)
 		print_speed(&trial->own);
 		print_speed(&trial->other);
 	}
-	fputs("\nResult: ", stdout);
-	print_outcome(sluice_trial_outcome(trial), false, 0);
-	puts(".");
+	print_result(trial);
 }

@@ -135,6 +135,17 @@ enum sluice_outcome sluice_trial_outcome(const struct sluice_trial *trial)
 	return worst;
 }
 
+size_t sluice_trial_untested(const struct sluice_trial *trial)
+{
+	size_t untested = SLUICE_ASSUMPTIONS;
+
+	for (size_t i = 0; i < trial->verdict_count; i++)
+		untested -= trial->verdicts[i].is_assumption &&
+			    trial->verdicts[i].outcome != SLUICE_UNTESTED;
+	assert(untested <= SLUICE_ASSUMPTIONS);
+	return untested;
+}
+
 void sluice_trial_free(struct sluice_trial *trial)
 {
 	for (size_t i = 0; i < trial->site_count; i++) {

@@ -49,6 +49,9 @@ enum sluice_outcome {
 	SLUICE_FAILED,
 };
 
+/* As sluice-qualify(1) lists them. A run that stops early gives the later ones no verdict. */
+#define SLUICE_ASSUMPTIONS 10
+
 struct sluice_verdict {
 	bool is_assumption; /* otherwise a check */
 	enum sluice_outcome outcome;
@@ -70,6 +73,7 @@ struct sluice_trial {
 	const char *network; /* "verbs" or "udp" */
 	struct sluice_settings settings;
 	uint64_t start_ns, deadline_ns;
+	bool sweep_only;
 	uint32_t safe_credits; /* if the default is not; later stages then run with it */
 	struct sluice_site *sites;
 	size_t site_count, host_count;
@@ -101,6 +105,8 @@ struct sluice_group sluice_trial_sample(const struct sluice_trial *trial, size_t
 
 const char *sluice_outcome_name(enum sluice_outcome outcome, bool is_assumption);
 enum sluice_outcome sluice_trial_outcome(const struct sluice_trial *trial);
+/* How many were neither confirmed nor refuted. */
+size_t sluice_trial_untested(const struct sluice_trial *trial);
 void sluice_trial_free(struct sluice_trial *trial);
 
 /* The stages, in order. Without the first, no other can run. */
