@@ -1,6 +1,6 @@
 /*
- * Refuses a trace that memory cannot hold. It has to be weighed first: the kernel grants more
- * than it has, and then kills the process without a word.
+ * Refuses a trace that memory cannot hold. Its need has to be estimated first: the kernel grants
+ * more than it has, and then kills the process without a word.
  */
 #include <sys/stat.h>
 
@@ -11,6 +11,9 @@
 
 #define TOO_LARGE "%s holds %s of trace, too much for memory"
 #define CURE "; use a host or a job with more, or record again with a lower FI_SLUICE_TRACE_MIB"
+
+/* Pairing takes 12 bytes for each send, and half of the events are sends. */
+#define BYTES_AN_EVENT (sizeof(struct sluice_end) + 6)
 
 bool sluice_timeline_has_room(const struct sluice_timeline *timeline, uint64_t bytes)
 {
@@ -23,7 +26,7 @@ bool sluice_timeline_has_room(const struct sluice_timeline *timeline, uint64_t b
 	return bytes <= room.bytes;
 }
 
-bool sluice_timeline_weigh(struct sluice_timeline *timeline)
+bool sluice_timeline_headings_fit(struct sluice_timeline *timeline)
 {
 	struct stat file;
 
@@ -32,8 +35,17 @@ bool sluice_timeline_weigh(struct sluice_timeline *timeline)
 			timeline->file_bytes = sluice_min(
 				timeline->file_bytes + (uint64_t)file.st_size, INT64_MAX);
 	}
-	/* What a trace needs depends on its pattern too, so the estimate can fall short. */
+	/* The estimates err low, so as never to refuse a trace that would fit. */
 	sluice_memory_complaint(TOO_LARGE CURE, timeline->folder, AS_BYTES(timeline->file_bytes));
-	/* A record is as large in memory as in its file, and pairing takes an eighth more. */
-	return sluice_timeline_has_room(timeline, timeline->file_bytes + timeline->file_bytes / 8);
+	return sluice_timeline_has_room(timeline,
+					timeline->paths.count * sizeof(*timeline->job.members));
+}
+
+bool sluice_timeline_events_fit(const struct sluice_timeline *timeline, size_t records)
+{
+	/* Up to half of the records describe peers, and those are not kept. */
+	uint64_t events = sluice_census_counter(&timeline->job, "sends") +
+			  sluice_census_counter(&timeline->job, "recvs");
+
+	return sluice_timeline_has_room(timeline, sluice_min(events, records) * BYTES_AN_EVENT);
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "census/timeline.h"
+#include "common/phrase.h"
 #include "common/term.h"
 
 #define CHUNK_RECORDS 4096
@@ -90,9 +91,10 @@ static bool read_heading(struct loader *loader, const char *path)
 	loader->records += (sluice_max(size, got) - got) / sizeof(union sluice_record);
 	member = sluice_census_add(&loader->timeline->job, &status);
 	if (!member || loader->records > MAX_RECORDS)
-		return REFUSE("%s is over the limit of %d files or %d events; record again with a "
-			      "lower FI_SLUICE_TRACE_MIB",
-			      loader->timeline->folder, SLUICE_MAX_ENDPOINTS, MAX_RECORDS);
+		return REFUSE("%s holds %s of trace, over the limit of %d files or %d events; "
+			      "record again with a lower FI_SLUICE_TRACE_MIB",
+			      loader->timeline->folder, AS_BYTES(loader->timeline->file_bytes),
+			      SLUICE_MAX_ENDPOINTS, MAX_RECORDS);
 	member->path = path;
 	return true;
 }
@@ -122,7 +124,7 @@ static bool read_headings(struct loader *loader)
 		return REFUSE(
 			"%s holds no trace; record one with 'sluice run --trace DIR -- mpirun ...'",
 			loader->timeline->folder);
-	if (!sluice_timeline_weigh(loader->timeline))
+	if (!sluice_timeline_headings_fit(loader->timeline))
 		return false;
 	for (size_t i = 0; i < paths->count; i++) {
 		if (!read_heading(loader, paths->items[i]))
@@ -387,6 +389,9 @@ bool sluice_timeline_load(struct sluice_timeline *timeline, const char *folder)
 	loaded = read_headings(loader);
 	if (loaded) {
 		sluice_census_gather(&timeline->job);
+		loaded = sluice_timeline_events_fit(timeline, loader->records);
+	}
+	if (loaded) {
 		timeline->ends = allocate_ends(loader->records);
 		timeline->first =
 			sluice_allocate(timeline->job.member_count + 1, sizeof(*timeline->first));

@@ -48,8 +48,9 @@ void sluice_timeline_free(struct sluice_timeline *timeline);
 /* Whether memory has `bytes` to spare for work on the timeline. False after a complaint. */
 bool sluice_timeline_has_room(const struct sluice_timeline *timeline, uint64_t bytes);
 
-/* Steps of loading. The first sizes up the files at `paths`, and is false after a complaint. */
-bool sluice_timeline_weigh(struct sluice_timeline *timeline);
+/* Steps of loading. The first two are false after a complaint, and the first sets `file_bytes`. */
+bool sluice_timeline_headings_fit(struct sluice_timeline *timeline);
+bool sluice_timeline_events_fit(const struct sluice_timeline *timeline, size_t records);
 void sluice_timeline_pair(struct sluice_timeline *timeline);
 void sluice_timeline_align_clocks(struct sluice_timeline *timeline);
 
