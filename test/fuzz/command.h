@@ -54,8 +54,9 @@ static inline bool command_report(char *source, bool html)
 	struct printed out = command_run(sluice_report_main, source, html ? "--html" : NULL);
 
 	if (html) {
-		size_t scripts = 2 * printed_count(out, "<canvas");
+		size_t scripts = 2 * printed_count(out, "<canvas id=\"time\"");
 
+		fuzz_check(printed_count(out, "<canvas") <= scripts);
 		fuzz_check(scripts <= 2 && printed_count(out, "<script") == scripts &&
 			   printed_count(out, "</script") == scripts);
 	}

@@ -8,23 +8,24 @@
 	const count = data.ranks.length, bins = grid.bytes.length, rows = Math.ceil(count / grid.group);
 	const rowHeight = Math.max(6, Math.min(36, Math.floor(384 / rows)));
 	const wholeRun = { first: 0, span: bins };
-	let view = wholeRun, width, columns;
+	let view = wholeRun, width, step, columns;
 
 	// A column is a whole number of bins, and at least a pixel wide.
-	const binAt = (column) => view.first + Math.floor(column * view.span / columns);
+	const binAt = (column) => view.first + Math.min(column * step, view.span);
 	const binsIn = (column) => binAt(column + 1) - binAt(column);
 	const timeAt = (bin) => bin * grid.bin_ns;
 	const xAt = (bin) => LEFT + Math.round((bin - view.first) * width / view.span);
 
-	function mean(column, valueOf) {
+	function total(column, valueOf) {
 		let sum = 0;
 		for (let bin = binAt(column); bin < binAt(column + 1); bin++)
 			sum += valueOf(bin);
-		return sum / binsIn(column);
+		return sum;
 	}
 	const share = (row, column, state) =>
-		mean(column, (bin) => grid.shares[(row * bins + bin) * states.length + state]) / WHOLE;
-	const sent = (column) => mean(column, (bin) => grid.bytes[bin]) * binsIn(column);
+		total(column, (bin) => grid.shares[(row * bins + bin) * states.length + state]) /
+		(WHOLE * binsIn(column));
+	const sent = (column) => total(column, (bin) => grid.bytes[bin]);
 
 	function fillColumn(column, y, height) {
 		pen.fillRect(xAt(binAt(column)), y, xAt(binAt(column + 1)) - xAt(binAt(column)), height);
@@ -32,15 +33,13 @@
 
 	function drawTraffic() {
 		const volumes = Array.from({ length: columns }, (_, column) => sent(column));
-		const peak = Math.max(...volumes), ns = binsIn(volumes.indexOf(peak)) * grid.bin_ns;
+		const peak = Math.max(...volumes), ns = step * grid.bin_ns;
 		pen.textAlign = "left";
 		pen.fillText(`all ranks: up to ${spellBytes(peak)} in ${spellTime(ns)}`, LEFT, 8);
 		pen.textAlign = "right";
 		pen.fillText("sent", LEFT - 6, 18 + TRAFFIC / 2);
-		// Columns differ in width by a bin, which must not show as stripes.
-		const means = volumes.map((bytes, column) => bytes / binsIn(column));
-		const highest = Math.max(...means) || 1;
-		means.forEach((bytes, column) => fillColumn(column, 18 + TRAFFIC, -TRAFFIC * bytes / highest));
+		volumes.forEach((bytes, column) =>
+			fillColumn(column, 18 + TRAFFIC, -TRAFFIC * bytes / (peak || 1)));
 	}
 
 	function drawRow(row, ground, colours) {
@@ -85,7 +84,8 @@
 		const theme = getComputedStyle(canvas), ratio = devicePixelRatio;
 		const colours = states.map((state) => getComputedStyle(state).borderLeftColor);
 		width = Math.max(canvas.clientWidth - LEFT - RIGHT, FEWEST_BINS);
-		columns = Math.min(view.span, width);
+		step = Math.ceil(view.span / width);
+		columns = Math.ceil(view.span / step);
 		canvas.width = canvas.clientWidth * ratio;
 		canvas.height = (TOP + rows * rowHeight + AXIS) * ratio;
 		pen.scale(ratio, ratio);
@@ -109,7 +109,7 @@
 	function placeAt(event) {
 		const box = canvas.getBoundingClientRect();
 		const row = Math.floor((event.clientY - box.top - TOP) / rowHeight);
-		const column = Math.floor((event.clientX - box.left - LEFT) * columns / width);
+		const column = Math.floor((event.clientX - box.left - LEFT) * view.span / width / step);
 		return column >= 0 && column < columns && row < rows ? { row, column } : null;
 	}
 
