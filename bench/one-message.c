@@ -1,7 +1,7 @@
 /*
  * Two processes trade messages of the given length, for bench/instructions to count in the first.
- * Under valgrind in an emulator all is some 1,000 times slower, so this program's clock is too;
- * else timers would fire at every message.
+ * Under valgrind in an emulator, and with its pauses, all is some 100,000 times slower. So this
+ * program's clock is too; else timers would fire at every message.
  */
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "endpoint.h"
 
-#define SLOWER 1000
+#define SLOWER 100000
 #define WARM_TRIPS 300
 #define TRIPS 128
 

@@ -167,7 +167,7 @@ static void send_envelope(struct sim_rank *rank, struct fuzz_input *input)
 	if (!room)
 		return;
 	memcpy(room, envelope.data, envelope.size);
-	route->ops->commit(route, envelope.size, false);
+	route->ops->commit(route, envelope.size, 0);
 	sim_rank_wake(rank);
 }
 

@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 
+#include "../lib/clock.h"
 #include "base/log.h"
 #include "fuzz.h"
 #include "route/shm/internal.h"
@@ -125,7 +126,7 @@ static void end_open(struct end *end)
 {
 	static const struct sluice_upcalls upcalls = { on_meet, on_envelope, on_land, on_lost };
 
-	*end = (struct end){ .env.settings = &settings };
+	*end = (struct end){ .env.settings = &settings, .env.clock.read = read_still_clock };
 	end->env.addr = (struct sluice_addr){ .version = SLUICE_WIRE_VERSION,
 					      .incarnation = 1 + end - ends,
 					      .pid = getpid() };
@@ -180,8 +181,8 @@ static void send_envelopes(struct shm_route *route, struct fuzz_input *input)
 
 		fuzz_check(room && (route->reserved_aside || in_ring(&route->out, room, len)));
 		memcpy(room, source + len, len);
-		base->ops->commit(base, len, false);
-		base->peer->sent += len;
+		if (base->ops->commit(base, len, count % 4 * SLUICE_COMMIT_AWAITED))
+			base->peer->sent += len;
 	}
 }
 
@@ -274,7 +275,7 @@ static void act(struct fuzz_input *input)
 			(action == BULK ? send_bulk : send_envelopes)(route, input);
 	} else if (action == ARM) {
 		if (end->carrier)
-			end->carrier->ops->arm(end->carrier);
+			end->carrier->ops->arm(end->carrier, SLUICE_ALL_EVENTS);
 	} else if (action == REFUSE) {
 		end->refusing = !end->refusing;
 	} else {

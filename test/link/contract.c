@@ -74,10 +74,26 @@ void an_arrival_wakes_a_sleeper(void **state)
 
 	for (int round = 0; round < 3; round++) {
 		if (b->link->ops->arm)
-			b->link->ops->arm(b->link);
+			b->link->ops->arm(b->link, SLUICE_ALL_EVENTS);
 		assert_false(wakes(b, 0));
 		assert_true(end_send(a, 8));
 		assert_true(wakes(b, 30000));
+		end_deliver(a, b);
+	}
+}
+
+void only_a_wake_up_disturbs_a_rank_that_polls(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+	struct pollfd wake = { b->link->wake_fd, POLLIN, 0 };
+
+	for (int round = 0; round < 3; round++) {
+		b->link->ops->arm(b->link, SLUICE_WAKE_UPS);
+		assert_true(end_send(a, 8));
+		end_deliver(a, b);
+		assert_int_equal(poll(&wake, 1, 20), 0);
+		assert_true(end_send_waking(a, 8));
+		assert_int_equal(poll(&wake, 1, 30000), 1);
 		end_deliver(a, b);
 	}
 }
@@ -111,6 +127,6 @@ void an_address_without_the_link_is_unreachable(void **state)
 	assert_int_equal(a->link->ops->resolve(a->link, &addr, &a->path), -EHOSTUNREACH);
 	addr = b->env.addr;
 	addr.udp_mtu = 0;
-	addr.verbs_mtu = 200;
+	addr.verbs_mtu = 100;
 	assert_int_equal(a->link->ops->resolve(a->link, &addr, &a->path), -EHOSTUNREACH);
 }

@@ -103,16 +103,27 @@ static void fill(char *datagram, uint32_t number, size_t len)
 		datagram[i] = (char)(number + i + i / 251);
 }
 
-bool end_send(struct end *end, size_t len)
+static bool send_next(struct end *end, size_t len, bool waking)
 {
 	char datagram[MAX_BYTES];
 	int err;
 
 	fill(datagram, end->sent, len);
-	err = end->link->ops->send(end->link, &end->path, datagram, len);
+	err = (waking ? end->link->ops->send_waking : end->link->ops->send)(end->link, &end->path,
+									    datagram, len);
 	assert_true(!err || err == -EAGAIN);
 	end->sent += !err;
 	return !err;
+}
+
+bool end_send(struct end *end, size_t len)
+{
+	return send_next(end, len, false);
+}
+
+bool end_send_waking(struct end *end, size_t len)
+{
+	return send_next(end, len, true);
 }
 
 uint32_t end_burst(struct end *end, uint32_t want, size_t last_len)

@@ -32,8 +32,9 @@ struct pair *pair_new(void);
 void pair_join(struct pair *pair);
 int pair_free(void **state);
 
-/* Both number the datagrams from end->sent, and count those that the link took. */
+/* These number the datagrams from end->sent, and count those that the link took. */
 bool end_send(struct end *end, size_t len);
+bool end_send_waking(struct end *end, size_t len);
 uint32_t end_burst(struct end *end, uint32_t want, size_t last_len);
 
 /* Polls once. Datagrams must be whole, and come in order. */

@@ -131,7 +131,7 @@ static void a_busy_peer_gets_a_shortcut_until_it_dies(void **state)
 		end_send(&pair->a, 8);
 		end_poll(&pair->a);
 	}
-	assert_int_equal(open_descriptors(), before - 1);
+	assert_int_equal(open_descriptors(), before - 2);
 }
 
 static void assert_next_has_class(struct pair *pair)

@@ -72,7 +72,7 @@ static void a_close_that_runs_out_of_time_says_so(void **state)
 {
 	static const struct sluice_upcalls upcalls = { .meet = meet };
 	struct sluice_settings settings;
-	struct sluice_env env = { .settings = &settings };
+	struct sluice_env env = { .settings = &settings, .clock.read = sluice_clock_system };
 	struct sluice_carrier *carrier;
 	char *buf = rig_buffer(1000);
 	pthread_t thread;
@@ -90,7 +90,8 @@ static void a_close_that_runs_out_of_time_says_so(void **state)
 	assert_int_equal(pthread_create(&thread, NULL, keep_polling, carrier), 0);
 
 	addr = node_insert(a, &env.addr);
-	for (size_t sent = 0; sent < SHM_LARGEST_RING; sent += 1000)
+	/* The last is beyond the first budget, so its payload stays here. */
+	for (size_t sent = 0; sent < 8 * SLUICE_KIB; sent += 1000)
 		post(fi_tinject(a->ep, buf, 1000, addr, 0));
 	stderr_capture();
 	node_close(a);

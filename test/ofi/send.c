@@ -302,10 +302,32 @@ static void an_unknown_address_is_refused(void **state)
 	assert_int_equal(fi_trecv(a->ep, NULL, 0, NULL, 1ull << 32, 0, 0, NULL), -FI_EINVAL);
 }
 
+/* Its receive may be posted only after the fenced send has been seen. */
+static void a_fence_does_not_wait_for_a_completed_send_to_match(void **state)
+{
+	char *out = rig_pattern(5000, 1), *in = rig_buffer(5000);
+	struct fi_msg_tagged fenced = { .tag = 2, .context = CONTEXT(SENT) };
+
+	setenv("FI_SLUICE_PROTOCOL", "hybrid", 1);
+	open_pair(.more_caps = FI_FENCE);
+	unsetenv("FI_SLUICE_PROTOCOL");
+	post(fi_tsend(a->ep, out, 5000, NULL, b->addr, 1, CONTEXT(SENT)));
+	await(a, SENT);
+	fenced.addr = b->addr;
+	post(fi_tsendmsg(a->ep, &fenced, FI_FENCE | FI_COMPLETION));
+	await(a, SENT);
+	for (uint64_t tag = 2; tag; tag--) {
+		post(fi_trecv(b->ep, in, 5000, NULL, a->addr, tag, 0, CONTEXT(RECEIVED)));
+		await(b, RECEIVED);
+	}
+	assert_pattern(in, 5000, 1);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(every_size_arrives),
+		rig_test(a_fence_does_not_wait_for_a_completed_send_to_match),
 		rig_test(every_size_arrives_with_delivery_completion),
 		rig_test(every_size_arrives_at_the_sender_itself),
 		rig_test(no_small_size_is_special),

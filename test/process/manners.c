@@ -105,6 +105,12 @@ static void during_and_after_a_job(void (*check)(void))
 	check();
 }
 
+#define BIT_OF(signal) (1 << ((signal)-1))
+/* These go to the thread that causes them, and must reach the program's handler. */
+#define FAULTS                                                                                  \
+	(BIT_OF(SIGSEGV) | BIT_OF(SIGBUS) | BIT_OF(SIGFPE) | BIT_OF(SIGILL) | BIT_OF(SIGTRAP) | \
+	 BIT_OF(SIGSYS))
+
 static struct sigaction actions[NSIG];
 static sigset_t mask;
 
@@ -119,7 +125,8 @@ static void assert_thread_blocks_signals(const char *thread)
 		if (!strncmp(line, "Threads:\t0", 10))
 			break; /* it has just ended */
 		if (!strncmp(line, "SigBlk:", 7))
-			assert_int_equal(strtoull(line + 7, NULL, 16) & 0x7fffffff, 0x7ffbfeff);
+			assert_int_equal(strtoull(line + 7, NULL, 16) & 0x7fffffff,
+					 0x7ffbfeff & ~FAULTS);
 	}
 	if (status)
 		fclose(status);

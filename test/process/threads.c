@@ -15,7 +15,7 @@
 #define NEVER_SENT 0xffffffff
 /* Enough in a row for a thread to earn the domain lock's bias. */
 #define SOLO_POLLS 1000
-/* Long enough for the backstop to step in. */
+/* Long enough for the progress thread to step in. */
 #define COMPUTING_US 30000
 
 struct worker {
@@ -126,7 +126,7 @@ static void exchange(struct worker *self, fi_addr_t to, fi_addr_t from, int step
 	assert_int_equal(finish(self, &sent), 0);
 }
 
-/* The lock passes from the thread that has its bias to the backstop, and then to all. */
+/* The lock passes from the thread that has its bias to the progress thread, and then to all. */
 static void go_solo(struct worker *self, fi_addr_t to, fi_addr_t from, int step)
 {
 	pthread_barrier_wait(&barrier);

@@ -75,17 +75,57 @@ static void first_shares_of_a_huge_job_fit_the_budget(void **state)
 	assert_int_equal(story_await(RANK(0), SLUICE_SECOND), 0);
 }
 
-static void envelopes_are_slowed_but_never_stopped(void **state)
+/* Messages that the flood adds in a millisecond, once that many are waiting. */
+static uint64_t flood_rate_at(uint64_t depth)
 {
 	uint64_t before;
 
-	flood_until_sent(1, 80000, 8, FI_INJECT);
-	expect_late_message_to_pass(8);
-	before = RANK(0)->env.counters.unexpected;
 	flood_limit = UINT64_MAX;
 	sim_rank_wake(RANK(1));
+	while (RANK(0)->env.counters.unexpected < depth)
+		assert_true(sim_step(SIM_EPOCH_NS + 10 * SLUICE_SECOND));
+	before = RANK(0)->env.counters.unexpected;
 	sim_run(10 * SLUICE_MS);
-	assert_in_range(RANK(0)->env.counters.unexpected - before, 100, 1000);
+	return (RANK(0)->env.counters.unexpected - before) / 10;
+}
+
+static void a_deep_queue_slows_no_sender(void **state)
+{
+	uint64_t shallow;
+
+	flood_until_sent(1, 100, 8, FI_INJECT);
+	shallow = flood_rate_at(1000);
+	assert_true(flood_rate_at(100000) > shallow * 9 / 10);
+	flood_limit = 0;
+	sim_run(SLUICE_MS);
+	expect_late_message_to_pass(8);
+}
+
+/* Beyond the receiver's budget and the sender's pool of 32 MiB. */
+static void nor_does_a_full_pool_of_copies(void **state)
+{
+	uint64_t shallow;
+
+	flood_until_sent(1, 100, 1000, FI_INJECT);
+	shallow = flood_rate_at(5000);
+	assert_true(flood_rate_at(60000) > shallow / 2);
+	assert_in_range(RANK(0)->env.counters.unexpected_peak, SLUICE_MIB, BUDGET);
+}
+
+static void a_slow_receiver_holds_its_sender_back(void **state)
+{
+	flood_len = SLUICE_INJECT_LIMIT;
+	flood_flags = FI_INJECT;
+	flood_limit = UINT64_MAX;
+	sim_world.polled = flood;
+	sim_net.mtu = 8972;
+	sim_world_open(2, 1);
+	for (int i = 0; i < 30000; i++) {
+		assert_int_equal(sim_recv(RANK(0), RANK(1), 1, buffer, flood_len), 0);
+		assert_int_equal(story_await(RANK(0), SLUICE_SECOND), 0);
+		sim_run(30 * SLUICE_US);
+	}
+	assert_in_range(RANK(1)->engine.copied_bytes, 16 * SLUICE_MIB, 40 * SLUICE_MIB);
 }
 
 /* What rank 0 holds once it has talked to that many peers. */
@@ -153,7 +193,9 @@ int main(void)
 		STORY(payload_is_bounded_and_blocks_nothing),
 		STORY(injected_payload_is_bounded_too),
 		STORY(first_shares_of_a_huge_job_fit_the_budget),
-		STORY(envelopes_are_slowed_but_never_stopped),
+		STORY(a_deep_queue_slows_no_sender),
+		STORY(nor_does_a_full_pool_of_copies),
+		STORY(a_slow_receiver_holds_its_sender_back),
 		STORY(memory_goes_back_after_a_flood),
 		STORY(active_peer_costs_at_most_512_bytes),
 	};

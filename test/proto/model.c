@@ -113,6 +113,7 @@ struct task *task_create(struct life *life, struct life *peer, uint64_t flags,
 	task->life = life;
 	task->peer = peer;
 	task->flags = flags;
+	task->outgoing = flags;
 	task->complete = complete;
 	sluice_list_init(&task->posted);
 	sluice_list_init(&task->carved);

@@ -61,6 +61,7 @@ struct task {
 	struct buffer buffer;
 	struct life *peer; /* of a receive, NULL for any */
 	uint64_t flags;
+	bool outgoing; /* a send or RMA */
 	struct message *message;
 
 	/* A receive's. */

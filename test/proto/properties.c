@@ -14,13 +14,15 @@
 
 #define TIMEOUT_S 60
 #define DEFAULT_RUNS 200
+#define MOST_RANKS 6
 
 enum trouble {
 	FAULTS = 1 << 0,  /* loss, duplication, reordering, full queues, failing copies */
 	OUTAGES = 1 << 1, /* partitions, and ranks that compute or are stopped */
 	RESTARTS = 1 << 2,
 	STARVATION = 1 << 3,
-	SOME = 1 << 4, /* each seed has only some of the others, and is brief */
+	SOME = 1 << 4,	     /* each seed has only some of the others, and is brief */
+	DEPARTURES = 1 << 5, /* ranks stop calling, and nothing may wait for a timer */
 };
 
 /* Beside those of enum sluice_protocol, and SLUICE_UNSET. */
@@ -47,7 +49,7 @@ static struct {
 static struct {
 	uint64_t by_protocol[SLUICE_PROTOCOLS];
 	uint64_t completions, truncations, cancellations, outrun_cancels, wasted_invites, failures;
-	uint64_t retransmits, copies, chunks, shapes;
+	uint64_t retransmits, copies, chunks, shapes, moved_while_away;
 } seen;
 
 static char replay[128];
@@ -61,7 +63,7 @@ static char replay[128];
 static void choose_network(void)
 {
 	sim_net.mtu = ONE_OF(SLUICE_LINK_MIN_MTU, 1472, 4096, 8972);
-	sim_net.latency_ns = ONE_OF(1000, 5000, 100000);
+	sim_net.latency_ns = ONE_OF(1000, 5000, run.troubles & DEPARTURES ? 2000 : 100000);
 	sim_net.ps_per_byte = ONE_OF(40, 80, 800);
 	sim_world.first_seq = sim_chance(0.5) ? 0 : -(uint32_t)sim_below(200);
 	if (sim_chance(0.5)) {
@@ -256,6 +258,70 @@ static void make_trouble(struct sim_rank *rank)
 	}
 }
 
+/* Runs until no packet has been sent, and no device has been at work, for that long. */
+static void run_until_quiet(uint64_t quiet_ns)
+{
+	uint64_t last_ns = sim_now_ns, seen_work = 0;
+
+	while (sim_step(last_ns + quiet_ns)) {
+		uint64_t work = sim_world_count(packets_sent) + sim_world_count(packets_received) +
+				sim_lanes.copies + sim_lanes.chunks;
+
+		if (work != seen_work || sim_lanes.moving)
+			last_ns = sim_now_ns;
+		seen_work = work;
+	}
+}
+
+/* A number that changes with whatever the rank's program could see; or with its sends' ends. */
+static uint64_t progress_of(struct life *life, bool only_sends)
+{
+	const struct sluice_counters *counters = &life->rank->env.counters;
+	uint64_t progress = only_sends ? 0 : counters->recvs + counters->unexpected + life->notices;
+	struct task *task;
+
+	model_collect(life);
+	sluice_list_for_each(&life->tasks, task, link)
+		progress -= !only_sends || task->outgoing;
+	return progress;
+}
+
+/*
+ * Some ranks stop calling where they stand. When the network has gone quiet, the others must have
+ * all that they can get, so that no timer and no returning rank brings them more.
+ *
+ * For those that wait, the only watchdogs that run are those for a rank's own device and credit,
+ * and quiet is shorter than any other timer. If all have stopped, watchdogs start the transfers,
+ * and every send that can complete must have done so before any timer for loss.
+ */
+static void depart(void)
+{
+	uint64_t before[MOST_RANKS], completions = model.completions;
+	bool all = sim_chance(0.3), away[MOST_RANKS];
+
+	sim_world.longest_grace_ns = all ? SLUICE_GRACE_TRANSFER_NS : SLUICE_GRACE_LOCAL_NS;
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		away[i] = all || sim_chance(0.5);
+		if (away[i])
+			sim_rank_compute(&sim_world.ranks[i], 50 * SLUICE_MS + SLUICE_SECOND * 2);
+	}
+	run_until_quiet(all ? 2 * SLUICE_GRACE_TRANSFER_NS : 700 * SLUICE_US);
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		/* A transfer's last word may lie in the queue, for whichever poll comes next. */
+		if (all)
+			sluice_engine_serve(&sim_world.ranks[i].engine);
+		model_collect(sim_world.ranks[i].program);
+		before[i] = progress_of(sim_world.ranks[i].program, all);
+	}
+	seen.moved_while_away += model.completions - completions;
+	sim_trace("nothing more may happen");
+	sim_run(3 * SLUICE_SECOND);
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		if ((all || !away[i]) && progress_of(sim_world.ranks[i].program, all) != before[i])
+			sim_fail("%d waited for a timer, or for a rank that computes", i);
+	}
+}
+
 static void play(int steps)
 {
 	for (; steps; steps--) {
@@ -271,9 +337,11 @@ static void play(int steps)
 		}
 		/* A poll that does not read the clock, as most of a real program's do not. */
 		if (sim_chance(0.2))
-			sluice_engine_progress(&rank->engine, false);
+			sluice_engine_progress(&rank->engine);
 		act(rank->program);
 		make_trouble(rank);
+		if (run.troubles & DEPARTURES && sim_chance(0.04))
+			depart();
 		if (sim_chance(0.5))
 			sim_run(sim_below(run.gap_ns));
 	}
@@ -388,7 +456,7 @@ static void check_and_close(void)
 	}
 	if (whole)
 		sim_check(!sim_lanes.stale_keys && !model.failures);
-	if (!run.troubles)
+	if (!(run.troubles & ~DEPARTURES))
 		sim_check(!sim_world_count(retransmits) && !sim_net.counts.source_drops);
 }
 
@@ -451,9 +519,17 @@ static void run_seed(const struct scenario *scenario, uint64_t seed)
 	choose_network();
 	if (run.troubles & FAULTS)
 		choose_faults();
+	/* As in a large job, where a window is a packet or two. */
+	if (run.troubles & DEPARTURES && sim_chance(0.5)) {
+		sim_net.depth = 64;
+		sim_world.job_size = 32;
+	}
 	sim_world_open((int)ONE_OF(2, 2, 3), (int)ONE_OF(1, 1, 2));
 	for (int i = 0; i < sim_world.rank_count; i++)
 		model_adopt(&sim_world.ranks[i]);
+	/* The transmit pools count their members, as they would during MPI_Init(). */
+	if (run.troubles & DEPARTURES)
+		sim_run(SLUICE_SECOND);
 	model.starving = run.troubles & STARVATION;
 	sim_heap.failure = model.starving ? ONE_OF(0.01, 0.1, 0.4) : 0;
 
@@ -495,6 +571,7 @@ static void holds(void **state)
 		assert_true(seen.by_protocol[i] > runs / 4);
 	if (scenario->protocol == SLUICE_INVITE)
 		assert_true(seen.wasted_invites && seen.outrun_cancels);
+	assert_true(seen.moved_while_away > runs || !(scenario->troubles & DEPARTURES));
 	assert_true(seen.retransmits || !(scenario->troubles & FAULTS));
 	assert_true(seen.failures || !(scenario->troubles & (RESTARTS | STARVATION)));
 }
@@ -525,6 +602,7 @@ int main(int argc, char **argv)
 {
 	static struct scenario scenarios[] = {
 		{ "calm", BY_RUN, 0 },
+		{ "departures", BY_RUN, DEPARTURES },
 		{ "chosen", SLUICE_UNSET, FAULTS | OUTAGES },
 		{ "eager", SLUICE_EAGER, FAULTS | OUTAGES },
 		{ "hybrid", SLUICE_HYBRID, FAULTS | OUTAGES },

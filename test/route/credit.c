@@ -163,7 +163,7 @@ static void last_completion_frees_shared_credits(void **state)
 	assert_int_equal(free_leases(), 62);
 }
 
-static void one_backstop_poll_frees_idle_credits(void **state)
+static void one_late_poll_frees_idle_credits(void **state)
 {
 	struct sluice_credits *credits;
 
@@ -302,7 +302,7 @@ int main(void)
 		cmocka_unit_test_teardown(contention_is_fair_and_wastes_little, finish),
 		cmocka_unit_test_teardown(crowded_pool_has_no_fixed_credits, finish),
 		cmocka_unit_test_teardown(last_completion_frees_shared_credits, finish),
-		cmocka_unit_test_teardown(one_backstop_poll_frees_idle_credits, finish),
+		cmocka_unit_test_teardown(one_late_poll_frees_idle_credits, finish),
 		cmocka_unit_test_teardown(stopped_holder_loses_its_credits_and_knows, finish),
 		cmocka_unit_test_teardown(polling_holder_keeps_credits_in_flight, finish),
 		cmocka_unit_test_teardown(endpoint_out_of_credit_reaps_its_sibling, finish),

@@ -274,6 +274,9 @@ static void close_delivers_what_has_completed(void **state)
 	sim_net.loss = 0.2;
 	sim_rank_stop(RANK(1), 20 * SLUICE_SECOND);
 	for (size_t i = 0; i < count; i++) {
+		/* Left to choose, a sender without budget would wait to hear from its receiver. */
+		if (i == 2)
+			sim_world.settings.protocol = SLUICE_HYBRID;
 		assert_int_equal(sim_send(RANK(0), RANK(1), i, sent + i * len, len, FI_INJECT), 0);
 		assert_int_equal(story_await(RANK(0), SLUICE_MS), 0);
 	}
@@ -288,17 +291,25 @@ static void close_delivers_what_has_completed(void **state)
 	assert_int_equal(sim_world_count(dead_peers), 0);
 }
 
+#define INCAST_COUNT 8
+
+static void send_to_rank_0(struct sim_rank *rank)
+{
+	while (rank->number && rank->env.counters.sends < INCAST_COUNT &&
+	       !sim_send(rank, RANK(0), 1, sent, 1000, 0))
+		;
+}
+
 static void incast_overruns_no_queue_and_strands_nobody(void **state)
 {
-	const int senders = 200, count = 8;
+	const int senders = 200, count = INCAST_COUNT;
 
 	sim_net.depth = 32;
 	sim_net.max_depth = 96;
 	sim_world_open(1 + senders, 1);
-	for (int i = 0; i < senders * count; i++) {
+	sim_world.polled = send_to_rank_0;
+	for (int i = 0; i < senders * count; i++)
 		assert_int_equal(sim_recv(RANK(0), NULL, 1, received, 1000), 0);
-		assert_int_equal(sim_send(RANK(1 + i / count), RANK(0), 1, sent, 1000, 0), 0);
-	}
 	for (int i = 0; i < senders * count; i++)
 		assert_int_equal(story_await(RANK(0), 2 * SLUICE_MS), 0);
 	assert_int_equal(sim_net.counts.queue_drops, 0);

@@ -310,7 +310,8 @@ void **sluice_flow_lane_state(struct sluice_route *route)
 	return &route_of(route)->lane_state;
 }
 
-void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len)
+void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len,
+			   unsigned int flags)
 {
 	struct item *item = push(&route_of(route)->notes);
 

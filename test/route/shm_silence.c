@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "../lib/clock.h"
 #include "../lib/unit.h"
 #include "base/log.h"
 #include "route/shm/shm.h"
@@ -69,7 +70,8 @@ static void open_end(struct sluice_peer *end, uint64_t incarnation)
 						       .envelope = on_envelope,
 						       .lost = on_lost };
 
-	*end = (struct sluice_peer){ .env.settings = &settings };
+	*end = (struct sluice_peer){ .env.settings = &settings,
+				     .env.clock.read = read_still_clock };
 	end->env.addr = (struct sluice_addr){ .version = SLUICE_WIRE_VERSION,
 					      .incarnation = incarnation,
 					      .pid = getpid() };
@@ -84,7 +86,7 @@ static void say_something(struct sluice_peer *from, struct sluice_peer *to)
 			 0);
 	from->route->peer = from;
 	*(char *)from->route->ops->reserve(from->route, 1) = 1;
-	from->route->ops->commit(from->route, 1, false);
+	from->route->ops->commit(from->route, 1, 0);
 }
 
 static void pass(struct sluice_peer *end, uint64_t ns)

@@ -82,7 +82,7 @@ static struct shm_route *greet(struct sluice_peer *from, const struct sluice_add
 	assert_int_equal(from->carrier->ops->connect(from->carrier, to, &route), 0);
 	route->peer = from;
 	memcpy(route->ops->reserve(route, sizeof(uint64_t)), &to->incarnation, sizeof(uint64_t));
-	route->ops->commit(route, sizeof(uint64_t), false);
+	route->ops->commit(route, sizeof(uint64_t), 0);
 	return shm_route_of(route);
 }
 

@@ -85,7 +85,7 @@ static void offer_chunk(struct lane *lane, struct sluice_route *route, struct sl
 	sluice_list_append(&chunks, &window->link);
 	sluice_layout_gather(bulk->layout, bulk->sent, window->chunk, len);
 	bulk->sent += len;
-	sluice_flow_send_note(route, &offer, sizeof(offer));
+	sluice_flow_send_note(route, &offer, sizeof(offer), SLUICE_COMMIT_AWAITED);
 }
 
 static void offer_more(struct lane *lane, struct sluice_route *route)
@@ -116,6 +116,7 @@ static bool lane_send_bulk(struct sluice_lane *lane, struct sluice_route *route,
 	queued->route = route;
 	queued->bulk = bulk;
 	sluice_list_append(&lane_of(lane)->bulks, &queued->link);
+	lane->active = true;
 	offer_more(lane_of(lane), route);
 	return true;
 }
@@ -241,10 +242,10 @@ static void arrive(struct sim_event *event)
 	struct transfer *transfer = container_of(event, struct transfer, event);
 	struct lane *lane = transfer->lane;
 
+	sim_lanes.moving--;
 	transfer->err = transfer->copy ? move(transfer->copy) : read_chunk(transfer);
 	sluice_list_remove(&transfer->link);
 	sluice_list_append(&lane->finished, &transfer->link);
-	lane->lane.active = true;
 	lane->link->wake(lane->link);
 }
 
@@ -258,6 +259,8 @@ static struct transfer *start(struct lane *lane, struct sluice_route *route, uin
 	lane->wire_free_ns = sluice_max(lane->wire_free_ns, lane->link->cpu_free_ns) +
 			     len * lane->lane.costs.copy_ps_per_byte / 1000;
 	sluice_list_append(&lane->moving, &transfer->link);
+	sim_lanes.moving++;
+	lane->lane.active = true;
 	sim_schedule(&transfer->event, lane->wire_free_ns + 2 * (uint64_t)sim_net.latency_ns);
 	return transfer;
 }
@@ -294,6 +297,7 @@ static bool lane_note(struct sluice_lane *lane, struct sluice_route *route, cons
 
 static void destroy(struct transfer *transfer)
 {
+	sim_lanes.moving -= !!transfer->event.place;
 	sim_cancel(&transfer->event);
 	sluice_list_remove(&transfer->link);
 	sim_free(transfer->chunk);
@@ -306,7 +310,7 @@ static void land(struct transfer *transfer)
 	struct note offer = transfer->offer, receipt = { .len = offer.len };
 
 	route->carrier->up->land(route->peer, offer.name, offer.offset, transfer->chunk, offer.len);
-	sluice_flow_send_note(route, &receipt, sizeof(receipt));
+	sluice_flow_send_note(route, &receipt, sizeof(receipt), 0);
 }
 
 /* A chunk cannot be read only if its sender has given this end up, which silence will tell. */
@@ -346,19 +350,22 @@ static void lane_lost(struct sluice_lane *lane, struct sluice_route *route, int 
 	}
 }
 
+/* As the real lane, it is active while its device has requests, or bulk waits for a peer. */
 static bool lane_poll(struct sluice_lane *lane)
 {
+	bool any = !sluice_list_empty(&lane_of(lane)->finished);
 	struct transfer *transfer;
 
-	lane->active = false;
 	sluice_list_for_each_safe(&lane_of(lane)->finished, transfer, link)
 		finish(transfer, transfer->err);
-	return true;
+	lane->active = !sluice_list_empty(&lane_of(lane)->moving) ||
+		       !sluice_list_empty(&lane_of(lane)->bulks);
+	return any;
 }
 
 static uint64_t lane_arm(struct sluice_lane *lane)
 {
-	return lane->active ? 0 : SLUICE_NEVER;
+	return sluice_list_empty(&lane_of(lane)->finished) ? SLUICE_NEVER : 0;
 }
 
 static void lane_close(struct sluice_lane *lane)

@@ -13,7 +13,7 @@ extern struct sim_lanes {
 	uint32_t chunk_bytes;	 /* 0 leaves all bulk to datagrams, as is any under half of this */
 	double refusal, failure; /* the chance that a call is refused, and that a copy breaks */
 
-	uint64_t exposures; /* now */
+	uint64_t exposures, moving; /* now */
 	uint64_t copies, chunks, stale_keys;
 } sim_lanes;
 

@@ -19,7 +19,7 @@ struct packet {
 	uint32_t generation;	   /* of `from` */
 	uint32_t len;
 	int bounced;
-	bool dropped;
+	bool dropped, waking;
 	char data[];
 };
 
@@ -117,6 +117,7 @@ static void deliver(struct sim_event *event)
 		sluice_list_remove(&packet->link);
 		sluice_list_append(&to->arrived, &packet->link);
 		to->waiting++;
+		to->woken |= packet->waking;
 		to->wake(to);
 	}
 }
@@ -190,8 +191,8 @@ static uint32_t room(const struct sim_link *link)
 	return sim_net.hold_ns ? sim_net.send_depth - link->unreaped : MAX_BURST;
 }
 
-static int link_send(struct sluice_link *link, struct sluice_path *path, const void *data,
-		     size_t len)
+static int transmit(struct sluice_link *link, struct sluice_path *path, const void *data,
+		    size_t len, bool waking)
 {
 	struct sim_link *from = sim_link(link), *to = links[path->number];
 	const struct sluice_wire_packet *header = data;
@@ -206,6 +207,7 @@ static int link_send(struct sluice_link *link, struct sluice_path *path, const v
 	handle(from, len);
 	sim_net.counts.packets++;
 	packet = create(from, to, data, len);
+	packet->waking = waking;
 	if (sim_net.hold_ns) {
 		packet->completion = create(from, to, "", 0);
 		from->unreaped++;
@@ -220,6 +222,23 @@ static int link_send(struct sluice_link *link, struct sluice_path *path, const v
 	}
 	lose(packet, &sim_net.counts.lost, "tapped");
 	return 0;
+}
+
+static int link_send(struct sluice_link *link, struct sluice_path *path, const void *data,
+		     size_t len)
+{
+	return transmit(link, path, data, len, false);
+}
+
+static int link_send_waking(struct sluice_link *link, struct sluice_path *path, const void *data,
+			    size_t len)
+{
+	return transmit(link, path, data, len, true);
+}
+
+static void link_arm(struct sluice_link *link, enum sluice_events events)
+{
+	sim_link(link)->armed = events;
 }
 
 static struct sluice_burst link_claim(struct sluice_link *link, struct sluice_path *path,
@@ -268,6 +287,7 @@ static int link_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 							     packet->bounced };
 		handle(own, packet->len);
 	}
+	own->woken &= !!own->waiting;
 	return count;
 }
 
@@ -303,7 +323,8 @@ static void link_close(struct sluice_link *link)
 
 #define LINK_OPS                                                                              \
 	.resolve = link_resolve, .send = link_send, .claim = link_claim, .flush = link_flush, \
-	.poll = link_poll, .deepen = link_deepen, .close = link_close
+	.poll = link_poll, .deepen = link_deepen, .send_waking = link_send_waking,            \
+	.arm = link_arm, .close = link_close
 
 static const struct sluice_link_ops udp_ops = { LINK_OPS };
 static const struct sluice_link_ops verbs_ops = { LINK_OPS, .reap = link_reap };
@@ -327,6 +348,7 @@ struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
 		.ops = sim_net.hold_ns ? &verbs_ops : &udp_ops,
 		.kind = sim_net.hold_ns ? SLUICE_LINK_VERBS : SLUICE_LINK_UDP,
 		.fd = -1,
+		.wake_fd = -1,
 		.mtu = sim_net.mtu,
 		.depth = sim_net.depth,
 		.max_depth = sluice_max(sim_net.depth, sim_net.max_depth),

@@ -57,6 +57,8 @@ struct sim_link {
 	bool open;
 	uint64_t cpu_free_ns;		     /* its process is busy until then */
 	void (*wake)(struct sim_link *link); /* there is something to poll or reap */
+	enum sluice_events armed;
+	bool woken; /* a wake-up has arrived, and the queue has not been emptied since */
 
 	struct sluice_list arrived, polled;
 	uint32_t waiting;		      /* arrived and not yet polled */

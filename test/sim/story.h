@@ -32,6 +32,20 @@ static inline int story_await(struct sim_rank *rank, uint64_t within_ns)
 	return completion.err;
 }
 
+/* As sim_send(), but runs the world for as long as the send is refused. */
+static inline void story_send(struct sim_rank *rank, const struct sim_rank *to, uint64_t tag,
+			      const void *buffer, size_t len, uint64_t flags)
+{
+	uint64_t until_ns = sim_now_ns + SLUICE_SECOND;
+	int err;
+
+	while ((err = sim_send(rank, to, tag, buffer, len, flags)) == -FI_EAGAIN) {
+		assert_true(sim_now_ns < until_ns);
+		sim_run(SLUICE_US);
+	}
+	assert_int_equal(err, 0);
+}
+
 /* One short message, confirmed and checked. */
 static inline void story_exchange(struct sim_rank *from, struct sim_rank *to)
 {

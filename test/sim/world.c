@@ -6,7 +6,8 @@
 #include "base/log.h"
 
 #define SPIN_NS 100
-#define BACKSTOP_NS (10 * SLUICE_MS)
+/* From an event until a sleeping thread runs. */
+#define WAKING_NS (15 * SLUICE_US)
 
 struct sim_world sim_world;
 
@@ -29,20 +30,53 @@ static void poll_at(struct sim_rank *rank, uint64_t at_ns)
 	if (rank->state == SIM_CLOSED || rank->state == SIM_STOPPED)
 		return;
 	at_ns = sluice_max(at_ns, rank->link.cpu_free_ns);
-	if (rank->state == SIM_COMPUTING)
-		at_ns = sluice_max(at_ns, rank->since_ns + BACKSTOP_NS);
 	if (!rank->poll.place || at_ns < rank->poll.at_ns)
 		sim_schedule(&rank->poll, at_ns);
 }
 
-void sim_rank_wake(struct sim_rank *rank)
-{
-	poll_at(rank, sim_now_ns + SPIN_NS);
-}
-
+/* The thread of a computing rank sleeps through all but what its link is armed for. */
 static void wake_link(struct sim_link *link)
 {
-	sim_rank_wake(container_of(link, struct sim_rank, link));
+	struct sim_rank *rank = container_of(link, struct sim_rank, link);
+
+	if (rank->state != SIM_COMPUTING)
+		poll_at(rank, sim_now_ns + SPIN_NS);
+	else if (link->armed == SLUICE_ALL_EVENTS || link->woken)
+		poll_at(rank, sim_now_ns + WAKING_NS);
+}
+
+void sim_rank_wake(struct sim_rank *rank)
+{
+	if (rank->state != SIM_COMPUTING)
+		poll_at(rank, sim_now_ns + SPIN_NS);
+}
+
+/* What a polling application does every few microseconds. */
+static void postpone_watchdog(struct sim_rank *rank)
+{
+	uint64_t grace_ns = sluice_engine_grace(&rank->engine);
+
+	if (sim_now_ns >= rank->watchdog.postpone_ns)
+		sluice_watchdog_set(&rank->watchdog, sim_now_ns,
+				    grace_ns == SLUICE_NEVER ? SLUICE_NEVER :
+							       sim_now_ns + grace_ns);
+}
+
+/* The worst case: the application's last poll took the endpoint back from the thread. */
+static void leave_to_thread(struct sim_rank *rank)
+{
+	uint64_t now_ns = sluice_max(sim_now_ns, rank->link.cpu_free_ns);
+
+	postpone_watchdog(rank);
+	sluice_engine_arm(&rank->engine, SLUICE_WAKE_UPS);
+	if (rank->link.waiting)
+		wake_link(&rank->link);
+	if (!sim_world.longest_grace_ns)
+		poll_at(rank,
+			sluice_min(rank->watchdog.due_ns, sluice_next_tick(now_ns)) + WAKING_NS);
+	else if (rank->watchdog.due_ns <= now_ns + sim_world.longest_grace_ns &&
+		 sluice_engine_grace(&rank->engine) <= sim_world.longest_grace_ns)
+		poll_at(rank, rank->watchdog.due_ns + WAKING_NS);
 }
 
 static void enter(struct sim_rank *rank, enum sim_state state)
@@ -55,6 +89,8 @@ static void enter(struct sim_rank *rank, enum sim_state state)
 	rank->since_ns = sim_now_ns;
 	sim_cancel(&rank->poll);
 	sim_cancel(&rank->resume);
+	if (state == SIM_COMPUTING)
+		leave_to_thread(rank);
 	sim_rank_wake(rank);
 }
 
@@ -65,7 +101,8 @@ static bool poll_as_application(struct sim_rank *rank)
 	/* The polls that the simulator skipped found nothing. */
 	if (sim_now_ns > rank->since_ns + SPIN_NS)
 		rank->engine.polled_ns = sim_now_ns - SPIN_NS;
-	worked = sluice_engine_progress(&rank->engine, true);
+	worked = sluice_engine_progress_by_clock(&rank->engine, true);
+	postpone_watchdog(rank);
 	if (sim_world.polled)
 		sim_world.polled(rank);
 	return worked;
@@ -77,21 +114,34 @@ static bool finished_closing(struct sim_rank *rank)
 	       sim_now_ns > rank->since_ns + sim_world.settings.timeout_s * SLUICE_SECOND;
 }
 
+static void sleep_until_event(struct sim_rank *rank)
+{
+	enum sluice_events events = rank->state == SIM_COMPUTING ?
+					    sluice_engine_events_needed(&rank->engine) :
+					    SLUICE_ALL_EVENTS;
+
+	poll_at(rank, sluice_max(sluice_engine_arm(&rank->engine, events), sim_now_ns + SPIN_NS));
+}
+
 static void take_turn(struct sim_event *event)
 {
 	struct sim_rank *rank = container_of(event, struct sim_rank, poll);
+	enum sim_state state = rank->state;
 	bool worked;
 
 	sim_world.running = rank;
 	worked = rank->state == SIM_WAITING ? poll_as_application(rank) :
 					      sluice_engine_serve(&rank->engine);
 	sim_world.running = NULL;
+	/* The program has gone to compute, and its thread is still asleep. */
+	if (state == SIM_WAITING && rank->state == SIM_COMPUTING)
+		return;
 	if (rank->state == SIM_CLOSING && finished_closing(rank))
 		sim_rank_kill(rank);
 	else if (worked || rank->link.waiting)
-		sim_rank_wake(rank);
+		poll_at(rank, sim_now_ns + SPIN_NS);
 	else if (rank->state != SIM_CLOSED)
-		poll_at(rank, sluice_max(sluice_engine_arm(&rank->engine), sim_now_ns + SPIN_NS));
+		sleep_until_event(rank);
 }
 
 static void resume(struct sim_event *event)
@@ -138,8 +188,10 @@ void sim_rank_open(struct sim_rank *rank)
 	double failure = sim_heap.failure;
 
 	sim_heap.failure = 0;
+	rank->watchdog = (struct sluice_watchdog){ SLUICE_NEVER, SLUICE_NEVER, false };
 	rank->env = (struct sluice_env){ .clock = { .now_ns = sim_now_ns, .read = read_clock },
 					 .settings = &sim_world.settings,
+					 .watchdog = &rank->watchdog,
 					 .job_size = sluice_max(sim_world.job_size,
 								sim_world.rank_count) };
 	if (sim_world.credits) {
@@ -189,8 +241,16 @@ int sim_send(struct sim_rank *rank, const struct sim_rank *to, uint64_t tag, con
 	sluice_layout_contiguous(&request.layout, buffer, len);
 	if (!err)
 		err = sluice_send(peer, &request);
-	/* A refused caller hears of the next change by itself. */
-	if (!err)
+	if (!err && peer->route->overdue) {
+		peer->route->overdue = false;
+		sluice_engine_glance(&rank->engine);
+	}
+	/*
+	 * A refused caller polls, so it hears of the next change and of any timer that it has set.
+	 */
+	if (err)
+		sleep_until_event(rank);
+	else
 		sim_rank_wake(rank);
 	return err;
 }

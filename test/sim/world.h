@@ -12,7 +12,7 @@
 enum sim_state {
 	SIM_CLOSED,
 	SIM_WAITING,   /* in the library, polling */
-	SIM_COMPUTING, /* only its backstop polls */
+	SIM_COMPUTING, /* only its progress thread polls, when something wakes that */
 	SIM_STOPPED,
 	SIM_CLOSING
 };
@@ -24,6 +24,7 @@ struct sim_rank {
 	uint64_t since_ns; /* in this state */
 	int number;
 	struct sluice_env env;
+	struct sluice_watchdog watchdog;
 	struct sluice_commons commons;
 	struct sluice_engine engine;
 	struct sluice_outbox outbox; /* for every kind of operation */
@@ -36,7 +37,9 @@ extern struct sim_world {
 	struct sluice_settings settings;
 	uint32_t credits; /* of each node; 0 is unlimited */
 	uint32_t first_seq;
-	size_t job_size;		       /* as the ranks believe it, if more than it is */
+	size_t job_size; /* as the ranks believe it, if more than it is */
+	/* Of a computing rank: no tick wakes it, nor a watchdog with a longer grace than this. */
+	uint64_t longest_grace_ns;
 	void (*polled)(struct sim_rank *rank); /* after each poll of a waiting rank; may post */
 	void (*closed)(struct sim_rank *rank); /* just before its engine goes */
 

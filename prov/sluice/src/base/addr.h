@@ -3,7 +3,7 @@
 
 #include "base/compiler.h"
 
-#define SLUICE_WIRE_VERSION 1
+#define SLUICE_WIRE_VERSION 2
 
 struct sluice_addr {
 	uint8_t version;
@@ -14,7 +14,8 @@ struct sluice_addr {
 	uint8_t ip[16];	      /* IPv6, or IPv4-mapped */
 	uint8_t gid[16];
 	uint32_t qpn : 24;
-	uint32_t verbs_mtu : 8; /* enum ibv_mtu */
+	uint32_t verbs_mtu : 7; /* enum ibv_mtu */
+	uint32_t udp_wake : 1;	/* it takes wake-ups at udp_port ^ 1 */
 	uint16_t lid;
 	uint16_t udp_mtu;	/* the largest datagram that its interface takes */
 	uint64_t shm_name : 20; /* with pid, names its shared-memory sockets */

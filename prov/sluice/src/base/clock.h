@@ -41,6 +41,31 @@ static inline uint64_t sluice_monotonic_ns(void)
 	return (uint64_t)time.tv_sec * SLUICE_SECOND + (uint64_t)time.tv_nsec;
 }
 
+/* A counter that is cheap enough to read at every poll. Its rate is not known. */
+static inline uint64_t sluice_cycles(void)
+{
+#if defined(__x86_64__)
+	return __builtin_ia32_rdtsc();
+#else
+	return sluice_monotonic_ns();
+#endif
+}
+
+/* Spins for about three times `duration_ns`. An interruption can only lengthen a try. */
+static inline uint64_t sluice_cycles_in(uint64_t duration_ns)
+{
+	uint64_t fewest = UINT64_MAX;
+
+	for (int tries = 0; tries < 3; tries++) {
+		uint64_t began = sluice_cycles(), end_ns = sluice_monotonic_ns() + duration_ns;
+
+		while (sluice_monotonic_ns() < end_ns)
+			;
+		fewest = sluice_min(fewest, sluice_cycles() - began);
+	}
+	return fewest;
+}
+
 static inline uint64_t sluice_clock_system(struct sluice_clock *clock)
 {
 	return sluice_monotonic_ns();

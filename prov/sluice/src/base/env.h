@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/counters.h"
 #include "base/settings.h"
+#include "base/watchdog.h"
 
 /* Of the 3 MiB that an endpoint may pin, the verbs link has this much and RC the rest. */
 #define SLUICE_PIN_LIMIT (3 * SLUICE_MIB)
@@ -13,8 +14,28 @@
 struct sluice_env {
 	struct sluice_clock clock;
 	const struct sluice_settings *settings;
-	size_t job_size;	 /* addresses that the application has inserted */
-	unsigned int host_peers; /* processes on this machine that it has talked to */
+	size_t job_size;		  /* addresses that the application has inserted */
+	unsigned int host_peers;	  /* processes on this machine that it has talked to */
+	struct sluice_watchdog *watchdog; /* NULL where there is no progress thread */
+	bool away;	  /* the application is not polling: this poll is the progress thread's */
+	bool catching_up; /* this poll follows a quiet spell, so it takes all that has arrived */
 	struct sluice_counters counters;
 	struct sluice_addr addr; /* each link fills in its own fields as it opens */
 };
+
+/* What ends a sleep on an endpoint's descriptors. */
+enum sluice_events {
+	SLUICE_WAKE_UPS,  /* only a peer that is tired of waiting; other traffic costs nothing */
+	SLUICE_ALL_EVENTS /* any arrival or finished request */
+};
+
+/* Makes sure that somebody polls within `grace_ns`, even if the application never calls again. */
+static inline void sluice_env_poll_within(struct sluice_env *env, uint64_t grace_ns)
+{
+	struct sluice_watchdog *watchdog = env->watchdog;
+
+	/* The first test is by a reading that may be old, and saves most callers a new one. */
+	if (watchdog && watchdog->due_ns > env->clock.now_ns + grace_ns &&
+	    watchdog->due_ns > sluice_clock_refresh(&env->clock) + grace_ns)
+		sluice_watchdog_set(watchdog, env->clock.now_ns, env->clock.now_ns + grace_ns);
+}

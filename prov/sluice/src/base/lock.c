@@ -46,7 +46,11 @@ void sluice_lock_slowly(struct sluice_lock *lock)
 {
 	uintptr_t self = sluice_thread_self();
 
-	pthread_mutex_lock(&lock->mutex);
+	if (pthread_mutex_trylock(&lock->mutex)) {
+		lock->waiters++;
+		pthread_mutex_lock(&lock->mutex);
+		lock->waiters--;
+	}
 	revoke_bias(lock);
 	while (atomic_load_explicit(&lock->inside, memory_order_acquire))
 		sched_yield();
@@ -57,7 +61,7 @@ void sluice_lock_slowly(struct sluice_lock *lock)
 
 bool sluice_trylock(struct sluice_lock *lock)
 {
-	if (atomic_load_explicit(&lock->inside, memory_order_relaxed) ||
+	if (atomic_load_explicit(&lock->inside, memory_order_relaxed) || lock->waiters ||
 	    pthread_mutex_trylock(&lock->mutex))
 		return false;
 	revoke_bias(lock);

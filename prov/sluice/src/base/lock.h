@@ -14,6 +14,7 @@ struct sluice_lock {
 	_Atomic uintptr_t bias; /* 0 or `owner` */
 	atomic_bool inside;	/* the owner holds it without the mutex */
 	bool by_mutex;
+	atomic_uint waiters;
 	uint32_t streak;
 	uintptr_t owner, last; /* only ever one owner, since only one thread may write `inside` */
 	pthread_mutex_t mutex;
@@ -26,7 +27,7 @@ void sluice_lock_init(struct sluice_lock *lock);
 void sluice_lock_destroy(struct sluice_lock *lock);
 void sluice_lock_slowly(struct sluice_lock *lock);
 void sluice_unlock_slowly(struct sluice_lock *lock);
-/* For a helper thread, which never earns the bias. */
+/* For a helper thread, which never earns the bias, and gives way to a thread that waits. */
 bool sluice_trylock(struct sluice_lock *lock);
 
 static inline uintptr_t sluice_thread_self(void)

@@ -23,7 +23,8 @@ struct sluice_path {
 			uint32_t number;
 		};
 	};
-	uint32_t mtu;
+	uint16_t mtu;
+	bool udp_wake; /* as in its address */
 };
 
 /* Room in which to build `count` datagrams, `stride` bytes apart. */
@@ -53,6 +54,9 @@ struct sluice_link_ops {
 	/* Copies and sends one datagram. Returns 0, or -EAGAIN when the link is full. */
 	int (*send)(struct sluice_link *link, struct sluice_path *path, const void *data,
 		    size_t len);
+	/* As send(), and the datagram also wakes a peer that is armed only for wake-ups. */
+	int (*send_waking)(struct sluice_link *link, struct sluice_path *path, const void *data,
+			   size_t len);
 	/*
 	 * Offers room for up to `want` datagrams of path->mtu, until the next send() or claim().
 	 * A count of 0 means that the link is full.
@@ -71,15 +75,18 @@ struct sluice_link_ops {
 	struct sluice_reaped (*reap)(struct sluice_link *link);
 	/* Asks for `depth` to become at least this, as far as max_depth. May be NULL. */
 	void (*deepen)(struct sluice_link *link, uint32_t depth);
-	/* Makes `fd` readable at the next arrival or finished send; poll once more. May be NULL. */
-	void (*arm)(struct sluice_link *link);
+	/*
+	 * Makes `wake_fd` readable at the next wake-up and, for all events, `fd` at the next
+	 * arrival or finished send. Poll once more. May be NULL.
+	 */
+	void (*arm)(struct sluice_link *link, enum sluice_events events);
 	void (*close)(struct sluice_link *link);
 };
 
 struct sluice_link {
 	const struct sluice_link_ops *ops;
 	enum sluice_link_kind kind;
-	int fd;
+	int fd, wake_fd;		  /* may be the same */
 	uint32_t mtu;			  /* no path's is larger, and no arrival's segment */
 	uint32_t depth, max_depth;	  /* datagrams that can wait to be polled */
 	uint32_t latency_ns, ps_per_byte; /* typical, for the chooser */

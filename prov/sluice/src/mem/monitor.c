@@ -12,13 +12,13 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "mem/mappings.h"
 
 #ifndef UFFD_USER_MODE_ONLY
@@ -156,7 +156,6 @@ static int open_userfaultfd(void)
 
 static int start(void)
 {
-	sigset_t all, saved;
 	int err;
 
 	if (!monitor.handles_fork &&
@@ -172,13 +171,9 @@ static int start(void)
 		err = -errno;
 		goto close_fd;
 	}
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	err = -pthread_create(&monitor.thread, NULL, run, NULL);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	err = sluice_thread_start(&monitor.thread, run, "sluice-unmap");
 	if (err)
 		goto close_stop_fd;
-	pthread_setname_np(monitor.thread, "sluice-unmap");
 	return 0;
 
 close_stop_fd:

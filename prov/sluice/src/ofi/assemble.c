@@ -81,6 +81,7 @@ int sluice_ep_assemble(struct sluice_ep *ep)
 	int err;
 
 	ep->env.settings = settings;
+	ep->env.watchdog = &ep->domain->watchdog;
 	ep->env.clock.read = sluice_clock_system;
 	sluice_clock_time_itself(&ep->env.clock);
 	ep->env.addr.version = SLUICE_WIRE_VERSION;

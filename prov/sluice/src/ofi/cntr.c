@@ -50,7 +50,7 @@ static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t amount)
 	if (errors && !*value)
 		cntr->seen_failed = 0;
 	sluice_bell_ring(&cntr->tally.bell);
-	sluice_unlock(&cntr->wait.domain->lock);
+	sluice_domain_unlock(cntr->wait.domain);
 	return 0;
 }
 

@@ -41,12 +41,24 @@ static SLUICE_INLINE ssize_t take(struct sluice_domain *domain, struct sluice_cq
 	return (ssize_t)taken;
 }
 
-/* MPIs read until the queue is empty, and a poll then would only delay the message just read. */
-static SLUICE_INLINE bool should_poll(const struct sluice_domain *domain, struct sluice_cq *cq,
-				      size_t count)
+/* Makes the progress that a read calls for. Returns whether it polled and found nothing. */
+static SLUICE_INLINE bool poll_for_read(struct sluice_domain *domain, struct sluice_cq *cq,
+					size_t count)
 {
-	return likely(sluice_list_empty(&cq->outbox.ops) && !domain->just_received) ||
-	       unlikely(!count || !(++cq->reads % READS_PER_PROGRESS));
+	bool just_received = domain->just_received;
+
+	domain->just_received = false;
+	if (unlikely(!count))
+		return !sluice_domain_progress(domain);
+	if (!sluice_list_empty(&cq->outbox.ops))
+		return !(++cq->reads % READS_PER_PROGRESS) && !sluice_domain_progress(domain);
+	/*
+	 * MPIs read until the queue is empty, and a poll then would only delay the message just
+	 * read.
+	 */
+	if (just_received && !sluice_domain_reviews_due(domain, SLUICE_REVIEWS_MISSED_WHEN_AWAY))
+		return false;
+	return !sluice_domain_progress(domain);
 }
 
 static SLUICE_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
@@ -54,15 +66,13 @@ static SLUICE_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t
 {
 	struct sluice_cq *cq = cq_of(&fid->fid);
 	struct sluice_domain *domain = cq->wait.domain;
-	bool idle = false;
 	ssize_t result;
+	bool idle;
 
 	sluice_lock(&domain->lock);
 	if (domain->traced)
 		sluice_lookout_poll_begin(domain);
-	if (should_poll(domain, cq, count))
-		idle = !sluice_domain_progress(domain);
-	domain->just_received = false;
+	idle = poll_for_read(domain, cq, count);
 	if (domain->traced)
 		sluice_lookout_poll_end(domain);
 	result = take(domain, cq, buf, cq->entry_size, count, sources);
@@ -85,14 +95,12 @@ static ssize_t cq_read_tagged(struct fid_cq *fid, void *buf, size_t count)
 	if (unlikely(!sluice_trylock_biased(&domain->lock)))
 		return cq_read(fid, buf, count);
 	if (unlikely(domain->crowded)) {
-		sluice_unlock_biased(&domain->lock);
+		sluice_domain_unlock_biased(domain);
 		return cq_read(fid, buf, count);
 	}
-	if (should_poll(domain, cq, count))
-		sluice_domain_progress(domain);
-	domain->just_received = false;
+	poll_for_read(domain, cq, count);
 	result = take(domain, cq, buf, sizeof(struct fi_cq_tagged_entry), count, NULL);
-	sluice_unlock_biased(&domain->lock);
+	sluice_domain_unlock_biased(domain);
 	return result;
 }
 
@@ -115,7 +123,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 		sluice_outbox_drop(&cq->wait.domain->commons, op);
 		result = 1;
 	}
-	sluice_unlock(&cq->wait.domain->lock);
+	sluice_domain_unlock(cq->wait.domain);
 	return result;
 }
 
@@ -154,7 +162,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	result = take(cq->wait.domain, cq, buf, cq->entry_size, count, sources);
 	if (result == -FI_EAGAIN)
 		cq->signalled = false;
-	sluice_unlock(&cq->wait.domain->lock);
+	sluice_domain_unlock(cq->wait.domain);
 	return result;
 }
 
@@ -174,7 +182,7 @@ static int cq_signal(struct fid_cq *fid)
 	else
 		cq->signalled = true;
 	sluice_bell_ring(&cq->outbox.bell);
-	sluice_unlock(&cq->wait.domain->lock);
+	sluice_domain_unlock(cq->wait.domain);
 	return 0;
 }
 
@@ -221,7 +229,7 @@ static int cq_close(struct fid *fid)
 	sluice_lock(&domain->lock);
 	while ((op = sluice_outbox_first(&cq->outbox)))
 		sluice_outbox_drop(&domain->commons, op);
-	sluice_unlock(&domain->lock);
+	sluice_domain_unlock(domain);
 	sluice_waitable_free(&cq->wait);
 	domain->users--;
 	free(cq);

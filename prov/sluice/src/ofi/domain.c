@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
-#include "ofi/objects.h"
+#include "ofi/progress.h"
 
 static int domain_close(struct fid *fid)
 {
@@ -15,6 +15,7 @@ static int domain_close(struct fid *fid)
 	}
 	if (domain->users)
 		return -FI_EBUSY;
+	sluice_domain_progress_close(domain);
 	sluice_commons_free(&domain->commons);
 	sluice_profile_free(&domain->profile);
 	sluice_lock_destroy(&domain->lock);
@@ -81,6 +82,8 @@ int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
 	err = sluice_provider_settings(&domain->settings);
 	if (!err)
 		err = choose_device(domain, info->domain_attr->name);
+	if (!err)
+		err = sluice_domain_progress_open(domain);
 	if (err) {
 		free(domain);
 		return err;
@@ -93,7 +96,6 @@ int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
 	domain->basic_mr = info->domain_attr->mr_mode == SLUICE_MR_BASIC;
 	domain->cpus = sluice_host_cpus();
 	domain->local_ranks = sluice_host_local_ranks();
-	domain->nudged = true;
 	domain->pid = getpid();
 	domain->traced = domain->settings.trace;
 	if (domain->settings.profile)

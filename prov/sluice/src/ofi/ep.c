@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "ofi/lookout.h"
+#include "ofi/thread.h"
 #include "ofi/wait.h"
 #include "proto/plain.h"
 
@@ -102,7 +103,7 @@ static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 		err = bind_cntr(ep, container_of(bound, struct sluice_cntr, fid.fid), flags);
 	else
 		err = bound->fclass == FI_CLASS_EQ ? 0 : -FI_EINVAL;
-	sluice_unlock(&ep->domain->lock);
+	sluice_domain_unlock(ep->domain);
 	return err;
 }
 
@@ -142,7 +143,7 @@ static int ep_enable(struct sluice_ep *ep)
 	for (int i = 0; i < count && !err; i++)
 		err = sluice_waitable_watch(waitables[i], ep, true);
 	if (!err)
-		err = sluice_backstop_watch(ep->domain);
+		err = sluice_progress_thread_reserve();
 	if (err)
 		return err;
 	sluice_lookout_start(ep);
@@ -152,7 +153,8 @@ static int ep_enable(struct sluice_ep *ep)
 	set_plain_receive_limit(ep);
 	ep->env.job_size = ep->av->count - ep->av->removed;
 	sluice_list_append(&ep->domain->endpoints, &ep->link);
-	sluice_unlock(&ep->domain->lock);
+	sluice_domain_unlock(ep->domain);
+	sluice_progress_thread_add(ep);
 	return 0;
 }
 
@@ -225,11 +227,14 @@ static int ep_close(struct fid *fid)
 	if (sluice_domain_inherited(domain))
 		return 0;
 	sluice_lookout_stop(ep);
-	sluice_lock(&domain->lock);
 	if (ep->enabled) {
+		sluice_lock(&domain->lock);
 		drain(ep);
 		sluice_list_remove(&ep->link);
+		sluice_domain_unlock(domain);
+		sluice_progress_thread_remove(ep);
 	}
+	sluice_lock(&domain->lock);
 	if (domain->settings.stats)
 		sluice_stats_print(ep);
 	for (int i = 0; i < count; i++) {
@@ -241,9 +246,7 @@ static int ep_close(struct fid *fid)
 	sluice_ep_disassemble(ep);
 	if (ep->av)
 		ep->av->users--;
-	sluice_unlock(&domain->lock);
-	if (ep->enabled)
-		sluice_backstop_unwatch(domain);
+	sluice_domain_unlock(domain);
 	domain->users--;
 	free(ep->peers);
 	free(ep);
@@ -257,7 +260,7 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 
 	sluice_lock(&ep->domain->lock);
 	sluice_cancel(&ep->engine, context);
-	sluice_unlock(&ep->domain->lock);
+	sluice_domain_unlock(ep->domain);
 	return 0;
 }
 
@@ -284,7 +287,7 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 		return -FI_EINVAL;
 	sluice_lock(&ep->domain->lock);
 	ep->engine.min_multi_recv = *(const size_t *)value;
-	sluice_unlock(&ep->domain->lock);
+	sluice_domain_unlock(ep->domain);
 	return 0;
 }
 

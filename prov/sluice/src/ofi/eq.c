@@ -61,8 +61,8 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, int timeout_ms,
 			uint64_t flags)
 {
-	struct sluice_sleep sleep = { .fds = { { .fd = eq_of(&fid->fid)->fd, .events = POLLIN } },
-				      .count = 1 };
+	struct pollfd event = { .fd = eq_of(&fid->fid)->fd, .events = POLLIN };
+	struct sluice_sleep sleep = { .fds = &event, .count = 1 };
 	ssize_t result;
 
 	sleep.wake_ns =

@@ -122,7 +122,7 @@ static void fill_offer(struct fi_info *info, uint64_t caps)
 	domain->caps = DOMAIN_CAPS;
 	domain->threading = FI_THREAD_SAFE;
 	domain->control_progress = FI_PROGRESS_AUTO;
-	/* The backstop makes progress too, but only polling is fast. */
+	/* The progress thread makes progress too, but polling is faster. */
 	domain->data_progress = FI_PROGRESS_MANUAL;
 	domain->resource_mgmt = FI_RM_ENABLED;
 	domain->av_type = FI_AV_TABLE;

@@ -15,26 +15,23 @@
 #include "base/log.h"
 #include "proto/observe.h"
 
-#define LOOK_INTERVAL_NS (100 * SLUICE_MS)
-/* A killed job loses at most this much of its trace. */
-#define SAVE_INTERVAL_NS (500 * SLUICE_MS)
+/* A rank that has polled within this time counts as polling. */
+#define POLLING_NS (100 * SLUICE_MS)
 #define BACKLOG 16
 
 struct sluice_lookout {
 	struct sluice_list link;
 	struct sluice_ep *ep;
 	int fd;
-	unsigned int seen_polls;
-	bool polled;	    /* between the last two looks */
+	bool deaf; /* accepting has failed, so the socket is left alone until the next tick */
 	uint64_t seen_work; /* what finished_work() last gave */
-	uint64_t worked_ns, saved_ns;
+	uint64_t worked_ns;
 	struct sluice_status status;
 };
 
 static struct {
 	pthread_mutex_t lock; /* taken before a domain's */
 	struct sluice_list all;
-	uint64_t look_ns; /* the backstop's own */
 } lookouts = { .lock = PTHREAD_MUTEX_INITIALIZER, .all = { &lookouts.all, &lookouts.all } };
 
 static void lock_monitors(void)
@@ -114,7 +111,9 @@ static void take_snapshot(struct sluice_lookout *lookout)
 
 	sluice_status_refresh(status, &ep->env);
 	status->quiet_ns = status->now_ns - sluice_min(status->now_ns, lookout->worked_ns);
-	status->activity = lookout->polled || has_sleeper(ep) ? SLUICE_POLLING : SLUICE_COMPUTING;
+	status->activity = status->now_ns < ep->domain->polled_ns + POLLING_NS || has_sleeper(ep) ?
+				   SLUICE_POLLING :
+				   SLUICE_COMPUTING;
 	sluice_observe_waits(&ep->engine, status, find_address);
 }
 
@@ -127,7 +126,7 @@ static bool may_ask(int fd)
 	       (asker.uid == geteuid() || !asker.uid);
 }
 
-/* A bounded number at a time, so that a flood cannot keep the backstop from its work. */
+/* A bounded number at a time, so that a flood cannot keep the progress thread from its work. */
 static void answer(struct sluice_lookout *lookout)
 {
 	struct sluice_lock *lock = &lookout->ep->domain->lock;
@@ -136,6 +135,7 @@ static void answer(struct sluice_lookout *lookout)
 	for (int i = 0; i <= BACKLOG; i++) {
 		int fd = accept4(lookout->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
+		lookout->deaf = fd < 0 && errno != EAGAIN;
 		if (fd < 0)
 			return;
 		if (may_ask(fd)) {
@@ -159,38 +159,44 @@ finished_work(const volatile struct sluice_counters *counters)
 	       counters->atomics + counters->rma_served + counters->rc_bytes;
 }
 
-static void look(struct sluice_lookout *lookout, uint64_t now_ns)
+static void look(struct sluice_lookout *lookout, uint64_t now_ns, bool ticks)
 {
 	struct sluice_ep *ep = lookout->ep;
-	unsigned int polls = atomic_load_explicit(&ep->domain->polls, memory_order_relaxed);
 	uint64_t work = finished_work(&ep->env.counters);
 
-	lookout->polled = polls != lookout->seen_polls;
-	lookout->seen_polls = polls;
 	if (work != lookout->seen_work)
 		lookout->worked_ns = now_ns;
 	lookout->seen_work = work;
 	if (lookout->fd >= 0)
 		answer(lookout);
-	if (ep->engine.trace && now_ns >= lookout->saved_ns + SAVE_INTERVAL_NS) {
-		lookout->saved_ns = now_ns;
+	/* So a killed job loses at most one tick of its trace. */
+	if (ep->engine.trace && ticks) {
 		sluice_lock(&ep->domain->lock);
 		take_snapshot(lookout);
 		sluice_trace_save(ep->engine.trace, &lookout->status);
-		sluice_unlock(&ep->domain->lock);
+		sluice_domain_unlock(ep->domain);
 	}
 }
 
-void sluice_lookout_tick(uint64_t now_ns)
+void sluice_lookout_serve(uint64_t now_ns, bool ticks)
 {
 	struct sluice_lookout *lookout;
 
-	if (now_ns < lookouts.look_ns)
-		return;
-	lookouts.look_ns = now_ns + LOOK_INTERVAL_NS;
 	lock_monitors();
 	sluice_list_for_each(&lookouts.all, lookout, link)
-		look(lookout, now_ns);
+		look(lookout, now_ns, ticks);
+	unlock_monitors();
+}
+
+void sluice_lookout_add_descriptors(struct sluice_sleep *sleep)
+{
+	struct sluice_lookout *lookout;
+
+	lock_monitors();
+	sluice_list_for_each(&lookouts.all, lookout, link) {
+		if (lookout->fd >= 0 && !lookout->deaf)
+			sluice_sleep_add(sleep, lookout->fd);
+	}
 	unlock_monitors();
 }
 
@@ -210,7 +216,7 @@ void sluice_lookout_start(struct sluice_ep *ep)
 	lookout->ep = ep;
 	ep->lookout = lookout;
 	sluice_status_init(&lookout->status, &ep->env);
-	lookout->worked_ns = lookout->saved_ns = lookout->status.now_ns;
+	lookout->worked_ns = lookout->status.now_ns;
 	if (settings->trace)
 		ep->engine.trace =
 			sluice_trace_open(settings->trace, settings->trace_mib * SLUICE_MIB,
@@ -239,7 +245,7 @@ void sluice_lookout_stop(struct sluice_ep *ep)
 		sluice_trace_close(ep->engine.trace, &lookout->status);
 		ep->engine.trace = NULL;
 	}
-	sluice_unlock(&ep->domain->lock);
+	sluice_domain_unlock(ep->domain);
 	free(lookout);
 }
 

@@ -32,7 +32,7 @@ static int mr_close(struct fid *fid)
 		sluice_domain_wait(domain, NULL, mr_unused, mr, -1);
 	if (mr->cntr)
 		mr->cntr->wait.users--;
-	sluice_unlock(&domain->lock);
+	sluice_domain_unlock(domain);
 	domain->users--;
 	free(mr);
 	return 0;
@@ -53,7 +53,7 @@ static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	mr->cntr = cntr;
 	mr->region.writes = &cntr->tally;
 	cntr->wait.users++;
-	sluice_unlock(&mr->domain->lock);
+	sluice_domain_unlock(mr->domain);
 	return 0;
 }
 
@@ -98,7 +98,7 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 					     .access = access & REMOTE_ACCESS };
 	sluice_lock(&domain->lock);
 	err = publish(domain, &mr->region);
-	sluice_unlock(&domain->lock);
+	sluice_domain_unlock(domain);
 	if (err) {
 		free(mr);
 		return err;

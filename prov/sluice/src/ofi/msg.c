@@ -38,13 +38,15 @@ static SLUICE_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_
 	if (likely(len <= SLUICE_TINY && sluice_trylock_biased(&domain->lock))) {
 		struct sluice_peer *peer = likely(addr < ep->plain_slots) ? ep->peers[addr] : NULL;
 
-		if (likely(peer && sluice_send_is_plain(&ep->engine, peer, &request))) {
-			sluice_send_plain(&ep->engine, peer, &request);
+		if (likely(peer && sluice_send_is_plain(&ep->engine, peer, &request) &&
+			   sluice_send_plain(&ep->engine, peer, &request))) {
+			if (unlikely(peer->route->overdue))
+				sluice_post_catch_up(ep, peer);
 			domain->just_received = false;
-			sluice_unlock_biased(&domain->lock);
+			sluice_domain_unlock_biased(domain);
 			return 0;
 		}
-		sluice_unlock_biased(&domain->lock);
+		sluice_domain_unlock_biased(domain);
 	}
 	return send_any(fid, buf, len, addr, tag, flags, data, context);
 }
@@ -85,10 +87,10 @@ static SLUICE_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len,
 			   sluice_post_source(ep, addr, &source))) {
 			sluice_recv_plain(&ep->engine, source, &request);
 			domain->just_received = false;
-			sluice_unlock_biased(&domain->lock);
+			sluice_domain_unlock_biased(domain);
 			return 0;
 		}
-		sluice_unlock_biased(&domain->lock);
+		sluice_domain_unlock_biased(domain);
 	}
 	return recv_any(fid, buf, len, kind | ep->rx_flags, addr, tag, ignore, context);
 }

@@ -26,17 +26,32 @@ struct sluice_fabric {
 	atomic_int users;
 };
 
+/* The progress thread's view of a domain, under the thread's own lock. */
+struct sluice_service {
+	struct sluice_list link, endpoints;
+	bool signalled;		 /* there may be work */
+	size_t first_fd, end_fd; /* its descriptors in the thread's last sleep */
+	uint64_t spin_until_ns, resume_ns, pause_ns;
+};
+
 struct sluice_domain {
 	struct fid_domain fid;
 	struct sluice_lock lock;
 	struct sluice_list endpoints; /* the enabled ones */
-	atomic_uint polls;	      /* by the application; the backstop watches it */
-	atomic_bool nudged;	      /* by the backstop: time has passed */
-	bool crowded;		      /* ranks outnumber CPUs, so idle polling yields */
+	uint64_t reviewed_cycles, review_interval_cycles;
+	struct sluice_watchdog watchdog;
+	bool crowded; /* ranks outnumber CPUs, so idle polling yields */
 	bool traced;
 	bool just_received; /* the last call read a receive's completion */
 	struct sluice_patience patience;
 	struct sluice_commons commons;
+
+	uint64_t review_interval_ns;
+	int watchdog_fd;
+	/* The progress thread uses these three without the lock. */
+	_Atomic uint64_t polled_ns; /* by the application, at its last review */
+	atomic_bool woken;	    /* the thread has left a wake-up to the application */
+	atomic_uint sleepers;	    /* queues and counters that somebody may be asleep on */
 
 	struct sluice_fabric *fabric;
 	struct sluice_settings settings;
@@ -47,12 +62,25 @@ struct sluice_domain {
 	unsigned int cpus, local_ranks;
 	pid_t pid;
 	atomic_int users;
-
-	/* The backstop's, under its own lock. */
-	struct sluice_list watched;
-	unsigned int watchers, seen_polls;
-	bool served;
+	struct sluice_service service;
 };
+
+void sluice_domain_set_timer(struct sluice_domain *domain);
+
+/* Every call ends with one of these two, since any may be the last before the program computes. */
+static SLUICE_INLINE void sluice_domain_unlock(struct sluice_domain *domain)
+{
+	if (unlikely(domain->watchdog.changed))
+		sluice_domain_set_timer(domain);
+	sluice_unlock(&domain->lock);
+}
+
+static SLUICE_INLINE void sluice_domain_unlock_biased(struct sluice_domain *domain)
+{
+	if (unlikely(domain->watchdog.changed))
+		sluice_domain_set_timer(domain);
+	sluice_unlock_biased(&domain->lock);
+}
 
 /* In a forked child the domain is still the parent's, so closing any of it must do nothing. */
 static inline bool sluice_domain_inherited(const struct sluice_domain *domain)
@@ -112,7 +140,7 @@ struct sluice_ep {
 	uint64_t tx_flags, rx_flags;		 /* for calls that take none */
 	uint64_t tx_always, rx_always; /* FI_COMPLETION, unless completions are selective */
 	bool enabled, directed;
-	struct sluice_list link;
+	struct sluice_list link, served; /* in domain->endpoints and domain->service */
 	struct sluice_engine engine;
 	struct sluice_env env;
 
@@ -177,8 +205,3 @@ int sluice_ext_open(struct fid *fid, const char *name, uint64_t flags, void **op
 
 /* stats.c */
 void sluice_stats_print(const struct sluice_ep *ep);
-
-/* backstop.c: counts calls for each domain. The domain's lock is not held. */
-int sluice_backstop_watch(struct sluice_domain *domain);
-void sluice_backstop_unwatch(struct sluice_domain *domain);
-void sluice_backstop_stop(void);

@@ -34,6 +34,12 @@ void sluice_post_refused(struct sluice_ep *ep)
 	sluice_domain_unlock_idle(ep->domain, !sluice_domain_progress(ep->domain));
 }
 
+void sluice_post_catch_up(struct sluice_ep *ep, struct sluice_peer *peer)
+{
+	peer->route->overdue = false;
+	sluice_domain_progress(ep->domain);
+}
+
 ssize_t sluice_post_rma(struct sluice_ep *ep, fi_addr_t addr, struct sluice_rma_request *request,
 			size_t len,
 			int (*start)(struct sluice_peer *peer, struct sluice_rma_request *request))

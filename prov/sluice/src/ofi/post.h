@@ -20,6 +20,8 @@ static inline uint64_t sluice_post_flags(struct fid_ep *fid, uint64_t flags)
 int sluice_post_first_contact(struct sluice_ep *ep, fi_addr_t addr, struct sluice_peer **peer);
 /* A caller that only retries must still see progress. */
 void sluice_post_refused(struct sluice_ep *ep);
+/* For a route that is overdue: see sluice_send(). */
+void sluice_post_catch_up(struct sluice_ep *ep, struct sluice_peer *peer);
 
 /* Finds the incarnation that a receive names, or 0 for any. False if there is no such address. */
 static SLUICE_INLINE bool sluice_post_source(const struct sluice_ep *ep, fi_addr_t addr,
@@ -46,7 +48,7 @@ static SLUICE_INLINE ssize_t sluice_post_end(struct sluice_ep *ep, int err)
 	if (unlikely(err == -FI_EAGAIN))
 		sluice_post_refused(ep);
 	else
-		sluice_unlock(&ep->domain->lock);
+		sluice_domain_unlock(ep->domain);
 	return err;
 }
 
@@ -75,7 +77,11 @@ static SLUICE_INLINE ssize_t sluice_post_send(struct sluice_ep *ep, fi_addr_t ad
 	if (sluice_post_too_long(request))
 		return -FI_EMSGSIZE;
 	err = sluice_post_begin(ep, addr, &peer);
-	return sluice_post_end(ep, likely(!err) ? sluice_send(peer, request) : err);
+	if (likely(!err))
+		err = sluice_send(peer, request);
+	if (likely(!err) && unlikely(peer->route->overdue))
+		sluice_post_catch_up(ep, peer);
+	return sluice_post_end(ep, err);
 }
 
 static SLUICE_INLINE ssize_t sluice_post_recv(struct sluice_ep *ep, fi_addr_t addr,
@@ -90,9 +96,12 @@ static SLUICE_INLINE ssize_t sluice_post_recv(struct sluice_ep *ep, fi_addr_t ad
 	if (likely(!err) && (request->flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM &&
 	    !sluice_post_source(ep, addr, &source))
 		err = -FI_EINVAL;
+	/* A program that only probes reads a completion each time, and never waits. */
+	if (request->flags & FI_PEEK)
+		sluice_domain_progress(ep->domain);
 	if (likely(!err))
 		err = sluice_recv(&ep->engine, source, request);
-	sluice_unlock(&ep->domain->lock);
+	sluice_domain_unlock(ep->domain);
 	return err;
 }
 

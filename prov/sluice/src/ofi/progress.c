@@ -1,21 +1,112 @@
 #include "ofi/progress.h"
 
+#include <string.h>
+#include <sys/timerfd.h>
+
+#include "base/log.h"
+
+/* Timers are this exact, and reading the clock takes about a hundredth of a polling rank's time. */
+#define REVIEW_INTERVAL_NS (4 * SLUICE_US)
+#define REVIEW_INTERVAL_READINGS 64
 /* For a sleeper that cannot be woken by all that it waits for. */
 #define BLIND_NAP_NS SLUICE_MS
 
-bool sluice_domain_nudged(struct sluice_domain *domain)
+static struct timespec timespec_of(uint64_t ns)
 {
-	unsigned int ranks = domain->local_ranks;
-	struct sluice_ep *ep;
-
-	atomic_store_explicit(&domain->nudged, false, memory_order_relaxed);
-	sluice_list_for_each(&domain->endpoints, ep, link)
-		ranks = sluice_max(ranks, ep->env.host_peers + 1);
-	domain->crowded = ranks > domain->cpus;
-	return sluice_domain_poll(domain, true);
+	return (struct timespec){ (time_t)(ns / SLUICE_SECOND), (long)(ns % SLUICE_SECOND) };
 }
 
-static bool serve(struct sluice_domain *domain)
+/* Setting a timerfd also makes it unreadable again. */
+SLUICE_COLD void sluice_domain_set_timer(struct sluice_domain *domain)
+{
+	struct sluice_watchdog *watchdog = &domain->watchdog;
+	uint64_t now_ns = sluice_monotonic_ns();
+	struct itimerspec timer = { 0 };
+
+	watchdog->changed = false;
+	if (watchdog->due_ns != SLUICE_NEVER)
+		timer.it_value = timespec_of(sluice_max(watchdog->due_ns, now_ns + 1) - now_ns);
+	timerfd_settime(domain->watchdog_fd, 0, &timer, NULL);
+}
+
+int sluice_domain_progress_open(struct sluice_domain *domain)
+{
+	struct sluice_clock clock = { .read = sluice_clock_system };
+
+	domain->watchdog_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (domain->watchdog_fd < 0) {
+		int err = -errno;
+
+		sluice_log_once("cannot make the progress thread's timer: %s; raise ulimit -n",
+				strerror(-err));
+		return err;
+	}
+	domain->watchdog = (struct sluice_watchdog){ SLUICE_NEVER, SLUICE_NEVER, false };
+	sluice_clock_time_itself(&clock);
+	domain->review_interval_ns =
+		sluice_max(REVIEW_INTERVAL_NS, REVIEW_INTERVAL_READINGS * clock.cost_ns);
+	domain->review_interval_cycles = sluice_cycles_in(domain->review_interval_ns);
+	sluice_list_init(&domain->service.endpoints);
+	return 0;
+}
+
+void sluice_domain_progress_close(struct sluice_domain *domain)
+{
+	close(domain->watchdog_fd);
+}
+
+bool sluice_domain_is_polled(const struct sluice_domain *domain, uint64_t now_ns)
+{
+	return !atomic_load_explicit(&domain->sleepers, memory_order_relaxed) &&
+	       now_ns < atomic_load_explicit(&domain->polled_ns, memory_order_relaxed) +
+				SLUICE_REVIEWS_MISSED_WHEN_AWAY * domain->review_interval_ns;
+}
+
+static void postpone_watchdog(struct sluice_domain *domain, uint64_t now_ns)
+{
+	uint64_t grace_ns = SLUICE_NEVER;
+	struct sluice_ep *ep;
+
+	sluice_list_for_each(&domain->endpoints, ep, link)
+		grace_ns = sluice_min(grace_ns, sluice_engine_grace(&ep->engine));
+	sluice_watchdog_set(&domain->watchdog, now_ns,
+			    grace_ns == SLUICE_NEVER ? SLUICE_NEVER : now_ns + grace_ns);
+}
+
+/* Takes the domain back from the progress thread, which then sleeps through ordinary traffic. */
+static void arm_for_polling(struct sluice_domain *domain)
+{
+	struct sluice_ep *ep;
+
+	atomic_store(&domain->woken, false);
+	sluice_list_for_each(&domain->endpoints, ep, link)
+		sluice_engine_arm(&ep->engine,
+				  domain->sleepers ? SLUICE_ALL_EVENTS : SLUICE_WAKE_UPS);
+}
+
+bool sluice_domain_review(struct sluice_domain *domain)
+{
+	bool woken = atomic_load_explicit(&domain->woken, memory_order_relaxed), worked = false;
+	unsigned int ranks = domain->local_ranks;
+	struct sluice_ep *ep;
+	uint64_t now_ns = 0;
+
+	if (woken)
+		arm_for_polling(domain);
+	sluice_list_for_each(&domain->endpoints, ep, link) {
+		worked |= sluice_engine_progress_by_clock(&ep->engine, woken);
+		ranks = sluice_max(ranks, ep->env.host_peers + 1);
+		now_ns = ep->env.clock.now_ns;
+	}
+	domain->crowded = ranks > domain->cpus;
+	if (woken || now_ns >= domain->watchdog.postpone_ns)
+		postpone_watchdog(domain, now_ns);
+	atomic_store_explicit(&domain->polled_ns, now_ns, memory_order_relaxed);
+	domain->reviewed_cycles = sluice_cycles();
+	return worked;
+}
+
+bool sluice_domain_serve(struct sluice_domain *domain)
 {
 	struct sluice_ep *ep;
 	bool worked = false;
@@ -25,35 +116,48 @@ static bool serve(struct sluice_domain *domain)
 	return worked;
 }
 
-void sluice_sleep_add(struct sluice_sleep *sleep, int fd)
+bool sluice_domain_prepare_sleep(struct sluice_domain *domain, bool application)
 {
-	if (fd >= 0 && sleep->count < SLUICE_SLEEP_FDS)
-		sleep->fds[sleep->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
-	else
-		sleep->wake_ns = sluice_min(sleep->wake_ns, sluice_monotonic_ns() + BLIND_NAP_NS);
-}
-
-bool sluice_domain_prepare_sleep(struct sluice_domain *domain, struct sluice_sleep *sleep)
-{
+	uint64_t due_ns = SLUICE_NEVER, now_ns = 0;
 	struct sluice_ep *ep;
 
-	if (serve(domain))
+	if (sluice_domain_serve(domain))
 		return false;
+	atomic_store(&domain->woken, false);
 	sluice_list_for_each(&domain->endpoints, ep, link) {
-		sleep->wake_ns = sluice_min(sleep->wake_ns, sluice_engine_arm(&ep->engine));
-		for (int i = 0; i < ep->engine.carrier_count; i++) {
-			for (int j = 0; j < ep->engine.carriers[i]->fd_count; j++)
-				sluice_sleep_add(sleep, ep->engine.carriers[i]->fds[j]);
-		}
+		enum sluice_events events = application || domain->sleepers ?
+						    SLUICE_ALL_EVENTS :
+						    sluice_engine_events_needed(&ep->engine);
+
+		due_ns = sluice_min(due_ns, sluice_engine_arm(&ep->engine, events));
+		now_ns = ep->env.clock.now_ns;
 	}
-	return !serve(domain);
+	sluice_watchdog_set(&domain->watchdog, now_ns, due_ns);
+	/* The timer goes by the kernel's clock, so it may have expired although ours says not. */
+	domain->watchdog.changed |= !application;
+	return !sluice_domain_serve(domain);
+}
+
+void sluice_sleep_begin(struct sluice_sleep *sleep, uint64_t wake_ns)
+{
+	sleep->count = 0;
+	sleep->wake_ns = wake_ns;
+	sleep->incomplete = false;
+}
+
+void sluice_sleep_add(struct sluice_sleep *sleep, int fd)
+{
+	if (fd >= 0 && sleep->count < sleep->room)
+		sleep->fds[sleep->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
+	else
+		sleep->incomplete = true;
 }
 
 bool sluice_sleep(struct sluice_sleep *sleep)
 {
-	uint64_t now_ns = sluice_monotonic_ns(),
-		 nap_ns = sleep->wake_ns - sluice_min(sleep->wake_ns, now_ns);
-	struct timespec nap = { (time_t)(nap_ns / SLUICE_SECOND), (long)(nap_ns % SLUICE_SECOND) };
+	uint64_t nap_ns = sleep->wake_ns - sluice_min(sleep->wake_ns, sluice_monotonic_ns());
+	struct timespec nap =
+		timespec_of(sleep->incomplete ? sluice_min(nap_ns, BLIND_NAP_NS) : nap_ns);
 
 	return ppoll(sleep->fds, sleep->count, &nap, NULL) >= 0 || errno != EINTR;
 }

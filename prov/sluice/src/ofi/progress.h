@@ -5,37 +5,41 @@
 
 #include "ofi/objects.h"
 
-#define SLUICE_SLEEP_FDS 64
+/* Makes the watchdog's timer, and sets the domain up for all that follows. */
+int sluice_domain_progress_open(struct sluice_domain *domain);
+void sluice_domain_progress_close(struct sluice_domain *domain);
 
-/* What to sleep on, and until when. */
-struct sluice_sleep {
-	struct pollfd fds[SLUICE_SLEEP_FDS];
-	nfds_t count;
-	uint64_t wake_ns;
-};
+/* All that goes by the clock: timers, idle carriers, the watchdog, and a wake-up left to us. */
+bool sluice_domain_review(struct sluice_domain *domain);
 
-/* A thorough progress, since the backstop says that time has passed. */
-bool sluice_domain_nudged(struct sluice_domain *domain);
+/* An application that has let this many reviews pass has been computing. */
+#define SLUICE_REVIEWS_MISSED_WHEN_AWAY 5
 
-static SLUICE_INLINE bool sluice_domain_poll(struct sluice_domain *domain, bool thorough)
+/*
+ * Whether that many intervals have passed since the last review. An interval is a few microseconds.
+ */
+static SLUICE_INLINE bool sluice_domain_reviews_due(const struct sluice_domain *domain,
+						    unsigned int count)
+{
+	return unlikely(sluice_cycles() - domain->reviewed_cycles >=
+			count * domain->review_interval_cycles);
+}
+
+static SLUICE_INLINE bool sluice_domain_poll(struct sluice_domain *domain)
 {
 	struct sluice_ep *ep;
 	bool worked = false;
 
 	sluice_list_for_each(&domain->endpoints, ep, link)
-		worked |= sluice_engine_progress(&ep->engine, thorough);
+		worked |= sluice_engine_progress(&ep->engine);
 	return worked;
 }
 
 /* The application's progress, under the domain's lock. Returns whether anything happened. */
 static SLUICE_INLINE bool sluice_domain_progress(struct sluice_domain *domain)
 {
-	atomic_store_explicit(&domain->polls,
-			      atomic_load_explicit(&domain->polls, memory_order_relaxed) + 1,
-			      memory_order_relaxed);
-	if (unlikely(atomic_load_explicit(&domain->nudged, memory_order_relaxed)))
-		return sluice_domain_nudged(domain);
-	return sluice_domain_poll(domain, false);
+	return sluice_domain_reviews_due(domain, 1) ? sluice_domain_review(domain) :
+						      sluice_domain_poll(domain);
 }
 
 /* Unlocks after a poll, and lets another rank run if this one found nothing to do. */
@@ -43,14 +47,31 @@ static SLUICE_INLINE void sluice_domain_unlock_idle(struct sluice_domain *domain
 {
 	bool yield = domain->crowded && sluice_patience_runs_out(&domain->patience, idle);
 
-	sluice_unlock(&domain->lock);
+	sluice_domain_unlock(domain);
 	if (unlikely(yield))
 		sluice_patience_yield(&domain->patience);
 }
 
-/* With no `fd`, or no room for it, the sleep is kept short instead. */
+/* Whether the application has polled just now, and is likely to go on. Needs no lock. */
+bool sluice_domain_is_polled(const struct sluice_domain *domain, uint64_t now_ns);
+/* A thorough poll that is not the application coming back. Returns whether anything happened. */
+bool sluice_domain_serve(struct sluice_domain *domain);
+/*
+ * Arms the endpoints for a sleep of the application's or of the progress thread's, and sets the
+ * watchdog to the next timer. False if there was work instead.
+ */
+bool sluice_domain_prepare_sleep(struct sluice_domain *domain, bool application);
+
+/* What to sleep on, and until when. The owner provides `fds`. */
+struct sluice_sleep {
+	struct pollfd *fds;
+	nfds_t count, room;
+	uint64_t wake_ns;
+	bool incomplete; /* a descriptor is missing, so the sleep is kept short */
+};
+
+void sluice_sleep_begin(struct sluice_sleep *sleep, uint64_t wake_ns);
+/* `fd` may be negative for one that could not be made. */
 void sluice_sleep_add(struct sluice_sleep *sleep, int fd);
-/* Serves the domain, then arms it and adds it to `sleep`. False if there was work instead. */
-bool sluice_domain_prepare_sleep(struct sluice_domain *domain, struct sluice_sleep *sleep);
 /* False if a signal handler ended it. */
 bool sluice_sleep(struct sluice_sleep *sleep);

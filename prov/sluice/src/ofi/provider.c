@@ -2,11 +2,11 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "ofi/objects.h"
+#include "ofi/thread.h"
 
 static void cleanup(void)
 {
-	sluice_backstop_stop();
+	sluice_progress_thread_stop();
 	sluice_log_release();
 }
 

@@ -1,161 +1,328 @@
 /*
- * One thread a process keeps endpoints alive while the application computes. Every tick it looks
- * at each domain's count of polls, and serves those whose count stands still until it moves again.
- * The application never wakes it.
+ * The progress thread serves a process's endpoints while the application computes. It sleeps until
+ * a peer wakes it or a domain's watchdog expires, and then does one of two things:
+ *
+ * - If the application is away, it polls in its place. While a transfer moves, every event wakes
+ * it.
+ * - If the application is polling, it leaves the wake-up to that poll, which also goes back to
+ *   wake-ups alone. The thread looks again shortly, in case that poll never comes.
  */
-#include <signal.h>
+#include "ofi/thread.h"
+
+#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "ofi/lookout.h"
 #include "ofi/progress.h"
 
-#define TICK_NS (10 * SLUICE_MS)
-#define STACK_BYTES (256 * SLUICE_KIB)
-/* The application holds the lock, but is not polling. */
-#define RETRY_NS (200 * SLUICE_US)
+/*
+ * After leaving a wake-up to the application, the thread ignores its domain for this long. The time
+ * doubles while that keeps happening, which bounds what impatient peers can cost a rank that polls.
+ */
+#define SHORTEST_PAUSE_NS (40 * SLUICE_US)
+#define LONGEST_PAUSE_NS (640 * SLUICE_US)
+/* In a transfer the next event is this near, and to poll for it costs less than to sleep. */
+#define SPIN_NS (25 * SLUICE_US)
+/* The least time slice that the kernel grants. */
+#define SLICE_NS (100 * SLUICE_US)
 
 static struct {
 	pthread_mutex_t life; /* starting and stopping; taken before `lock` */
-	pthread_mutex_t lock; /* the list */
+	unsigned int reservations;
+	pthread_t id, registrar;
+	bool running, has_registrar;
+	int kick_fd; /* tells the thread that what follows has changed */
+
+	pthread_mutex_t lock;
 	struct sluice_list domains;
-	pthread_t thread;
-	bool running, stopping;
-} backstop = { .life = PTHREAD_MUTEX_INITIALIZER,
-	       .lock = PTHREAD_MUTEX_INITIALIZER,
-	       .domains = { &backstop.domains, &backstop.domains } };
+	size_t fd_count; /* that all the domains could need */
+	bool stopping;
+} thread = { .life = PTHREAD_MUTEX_INITIALIZER,
+	     .lock = PTHREAD_MUTEX_INITIALIZER,
+	     .domains = { &thread.domains, &thread.domains } };
 
-static void look_after(struct sluice_domain *domain, bool tick, struct sluice_sleep *sleep)
+/* Polls once in the application's place. False if the application is there itself. */
+static bool serve(struct sluice_domain *domain, uint64_t now_ns)
 {
-	unsigned int polls = atomic_load_explicit(&domain->polls, memory_order_relaxed);
+	struct sluice_service *service = &domain->service;
+	bool worked;
 
-	domain->served = polls == domain->seen_polls && (tick || domain->served);
-	if (tick) {
-		domain->seen_polls = polls;
-		atomic_store_explicit(&domain->nudged, true, memory_order_relaxed);
+	if (sluice_domain_is_polled(domain, now_ns) || !sluice_trylock(&domain->lock))
+		return false;
+	if (now_ns < service->spin_until_ns) {
+		worked = sluice_domain_serve(domain);
+		service->signalled = true;
+	} else {
+		worked = !sluice_domain_prepare_sleep(domain, false);
+		service->signalled = worked;
 	}
-	if (!domain->served)
-		return;
-	if (!sluice_trylock(&domain->lock)) {
-		sleep->wake_ns = sluice_min(sleep->wake_ns, sluice_monotonic_ns() + RETRY_NS);
-		return;
+	sluice_domain_unlock(domain);
+	if (worked)
+		service->spin_until_ns = sluice_monotonic_ns() + SPIN_NS;
+	service->pause_ns = SHORTEST_PAUSE_NS;
+	return true;
+}
+
+static void leave_to_application(struct sluice_domain *domain, uint64_t now_ns)
+{
+	struct sluice_service *service = &domain->service;
+
+	if (now_ns > service->resume_ns + service->pause_ns)
+		service->pause_ns = SHORTEST_PAUSE_NS;
+	service->resume_ns = now_ns + service->pause_ns;
+	service->pause_ns = sluice_min(2 * service->pause_ns, LONGEST_PAUSE_NS);
+	service->signalled = false;
+	atomic_store(&domain->woken, true);
+}
+
+static void add_descriptors(struct sluice_domain *domain, struct sluice_sleep *sleep)
+{
+	struct sluice_ep *ep;
+
+	sluice_sleep_add(sleep, domain->watchdog_fd);
+	sluice_list_for_each(&domain->service.endpoints, ep, served) {
+		for (int i = 0; i < ep->engine.carrier_count; i++) {
+			const struct sluice_carrier *carrier = ep->engine.carriers[i];
+
+			for (int j = 0; j < carrier->armed_fds; j++)
+				sluice_sleep_add(sleep, carrier->fds[j]);
+		}
 	}
-	if (!sluice_domain_prepare_sleep(domain, sleep))
+}
+
+/* Deals with what has happened to the domain, and adds what to wait for next to `sleep`. */
+static void attend(struct sluice_domain *domain, struct sluice_sleep *sleep)
+{
+	struct sluice_service *service = &domain->service;
+	uint64_t now_ns = sluice_monotonic_ns();
+
+	if (now_ns >= service->resume_ns && (service->signalled || atomic_load(&domain->woken)) &&
+	    !serve(domain, now_ns))
+		leave_to_application(domain, now_ns);
+	service->first_fd = sleep->count;
+	if (now_ns < service->resume_ns)
+		sleep->wake_ns = sluice_min(sleep->wake_ns, service->resume_ns);
+	else if (service->signalled)
 		sleep->wake_ns = 0;
-	sluice_unlock(&domain->lock);
+	else
+		add_descriptors(domain, sleep);
+	service->end_fd = sleep->count;
+}
+
+static bool any_ready(const struct sluice_sleep *sleep, nfds_t first, nfds_t end)
+{
+	while (first < end && !sleep->fds[first].revents)
+		first++;
+	return first < end;
+}
+
+/* Notes which domains the last sleep was ended by. With `all`, any of them may have work. */
+static void note_signals(const struct sluice_sleep *sleep, bool all)
+{
+	struct sluice_domain *domain;
+
+	sluice_list_for_each(&thread.domains, domain, service.link) {
+		struct sluice_service *service = &domain->service;
+
+		service->signalled |= all || any_ready(sleep, service->first_fd, service->end_fd);
+	}
+}
+
+/* Without memory, the descriptors that do not fit keep the sleeps short. */
+static void make_room(struct sluice_sleep *sleep)
+{
+	struct pollfd *fds;
+
+	if (sleep->room > thread.fd_count)
+		return;
+	fds = reallocarray(sleep->fds, thread.fd_count + 1, sizeof(*fds));
+	if (!fds)
+		return;
+	sleep->fds = fds;
+	sleep->room = thread.fd_count + 1;
+}
+
+/*
+ * The thread usually shares its core with the application. From Linux 6.12 it preempts the
+ * application at once only if its time slice is the shorter; earlier kernels ignore the request.
+ */
+static void ask_for_prompt_scheduling(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime_ns, deadline_ns, period_ns;
+	} attr = { 0 };
+
+	prctl(PR_SET_TIMERSLACK, SLUICE_US);
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
+		return;
+	attr.runtime_ns = SLICE_NS;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
 }
 
 static void *run(void *unused)
 {
+	struct sluice_sleep sleep = { 0 };
+	nfds_t end_status_fd = 0;
 	uint64_t tick_ns = 0;
 
-	sluice_lock_allow_bias();
+	ask_for_prompt_scheduling();
 	for (;;) {
 		uint64_t now_ns = sluice_monotonic_ns();
-		bool tick = now_ns >= tick_ns, stopping;
+		bool ticks = now_ns >= tick_ns;
 		struct sluice_domain *domain;
-		struct sluice_sleep sleep;
+		eventfd_t kicks;
 
-		if (tick)
-			tick_ns = now_ns + TICK_NS;
-		sleep.count = 0;
-		sleep.wake_ns = tick_ns;
-		pthread_mutex_lock(&backstop.lock);
-		stopping = backstop.stopping;
-		sluice_list_for_each(&backstop.domains, domain, watched)
-			look_after(domain, tick, &sleep);
-		pthread_mutex_unlock(&backstop.lock);
-		if (stopping)
-			return NULL;
-		sluice_lookout_tick(now_ns);
+		if (any_ready(&sleep, 0, !!sleep.count))
+			eventfd_read(thread.kick_fd, &kicks);
+		if (ticks)
+			tick_ns = sluice_next_tick(now_ns);
+		if (ticks || any_ready(&sleep, 1, end_status_fd))
+			sluice_lookout_serve(now_ns, ticks);
+		pthread_mutex_lock(&thread.lock);
+		if (thread.stopping)
+			break;
+		note_signals(&sleep, ticks || sleep.incomplete);
+		make_room(&sleep);
+		sluice_sleep_begin(&sleep, tick_ns);
+		sluice_sleep_add(&sleep, thread.kick_fd);
+		sluice_lookout_add_descriptors(&sleep);
+		end_status_fd = sleep.count;
+		sluice_list_for_each(&thread.domains, domain, service.link)
+			attend(domain, &sleep);
+		pthread_mutex_unlock(&thread.lock);
 		sluice_sleep(&sleep);
 	}
+	pthread_mutex_unlock(&thread.lock);
+	free(sleep.fds);
+	return NULL;
+}
+
+/*
+ * This blocks for milliseconds, in which neither the program nor the progress thread may be deaf.
+ */
+static void *allow_bias(void *unused)
+{
+	sluice_lock_allow_bias();
+	return NULL;
 }
 
 /* A child has no thread, and its parent's domains are not its to serve. */
 static void forget_in_child(void)
 {
-	pthread_mutex_init(&backstop.life, NULL);
-	pthread_mutex_init(&backstop.lock, NULL);
-	sluice_list_init(&backstop.domains);
-	backstop.running = false;
+	pthread_mutex_init(&thread.life, NULL);
+	pthread_mutex_init(&thread.lock, NULL);
+	sluice_list_init(&thread.domains);
+	if (thread.running)
+		close(thread.kick_fd);
+	thread.running = false;
+	thread.reservations = 0;
+	thread.fd_count = 0;
 }
 
 static int start(void)
 {
 	static bool fork_handled;
-	sigset_t all, saved;
-	pthread_attr_t attr;
 	int err;
 
 	if (!fork_handled)
 		fork_handled = !pthread_atfork(NULL, NULL, forget_in_child);
-	backstop.stopping = false;
-	pthread_attr_init(&attr);
-	pthread_attr_setstacksize(&attr, STACK_BYTES);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	err = pthread_create(&backstop.thread, &attr, run, NULL);
-	/* A program's thread-local data comes out of every thread's stack. */
-	if (err == EINVAL)
-		err = pthread_create(&backstop.thread, NULL, run, NULL);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	pthread_attr_destroy(&attr);
+	thread.stopping = false;
+	thread.kick_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	/* Scripts may know the thread by this name. */
+	err = thread.kick_fd < 0 ? -errno : sluice_thread_start(&thread.id, run, "sluice-backstop");
 	if (err) {
 		sluice_log_once(
-			"cannot start the progress thread: %s; raise ulimit -u or -v, or the "
-			"container's process limit",
-			strerror(err));
+			"cannot start the progress thread: %s; raise ulimit -u, -v or -n, or "
+			"the container's process limit",
+			strerror(-err));
+		if (thread.kick_fd >= 0)
+			close(thread.kick_fd);
 		return -FI_ENOMEM;
 	}
-	pthread_setname_np(backstop.thread, "sluice-backstop");
-	backstop.running = true;
+	thread.running = true;
+	thread.has_registrar = !sluice_thread_start(&thread.registrar, allow_bias, "sluice-start");
 	return 0;
 }
 
 static void stop(void)
 {
-	if (!backstop.running)
+	if (!thread.running)
 		return;
-	pthread_mutex_lock(&backstop.lock);
-	backstop.stopping = true;
-	pthread_mutex_unlock(&backstop.lock);
-	pthread_join(backstop.thread, NULL);
-	backstop.running = false;
+	pthread_mutex_lock(&thread.lock);
+	thread.stopping = true;
+	pthread_mutex_unlock(&thread.lock);
+	eventfd_write(thread.kick_fd, 1);
+	pthread_join(thread.id, NULL);
+	if (thread.has_registrar)
+		pthread_join(thread.registrar, NULL);
+	close(thread.kick_fd);
+	thread.running = false;
 }
 
-int sluice_backstop_watch(struct sluice_domain *domain)
+int sluice_progress_thread_reserve(void)
 {
 	int err;
 
-	pthread_mutex_lock(&backstop.life);
-	err = backstop.running ? 0 : start();
-	if (!err && !domain->watchers++) {
-		pthread_mutex_lock(&backstop.lock);
-		sluice_list_append(&backstop.domains, &domain->watched);
-		pthread_mutex_unlock(&backstop.lock);
-	}
-	pthread_mutex_unlock(&backstop.life);
+	pthread_mutex_lock(&thread.life);
+	err = thread.running ? 0 : start();
+	thread.reservations += !err;
+	pthread_mutex_unlock(&thread.life);
 	return err;
 }
 
-void sluice_backstop_unwatch(struct sluice_domain *domain)
+/* Its carriers', its domain's watchdog, and its status socket. */
+static size_t fds_needed(const struct sluice_ep *ep)
 {
-	pthread_mutex_lock(&backstop.life);
-	if (!--domain->watchers) {
-		pthread_mutex_lock(&backstop.lock);
-		sluice_list_remove(&domain->watched);
-		pthread_mutex_unlock(&backstop.lock);
-	}
-	if (sluice_list_empty(&backstop.domains))
-		stop();
-	pthread_mutex_unlock(&backstop.life);
+	return ep->engine.carrier_count * ARRAY_SIZE(ep->engine.carriers[0]->fds) + 2;
 }
 
-void sluice_backstop_stop(void)
+void sluice_progress_thread_add(struct sluice_ep *ep)
 {
-	pthread_mutex_lock(&backstop.life);
+	struct sluice_service *service = &ep->domain->service;
+
+	pthread_mutex_lock(&thread.lock);
+	if (sluice_list_empty(&service->endpoints)) {
+		service->first_fd = service->end_fd = 0;
+		sluice_list_append(&thread.domains, &service->link);
+	}
+	sluice_list_append(&service->endpoints, &ep->served);
+	service->signalled = true;
+	thread.fd_count += fds_needed(ep);
+	pthread_mutex_unlock(&thread.lock);
+	eventfd_write(thread.kick_fd, 1);
+}
+
+void sluice_progress_thread_remove(struct sluice_ep *ep)
+{
+	struct sluice_service *service = &ep->domain->service;
+
+	pthread_mutex_lock(&thread.life);
+	pthread_mutex_lock(&thread.lock);
+	sluice_list_remove(&ep->served);
+	if (sluice_list_empty(&service->endpoints))
+		sluice_list_remove(&service->link);
+	thread.fd_count -= fds_needed(ep);
+	pthread_mutex_unlock(&thread.lock);
+	/* Its sleep would keep the endpoint's sockets open. */
+	if (!--thread.reservations)
+		stop();
+	else if (thread.running)
+		eventfd_write(thread.kick_fd, 1);
+	pthread_mutex_unlock(&thread.life);
+}
+
+void sluice_progress_thread_stop(void)
+{
+	pthread_mutex_lock(&thread.life);
 	stop();
-	pthread_mutex_unlock(&backstop.life);
+	pthread_mutex_unlock(&thread.life);
 }

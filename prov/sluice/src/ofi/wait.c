@@ -6,6 +6,13 @@
 
 /* An answer that comes this soon is cheaper to spin for than to sleep for. */
 #define SPIN_NS (50 * SLUICE_US)
+#define SLEEP_FDS 64
+
+static void set_armed(struct sluice_waitable *waitable, bool armed)
+{
+	waitable->domain->sleepers += armed - waitable->bell->armed;
+	waitable->bell->armed = armed;
+}
 
 /* False while other sleepers have yet to see the last ring. */
 static bool waitable_arm(struct sluice_waitable *waitable)
@@ -17,13 +24,13 @@ static bool waitable_arm(struct sluice_waitable *waitable)
 	if (waitable->rung)
 		eventfd_read(waitable->event_fd, &value);
 	waitable->rung = false;
-	waitable->bell->armed = true;
+	set_armed(waitable, true);
 	return true;
 }
 
 void sluice_waitable_ring(struct sluice_waitable *waitable)
 {
-	waitable->bell->armed = false;
+	set_armed(waitable, false);
 	waitable->rung = true;
 	eventfd_write(waitable->event_fd, 1);
 }
@@ -35,26 +42,41 @@ static bool waitable_has_event(struct sluice_waitable *waitable)
 	return waitable && waitable->event_fd >= 0;
 }
 
-/* False if a signal handler ended it. */
+static void add_descriptors(struct sluice_domain *domain, struct sluice_sleep *sleep)
+{
+	struct sluice_ep *ep;
+
+	sluice_list_for_each(&domain->endpoints, ep, link) {
+		for (int i = 0; i < ep->engine.carrier_count; i++) {
+			for (int j = 0; j < ep->engine.carriers[i]->fd_count; j++)
+				sluice_sleep_add(sleep, ep->engine.carriers[i]->fds[j]);
+		}
+	}
+}
+
+/* Timers are left to the progress thread. False if a signal handler ended it. */
 static bool doze(struct sluice_domain *domain, struct sluice_waitable *waitable,
-		 struct sluice_sleep *sleep)
+		 uint64_t deadline_ns)
 {
 	bool ringable = waitable_has_event(waitable), undisturbed;
+	struct pollfd fds[SLEEP_FDS];
+	struct sluice_sleep sleep = { .fds = fds, .room = SLEEP_FDS, .wake_ns = deadline_ns };
 
 	if (ringable && !waitable_arm(waitable)) {
-		sluice_unlock(&domain->lock);
+		sluice_domain_unlock(domain);
 		sched_yield();
 		sluice_lock(&domain->lock);
 		return true;
 	}
-	sluice_sleep_add(sleep, ringable ? waitable->event_fd : -1);
+	sluice_sleep_add(&sleep, ringable ? waitable->event_fd : -1);
+	add_descriptors(domain, &sleep);
 	if (ringable)
 		waitable->sleepers++;
-	sluice_unlock(&domain->lock);
-	undisturbed = sluice_sleep(sleep);
+	sluice_domain_unlock(domain);
+	undisturbed = sluice_sleep(&sleep);
 	sluice_lock(&domain->lock);
 	if (ringable && !--waitable->sleepers && waitable->epoll_fd < 0)
-		waitable->bell->armed = false;
+		set_armed(waitable, false);
 	return undisturbed;
 }
 
@@ -66,7 +88,6 @@ bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *wa
 
 	while (!ready(argument)) {
 		bool worked = sluice_domain_progress(domain);
-		struct sluice_sleep sleep;
 
 		now_ns = sluice_monotonic_ns();
 		if (ready(argument))
@@ -82,11 +103,9 @@ bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *wa
 			sluice_lock(&domain->lock);
 			continue;
 		}
-		sleep.count = 0;
-		sleep.wake_ns = deadline_ns;
-		if (!sluice_domain_prepare_sleep(domain, &sleep))
+		if (!sluice_domain_prepare_sleep(domain, true))
 			spin_until_ns = now_ns + SPIN_NS;
-		else if (!ready(argument) && !doze(domain, waitable, &sleep) && waitable &&
+		else if (!ready(argument) && !doze(domain, waitable, deadline_ns) && waitable &&
 			 waitable->interruptible)
 			return ready(argument);
 	}
@@ -126,6 +145,7 @@ int sluice_waitable_init(struct sluice_waitable *waitable, struct sluice_domain 
 
 void sluice_waitable_free(struct sluice_waitable *waitable)
 {
+	set_armed(waitable, false);
 	if (waitable->event_fd >= 0)
 		close(waitable->event_fd);
 	if (waitable->epoll_fd >= 0)
@@ -160,18 +180,17 @@ int sluice_waitable_control(struct sluice_waitable *waitable, int command, void 
 	return 0;
 }
 
-/* Timers are left to the backstop while the application sleeps on its descriptor. */
+/* Timers are left to the progress thread while the application sleeps on its descriptor. */
 int sluice_waitable_try(struct sluice_waitable *waitable, bool (*ready)(void *argument),
 			void *argument)
 {
-	struct sluice_sleep sleep = { .wake_ns = SLUICE_NEVER };
 	bool safe;
 
 	if (waitable->epoll_fd < 0)
 		return -FI_EINVAL;
 	sluice_lock(&waitable->domain->lock);
-	safe = sluice_domain_prepare_sleep(waitable->domain, &sleep) && !ready(argument) &&
+	safe = sluice_domain_prepare_sleep(waitable->domain, true) && !ready(argument) &&
 	       waitable_arm(waitable);
-	sluice_unlock(&waitable->domain->lock);
+	sluice_domain_unlock(waitable->domain);
 	return safe ? 0 : -FI_EAGAIN;
 }

@@ -10,9 +10,9 @@
 /* What a sender may hold in copies, and in one. */
 #define COPY_POOL (32 * SLUICE_MIB)
 #define LARGEST_COPY (4 * SLUICE_MIB)
-/* Envelopes cannot be refused, or a receive for a later message would starve. They are slowed. */
-#define PACE_ABOVE_MESSAGES 65536
-#define PACED_INTERVAL_NS (20 * SLUICE_US)
+/* Injects may overdraw that by so much each time that no copy has been fetched for so long. */
+#define OVERDRAFT (8 * SLUICE_MIB)
+#define OVERDRAFT_AFTER_NS SLUICE_MS
 
 /* In a job too large for everyone's first share, a sender never uses part of its own. */
 uint32_t sluice_budget_first(const struct sluice_engine *engine)
@@ -20,12 +20,12 @@ uint32_t sluice_budget_first(const struct sluice_engine *engine)
 	return sluice_min(FIRST_POOL / sluice_max(engine->env->job_size, 1), SLUICE_FIRST_BUDGET);
 }
 
-static uint64_t next_share(const struct sluice_peer *peer, uint64_t wanted)
+static uint64_t next_share(const struct sluice_peer *peer, uint64_t wanted_share)
 {
 	const struct sluice_engine *engine = peer->engine;
 	uint64_t spare = RAISE_POOL - engine->raised_bytes;
 	uint64_t fair = RAISE_POOL / sluice_max(engine->peers.count, engine->env->job_size);
-	uint64_t target = sluice_max(fair, wanted <= SLUICE_LARGEST_BUDGET ? 4 * wanted : 0);
+	uint64_t target = sluice_max(fair, wanted_share);
 
 	target = sluice_clamp(target, SLUICE_FIRST_BUDGET, SLUICE_LARGEST_BUDGET);
 	if (target > peer->share)
@@ -36,24 +36,40 @@ static uint64_t next_share(const struct sluice_peer *peer, uint64_t wanted)
 	return sluice_max(target, peer->share - peer->owed);
 }
 
-static void tell_budget(struct sluice_peer *peer, uint32_t bytes)
+static void review(struct sluice_peer *peer, uint64_t wanted_share, bool asked)
 {
-	sluice_peer_tell_word(peer, SLUICE_ENV_BUDGET, peer->pacing ? SLUICE_WIRE_PACE : 0, bytes);
-}
-
-void sluice_budget_review(struct sluice_peer *peer, uint64_t wanted)
-{
-	uint64_t share = next_share(peer, wanted), refund = peer->owed + share - peer->share;
+	uint64_t share = next_share(peer, wanted_share), refund = peer->owed + share - peer->share;
 
 	peer->reviewed = true;
+	/*
+	 * A sender that is far ahead sees that we are at work only when we fetch its copies. With a
+	 * refund it would send a run of eager messages, and take us for stalled while we match
+	 * those.
+	 */
+	if (peer->flooding && !asked)
+		return;
 	/* A trickle is not worth an envelope. */
-	if (share >= peer->share && refund < share / 8)
+	if (share >= peer->share && refund < share / 8 && !asked)
 		return;
 	peer->engine->raised_bytes += share - peer->share;
 	peer->share = share;
 	peer->owed = 0;
-	if (refund)
-		tell_budget(peer, refund);
+	if (refund || asked)
+		sluice_peer_tell_word(peer, SLUICE_ENV_BUDGET, asked ? SLUICE_WIRE_ASK : 0, refund);
+}
+
+void sluice_budget_review(struct sluice_peer *peer)
+{
+	review(peer, 0, false);
+}
+
+void sluice_budget_starved(struct sluice_peer *peer, const struct sluice_wire_announce *announce)
+{
+	bool asked = announce->message.flags & SLUICE_WIRE_ASK;
+	uint64_t wanted_share = announce->len <= SLUICE_LARGEST_BUDGET ? 4 * announce->len : 0;
+
+	peer->flooding = announce->message.flags & SLUICE_WIRE_FLOOD;
+	review(peer, sluice_max(wanted_share, asked ? 2 * (uint64_t)peer->share : 0), asked);
 }
 
 bool sluice_on_budget(struct sluice_peer *peer, const void *envelope, size_t len)
@@ -61,42 +77,43 @@ bool sluice_on_budget(struct sluice_peer *peer, const void *envelope, size_t len
 	const struct sluice_wire_word *budget = envelope;
 
 	peer->budget = sluice_min((uint64_t)peer->budget + budget->value, SLUICE_LARGEST_BUDGET);
-	peer->paced = budget->flags & SLUICE_WIRE_PACE;
+	peer->denied_budget = !budget->value;
+	if (budget->flags & SLUICE_WIRE_ASK)
+		peer->asked_for_budget = false;
 	return true;
 }
 
-void sluice_budget_pace(struct sluice_peer *peer)
+/*
+ * With the pool full, injects wait for receivers that are taking their messages, which bounds the
+ * memory of a producer that outruns its consumer. But receivers that take nothing may be waiting
+ * for a later message, and then to wait would be a deadlock.
+ */
+bool sluice_budget_admit_inject(struct sluice_engine *engine, size_t len)
 {
-	if (likely(peer->engine->held_count <= PACE_ABOVE_MESSAGES) || peer->pacing)
-		return;
-	peer->pacing = true;
-	peer->engine->pacing = true;
-	tell_budget(peer, 0);
-}
+	struct sluice_overdraft *overdraft = &engine->overdraft;
 
-void sluice_budget_relax(struct sluice_engine *engine)
-{
-	struct sluice_peer *peer;
-
-	if (engine->held_count > PACE_ABOVE_MESSAGES / 2)
-		return;
-	engine->pacing = false;
-	sluice_roster_for_each(&engine->peers, peer) {
-		if (peer->pacing) {
-			peer->pacing = false;
-			tell_budget(peer, 0);
-		}
+	if (sluice_budget_may_copy(engine, len)) {
+		*overdraft = (struct sluice_overdraft){ 0 };
+		return true;
 	}
+	if (overdraft->allowed_bytes < len) {
+		uint64_t now_ns = sluice_clock_refresh(&engine->env->clock);
+
+		if (overdraft->stalled_bytes != engine->copied_bytes) {
+			overdraft->stalled_bytes = engine->copied_bytes;
+			overdraft->stalled_ns = now_ns;
+		}
+		if (now_ns < overdraft->stalled_ns + OVERDRAFT_AFTER_NS)
+			return false;
+		*overdraft = (struct sluice_overdraft){ .allowed_bytes = OVERDRAFT };
+	}
+	overdraft->allowed_bytes -= len;
+	return true;
 }
 
-bool sluice_budget_paced_turn(struct sluice_engine *engine)
+bool sluice_budget_is_flood(const struct sluice_engine *engine, size_t len)
 {
-	uint64_t now_ns = sluice_clock_refresh(&engine->env->clock);
-
-	if (now_ns < engine->paced_ns)
-		return false;
-	engine->paced_ns = now_ns + PACED_INTERVAL_NS;
-	return true;
+	return len <= SLUICE_INJECT_LIMIT && engine->copied_bytes > COPY_POOL / 2;
 }
 
 bool sluice_budget_may_copy(struct sluice_engine *engine, size_t len)

@@ -64,7 +64,7 @@ static bool send_description(struct sluice_peer *peer, const struct sluice_shape
 			break;
 		*wire = (struct sluice_wire_shape){ SLUICE_ENV_SHAPE, number, len, sent };
 		memcpy(wire + 1, encoded + sent, piece);
-		route->ops->commit(route, sizeof(*wire) + piece, false);
+		route->ops->commit(route, sizeof(*wire) + piece, 0);
 		sent += piece;
 	}
 	free(encoded);

@@ -32,7 +32,7 @@ static uint64_t eager_cost(const struct sluice_case *known)
 static bool worth_copying(const struct sluice_peer *peer, const struct sluice_case *known)
 {
 	/* In a stream to a receiver that is waiting, the next send hides this one's round trip. */
-	if (peer->outgoing > 1 && known->len > SLUICE_ALWAYS_BUFFERED &&
+	if (sluice_peer_under_way(peer) > 1 && known->len > SLUICE_ALWAYS_BUFFERED &&
 	    !sluice_answer_delay_ns(known))
 		return false;
 	return known->may_copy && known->len <= known->room &&
@@ -47,7 +47,8 @@ int sluice_eager_send_as(struct sluice_departure *departure, enum sluice_protoco
 	bool copying = injected || (worth_copying(op->peer, &departure->known) &&
 				    sluice_op_add_storage(op, op->layout.len));
 	uint32_t id = op->id;
-	int err = sluice_send_announce(departure, protocol, true);
+	int err = sluice_send_announce(
+		departure, protocol, SLUICE_COMMIT_MORE | (injected ? SLUICE_COMMIT_COMPLETES : 0));
 
 	if (err)
 		return err;
@@ -55,9 +56,10 @@ int sluice_eager_send_as(struct sluice_departure *departure, enum sluice_protoco
 	sluice_transfer_push(op, id, !copying || op->marks & SLUICE_MARK_CONFIRM);
 	if (op->id != id || !copying)
 		return 0;
-	/* Completing with bytes still here would leave them to the backstop, so wait instead. */
+	/* Completing with bytes still here would leave them to the progress thread, so wait. */
 	if (op->bulk.sent < op->wire_len && !injected) {
 		op->bulk.urgent = true;
+		sluice_peer_await(op->peer);
 		sluice_op_drop_storage(op);
 		return 0;
 	}

@@ -4,10 +4,9 @@
 #include "proto/scheme.h"
 #include "route/self.h"
 
-/* A spinning caller has the clock read once in this many polls. */
-#define POLLS_PER_READING 32
-#define MOST_POLLS_PER_READING 256
-#define TICK_NS SLUICE_SECOND
+/* A longer gap between polls is a quiet spell, unless a reading of the clock is itself slow. */
+#define QUIET_NS (25 * SLUICE_US)
+#define QUIET_READINGS 400
 
 int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 		       struct sluice_commons *commons)
@@ -18,16 +17,14 @@ int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 	if (err)
 		return err;
 	*engine = (struct sluice_engine){ .env = env, .commons = commons };
-	engine->polls_per_reading =
-		sluice_clamp(env->clock.cost_ns / 2, POLLS_PER_READING, MOST_POLLS_PER_READING);
-	engine->polls_left = engine->polls_per_reading;
 	engine->long_receive =
 		1 +
 		(env->settings->protocol == SLUICE_INVITE ? SLUICE_TINY : SLUICE_ALWAYS_BUFFERED);
-	engine->tick_ns = sluice_clock_refresh(&env->clock) + TICK_NS;
+	engine->tick_ns = sluice_next_tick(sluice_clock_refresh(&env->clock));
 	engine->peers = SLUICE_ROSTER(struct sluice_peer, incarnation);
 	sluice_list_init(&engine->active);
 	sluice_list_init(&engine->claimed);
+	sluice_index_init(&engine->claimed_by_context);
 	sluice_matcher_init(&engine->matchers[0]);
 	sluice_matcher_init(&engine->matchers[1]);
 	sluice_engine_add_carrier(engine, self);
@@ -56,19 +53,24 @@ void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carri
 
 static bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
 {
-	uint64_t now_ns = engine->env->clock.now_ns;
+	struct sluice_env *env = engine->env;
+	uint64_t now_ns = env->clock.now_ns;
 	bool worked = false;
 
+	env->catching_up =
+		thorough || now_ns - engine->polled_ns >
+				    sluice_max(QUIET_NS, QUIET_READINGS * env->clock.cost_ns);
 	for (int i = 0; i < engine->carrier_count; i++) {
 		struct sluice_carrier *carrier = engine->carriers[i];
 
 		if (!carrier->idle || thorough || now_ns >= carrier->look_ns)
 			worked |= carrier->ops->poll(carrier, thorough);
 	}
+	env->catching_up = false;
 	list_busy(engine);
 	engine->polled_ns = now_ns;
 	if (now_ns >= engine->tick_ns) {
-		engine->tick_ns = now_ns + TICK_NS;
+		engine->tick_ns = sluice_next_tick(now_ns);
 		sluice_peers_check(engine);
 		sluice_buffers_sweep(&engine->commons->buffers, now_ns);
 	}
@@ -81,23 +83,38 @@ bool sluice_engine_progress_by_clock(struct sluice_engine *engine, bool thorough
 		sluice_learn_returned(engine);
 	else
 		sluice_clock_refresh(&engine->env->clock);
-	engine->polls_left = engine->timed ? 1 : engine->polls_per_reading;
 	return poll_by_the_clock(engine, thorough);
 }
 
 bool sluice_engine_serve(struct sluice_engine *engine)
 {
+	bool worked;
+
 	sluice_clock_refresh(&engine->env->clock);
-	return poll_by_the_clock(engine, true);
+	engine->env->away = true;
+	worked = poll_by_the_clock(engine, true);
+	engine->env->away = false;
+	return worked;
 }
 
-uint64_t sluice_engine_arm(struct sluice_engine *engine)
+uint64_t sluice_engine_arm(struct sluice_engine *engine, enum sluice_events events)
 {
 	uint64_t wake_ns = engine->tick_ns;
 
 	for (int i = 0; i < engine->carrier_count; i++)
-		wake_ns = sluice_min(wake_ns, engine->carriers[i]->ops->arm(engine->carriers[i]));
+		wake_ns = sluice_min(wake_ns,
+				     engine->carriers[i]->ops->arm(engine->carriers[i], events));
 	return wake_ns;
+}
+
+uint64_t sluice_engine_grace(struct sluice_engine *engine)
+{
+	uint64_t grace_ns = SLUICE_NEVER;
+
+	for (int i = 0; i < engine->carrier_count; i++)
+		grace_ns =
+			sluice_min(grace_ns, engine->carriers[i]->ops->grace(engine->carriers[i]));
+	return grace_ns;
 }
 
 /* Has the copies of completed sends fetched, and takes back the buffers that peers may write. */
@@ -110,6 +127,7 @@ static void begin_closing(struct sluice_engine *engine)
 		if (op->marks & SLUICE_MARK_FETCHABLE && !op->peer->asked_to_fetch) {
 			op->peer->asked_to_fetch = true;
 			sluice_peer_tell_word(op->peer, SLUICE_ENV_FETCH, 0, 0);
+			sluice_peer_await(op->peer);
 		}
 	}
 	sluice_list_for_each_safe(&engine->matchers[true].posted, op, link) {
@@ -181,10 +199,11 @@ void sluice_engine_close(struct sluice_engine *engine)
 		engine->carriers[i]->ops->close(engine->carriers[i]);
 	drop_ops(&engine->active);
 	drop_messages(&engine->claimed);
+	sluice_index_clear(&engine->claimed_by_context);
 	for (int tagged = 0; tagged < 2; tagged++) {
+		sluice_matcher_free(&engine->matchers[tagged]);
 		drop_ops(&engine->matchers[tagged].posted);
 		drop_messages(&engine->matchers[tagged].unexpected);
-		sluice_matcher_free(&engine->matchers[tagged]);
 	}
 	sluice_roster_for_each(&engine->peers, peer) {
 		sluice_describe_free(peer);

@@ -27,10 +27,12 @@ struct sluice_peer {
 	uint16_t message_limit; /* a payload up to this goes in its envelope, without the chooser */
 	int16_t err;		/* once it is gone */
 	uint32_t budget;	/* bytes that we may send before it has a receive for them */
-	uint32_t share;		/* its budget with us */
-	uint32_t owed : 24;	/* of that, what we have yet to refund */
-	bool paced : 1, pacing : 1, reviewed : 1, asked_to_fetch : 1;
-	uint32_t outgoing : SLUICE_OP_NUMBER_BITS; /* our sends and RMA under way */
+	uint32_t share : 24;	/* its budget with us */
+	uint8_t unfetched;	/* completed hybrid sends; may wrap, as only the chooser looks */
+	uint32_t owed : 24;	/* of its share, what we have yet to refund */
+	bool asked_for_budget : 1, denied_budget : 1, reviewed : 1, asked_to_fetch : 1;
+	bool flooding : 1; /* its last starved message said FLOOD, so it gets no refunds */
+	uint32_t outgoing : SLUICE_OP_NUMBER_BITS; /* our sends and RMA that a fence waits for */
 	uint8_t wasted_invites;
 	uint32_t away_ns; /* how long it says that it computes after posting a receive */
 	struct sluice_estimate late;
@@ -44,6 +46,13 @@ struct sluice_probes {
 	struct sluice_missed_probe {
 		uint64_t source, tag, missed_ns;
 	} missed[8];
+};
+
+/* Lets injects go beyond the sender's pool for copies: see budget.c. */
+struct sluice_overdraft {
+	size_t allowed_bytes;
+	size_t stalled_bytes; /* what the copies have amounted to since stalled_ns */
+	uint64_t stalled_ns;
 };
 
 struct sluice_sink {
@@ -64,15 +73,16 @@ struct sluice_engine {
 	size_t min_multi_recv;
 	uint64_t remote_access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 
-	uint32_t polls_left, polls_per_reading; /* of the clock */
 	uint32_t timed;	       /* operations that wait to learn how late their receiver is */
 	uint32_t just_posted;  /* kinds of long operation posted since the last progress, as bits */
 	uint32_t long_receive; /* from this length on, a receive is worth an invite */
-	uint64_t posted_ns, polled_ns, tick_ns, paced_ns;
+	uint64_t posted_ns, polled_ns, tick_ns;
 	struct sluice_estimate away[2]; /* from a long send's or receive's post to the next poll */
 	size_t held_bytes, copied_bytes, raised_bytes, held_count;
-	bool pacing, closing;
+	struct sluice_overdraft overdraft;
+	bool closing;
 	struct sluice_list active, claimed;
+	struct sluice_index claimed_by_context;
 	struct sluice_table neighbours;	  /* the set of processes that env->host_peers counts */
 	struct sluice_table descriptions; /* of shapes, by peer */
 	struct sluice_roster peers;
@@ -123,21 +133,32 @@ static SLUICE_INLINE bool sluice_engine_glance(struct sluice_engine *engine)
 	return worked;
 }
 
-/* Reads the clock, and polls idle carriers too if it is their time, or if `thorough`. */
+/*
+ * Reads the clock, runs timers, and polls idle carriers too if it is their time, or if `thorough`.
+ * While the application polls, the owner calls this every few microseconds.
+ */
 bool sluice_engine_progress_by_clock(struct sluice_engine *engine, bool thorough);
 
-/* The application's progress. */
-static SLUICE_INLINE bool sluice_engine_progress(struct sluice_engine *engine, bool thorough)
+/* The application's other polls, which read the clock only if the chooser is timing something. */
+static SLUICE_INLINE bool sluice_engine_progress(struct sluice_engine *engine)
 {
-	if (unlikely(thorough || !--engine->polls_left))
-		return sluice_engine_progress_by_clock(engine, thorough);
+	if (unlikely(engine->timed | engine->just_posted))
+		return sluice_engine_progress_by_clock(engine, false);
 	return sluice_engine_glance(engine);
 }
 
 /* As a thorough progress, for a caller that is not the application coming back to wait. */
 bool sluice_engine_serve(struct sluice_engine *engine);
-/* Prepares the carriers' descriptors for sleeping on, and returns when to wake. Serve once more. */
-uint64_t sluice_engine_arm(struct sluice_engine *engine);
+/* As arm() and grace() in route.h, for all the carriers. */
+uint64_t sluice_engine_arm(struct sluice_engine *engine, enum sluice_events events);
+uint64_t sluice_engine_grace(struct sluice_engine *engine);
+
+/* What the progress thread must wake for. Waking for all would tax each sender, and the program. */
+static inline enum sluice_events sluice_engine_events_needed(struct sluice_engine *engine)
+{
+	return sluice_engine_grace(engine) <= SLUICE_GRACE_TRANSFER_NS ? SLUICE_ALL_EVENTS :
+									 SLUICE_WAKE_UPS;
+}
 
 /* Begins closing. Serve until it returns true, or a completed send may be lost. */
 bool sluice_engine_drained(struct sluice_engine *engine);
@@ -148,7 +169,11 @@ void sluice_engine_close(struct sluice_engine *engine);
 int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr,
 		    struct sluice_peer **found);
 
-/* For all of these, -FI_EAGAIN asks for progress and a retry; any error means nothing began. */
+/*
+ * For all of these, -FI_EAGAIN asks for progress and a retry; any error means nothing began. After
+ * a send that leaves its route `overdue`, the caller clears that and makes progress: a program that
+ * only sends would otherwise never learn that the window has opened.
+ */
 int sluice_send(struct sluice_peer *peer, struct sluice_request *request);
 /* `source` is an incarnation, or 0 for any. */
 int sluice_recv(struct sluice_engine *engine, uint64_t source, struct sluice_request *request);

@@ -1,8 +1,8 @@
 /* hybrid: the sender copies the payload and completes; the receiver fetches the copy. */
 #include "proto/protocol.h"
 
-/* A copy that cannot be read needs the sender's CPU, and at times only its backstop is there. */
-#define BACKSTOP_RISK_NS (1 * SLUICE_MS)
+/* A copy that cannot be read needs the sender's CPU, which its computing may have to share. */
+#define COMPUTING_SENDER_NS (1 * SLUICE_MS)
 /* A NIC reads a longer copy only if as much again is pinned, and only once it is made. */
 #define LONGEST_OFFLOADED (256 * SLUICE_KIB)
 
@@ -23,7 +23,7 @@ static uint64_t hybrid_cost(const struct sluice_case *known)
 		receiver.work_ns = known->costs->offloaded ? 0 : read_ns;
 	} else {
 		receiver.work_ns = sluice_bulk_ns(known);
-		receiver.elapsed_ns = receiver.work_ns + trip_ns + BACKSTOP_RISK_NS;
+		receiver.elapsed_ns = receiver.work_ns + trip_ns + COMPUTING_SENDER_NS;
 		sender.work_ns += receiver.work_ns;
 	}
 	receiver.elapsed_ns += copy_ns - sluice_min(copy_ns, known->late_ns);
@@ -35,6 +35,8 @@ static uint64_t hybrid_cost(const struct sluice_case *known)
 static int hybrid_send(struct sluice_departure *departure)
 {
 	struct sluice_op *op = departure->op;
+	bool completes = !(op->marks & SLUICE_MARK_CONFIRM);
+	bool is_long = op->layout.len > SLUICE_ALWAYS_BUFFERED;
 	int err;
 
 	if (!(op->marks & SLUICE_MARK_STORAGE) && !sluice_op_add_storage(op, op->layout.len)) {
@@ -42,14 +44,26 @@ static int hybrid_send(struct sluice_departure *departure)
 		return -FI_EAGAIN;
 	}
 	sluice_op_use_storage(op, 0);
-	if (op->layout.len > SLUICE_ALWAYS_BUFFERED)
+	/* A copy that can be read does not need its sender again. A device must pin it first. */
+	if (is_long || (op->layout.len && !departure->known.costs->offloaded))
 		sluice_transfer_expose(op, op->layout.len, SLUICE_PEER_READS);
-	err = sluice_send_announce(departure, SLUICE_HYBRID, false);
+	err = sluice_send_announce(departure, SLUICE_HYBRID,
+				   completes ? SLUICE_COMMIT_COMPLETES : SLUICE_COMMIT_AWAITED);
+	/* Nobody counts on a long send being buffered, and a retry would copy it all again. */
+	if (err == -FI_EBUSY && is_long) {
+		completes = false;
+		err = sluice_send_announce(departure, SLUICE_HYBRID, SLUICE_COMMIT_AWAITED);
+	}
 	if (err)
 		return err;
 	op->marks |= SLUICE_MARK_FETCHABLE;
-	if (!(op->marks & SLUICE_MARK_CONFIRM))
-		sluice_op_complete_early(op);
+	if (!completes)
+		return 0;
+	/* A fence must not wait for the copy, which stays until a receive matches it. */
+	op->marks &= ~SLUICE_MARK_OUTGOING;
+	op->peer->outgoing--;
+	op->peer->unfetched++;
+	sluice_op_complete_early(op);
 	return 0;
 }
 

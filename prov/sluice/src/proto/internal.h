@@ -107,7 +107,8 @@ extern const struct sluice_upcalls sluice_engine_upcalls;
 /* Checks an envelope's type and length, and gives it to its handler. */
 bool sluice_peer_dispatch(struct sluice_peer *peer, const void *envelope, size_t len);
 /* Sends an envelope that must not fail: without memory, the peer is given up. */
-void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len);
+void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len,
+		      unsigned int commit_flags);
 void sluice_peer_tell_word(struct sluice_peer *peer, uint8_t type, uint8_t flags, uint32_t value);
 /* Counts and drops an envelope that makes no sense. Returns true, as a handler would. */
 bool sluice_peer_malformed(struct sluice_peer *peer);
@@ -115,6 +116,18 @@ bool sluice_peer_malformed(struct sluice_peer *peer);
 int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags);
 /* Has the routes check on the peers that operations are waiting for. */
 void sluice_peers_check(struct sluice_engine *engine);
+
+/* We now wait for the peer to read what it has been sent, so it is woken if it computes. */
+static inline void sluice_peer_await(struct sluice_peer *peer)
+{
+	peer->route->ops->await(peer->route);
+}
+
+/* Our sends and RMA that the peer has not finished with. */
+static inline uint32_t sluice_peer_under_way(const struct sluice_peer *peer)
+{
+	return peer->outgoing + peer->unfetched;
+}
 
 /* transfer.c: the steps that long messages and RMA are built from. Each may finish `op`. */
 
@@ -144,11 +157,6 @@ bool sluice_share_begin(struct sluice_op *op, const struct sluice_key *key);
 void sluice_share_write(struct sluice_op *op, const struct sluice_wire_grant *grant);
 /* The sender has said how its half went. */
 void sluice_share_end(struct sluice_op *op, bool written);
-
-/* send.c */
-
-/* For an overdue route: a program that only sends would never learn that the window has opened. */
-void sluice_send_catch_up(struct sluice_peer *peer);
 
 /* recv.c */
 
@@ -196,13 +204,14 @@ int sluice_unexpected_probe(struct sluice_engine *engine, uint64_t source,
 
 /* What may be sent to a new peer before it has a receive. */
 uint32_t sluice_budget_first(const struct sluice_engine *engine);
-/* Sends the peer what it is owed, and sizes its share; it has just lacked `wanted` bytes. */
-void sluice_budget_review(struct sluice_peer *peer, uint64_t wanted);
-/* Called as the number of unexpected messages goes up, and down. */
-void sluice_budget_pace(struct sluice_peer *peer);
-void sluice_budget_relax(struct sluice_engine *engine);
-/* Whether a sender that is being paced may send one more message now. */
-bool sluice_budget_paced_turn(struct sluice_engine *engine);
+/* Sends the peer what it is owed, if that is worth an envelope, and sizes its share. */
+void sluice_budget_review(struct sluice_peer *peer);
+/* As that, for a peer that announced a message for which it had no budget. */
+void sluice_budget_starved(struct sluice_peer *peer, const struct sluice_wire_announce *announce);
+/* Whether an inject that has no budget may be copied now. If not, it is to be tried again. */
+bool sluice_budget_admit_inject(struct sluice_engine *engine, size_t len);
+/* Whether copies for injects of this length threaten to fill the pool. */
+bool sluice_budget_is_flood(const struct sluice_engine *engine, size_t len);
 bool sluice_budget_may_copy(struct sluice_engine *engine, size_t len);
 
 static inline uint64_t sluice_budget_price(uint64_t len)
@@ -217,7 +226,7 @@ static inline void sluice_budget_refund(struct sluice_peer *peer, uint64_t len)
 		return;
 	peer->owed = sluice_min(peer->owed + sluice_min(len, peer->share), peer->share);
 	if (peer->owed >= peer->share / 4)
-		sluice_budget_review(peer, 0);
+		sluice_budget_review(peer);
 }
 
 /* invite.c */
@@ -229,7 +238,6 @@ void sluice_invite_offer(struct sluice_op *op, struct sluice_peer *peer);
 /* An invited receive has matched; `announce` is NULL for a message in one envelope. */
 void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_announce *announce);
 /* The live invite that a message would use. */
-struct sluice_wire_invite *sluice_invite_find(struct sluice_peer *peer,
-					      const struct sluice_wire_message *message);
+struct sluice_wire_invite *sluice_invite_find(struct sluice_peer *peer, bool tagged, uint64_t tag);
 /* Every message to a peer that has ever invited passes here, before it is counted as sent. */
-void sluice_invite_note_send(struct sluice_peer *peer, const struct sluice_wire_message *message);
+void sluice_invite_note_send(struct sluice_peer *peer, bool tagged, uint64_t tag);

@@ -74,7 +74,7 @@ static bool invite_wanted(struct sluice_op *op, struct sluice_peer *peer, bool *
 		.len = op->layout.len,
 		.room = peer->route->ops->room(peer->route),
 		.receiver_away_ns = engine->away[SLUICE_OP_RECV].ns,
-		.budgeted = op->layout.len <= peer->share - peer->owed,
+		.budgeted = op->layout.len <= (size_t)(peer->share - peer->owed),
 		.exposable = true,
 	};
 
@@ -116,7 +116,7 @@ void sluice_invite_offer(struct sluice_op *op, struct sluice_peer *peer)
 	invite.tag = op->entry.tag;
 	invite.ignore = op->ignore;
 	invite.len = op->layout.len;
-	sluice_peer_tell(peer, &invite, sizeof(invite));
+	sluice_peer_tell(peer, &invite, sizeof(invite), 0);
 }
 
 void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_announce *announce)
@@ -220,23 +220,22 @@ bool sluice_on_revoke(struct sluice_peer *peer, const void *envelope, size_t len
 	return true;
 }
 
-struct sluice_wire_invite *sluice_invite_find(struct sluice_peer *peer,
-					      const struct sluice_wire_message *message)
+struct sluice_wire_invite *sluice_invite_find(struct sluice_peer *peer, bool tagged, uint64_t tag)
 {
 	struct sluice_invites *invites = peer->invites;
 
-	for (uint32_t i = 0; message->flags & SLUICE_WIRE_TAGGED && i < invites->live_count; i++) {
-		if (invite_fits(&invites->live[i], message->tag))
+	for (uint32_t i = 0; tagged && i < invites->live_count; i++) {
+		if (invite_fits(&invites->live[i], tag))
 			return &invites->live[i];
 	}
 	return NULL;
 }
 
-void sluice_invite_note_send(struct sluice_peer *peer, const struct sluice_wire_message *message)
+void sluice_invite_note_send(struct sluice_peer *peer, bool tagged, uint64_t tag)
 {
-	struct sluice_wire_invite *invite = sluice_invite_find(peer, message);
+	struct sluice_wire_invite *invite = sluice_invite_find(peer, tagged, tag);
 
-	peer->invites->recent_tags[peer->messages_sent % RECENT_TAGS] = message->tag;
+	peer->invites->recent_tags[peer->messages_sent % RECENT_TAGS] = tag;
 	if (invite)
 		invite_drop(peer->invites, invite);
 }
@@ -252,7 +251,7 @@ static int invite_send(struct sluice_departure *departure)
 		sluice_op_use_storage(op, 0);
 	departure->announce.message.flags |= SLUICE_WIRE_KEY;
 	departure->announce.invite_id = departure->invite.id;
-	err = sluice_send_announce(departure, SLUICE_INVITE, false);
+	err = sluice_send_announce(departure, SLUICE_INVITE, 0);
 	if (err)
 		return err;
 	op->remote_id = departure->invite.id;

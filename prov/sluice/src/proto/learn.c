@@ -1,7 +1,7 @@
 /* Learns, for the chooser, how long each side computes after it posts and how late receives are. */
 #include "proto/protocol.h"
 
-/* No side stays away longer than this without its backstop stepping in. */
+/* A longer absence would change no choice. */
 #define LONGEST_ABSENCE_NS (20 * SLUICE_MS)
 /* Shorter than this is the MPI's own overhead. */
 #define SHORTEST_ABSENCE_NS (2 * SLUICE_US)
@@ -16,7 +16,6 @@ static void estimate_add(struct sluice_estimate *estimate, uint64_t ns)
 void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind)
 {
 	engine->just_posted |= 1U << kind;
-	engine->polls_left = 1;
 	engine->posted_ns = sluice_clock_refresh(&engine->env->clock);
 }
 
@@ -34,11 +33,10 @@ void sluice_learn_returned(struct sluice_engine *engine)
 void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns)
 {
 	/* Behind another send, its wait would be its own fault. */
-	if (op->peer->outgoing > 1)
+	if (sluice_peer_under_way(op->peer) > 1)
 		return;
 	op->marks |= SLUICE_MARK_TIMED;
 	op->engine->timed++;
-	op->engine->polls_left = 1;
 	op->due_ns = op->engine->posted_ns + expected_ns;
 }
 

@@ -6,24 +6,31 @@
 
 #include "proto/op.h"
 
-#define SLUICE_POSTED_PATTERNS 8
-#define SLUICE_UNEXPECTED_VIEWS 3
+/* An MPI has four or five patterns. Only receives of any beyond this many cost a scan. */
+#define SLUICE_PATTERNS 16
 /* A queue is hashed above the first length, until it drains to the second. */
 #define SLUICE_HASH_ABOVE 16
 #define SLUICE_UNHASH_AT 2
 
-/* A message that no receive has matched. Matching a tiny one reads only up to nodes[0]. */
+/* An unexpected message's place in a view other than the first, which few programs need. */
+struct sluice_side_node {
+	struct sluice_side_node *next; /* the same message's, in the next view */
+	struct sluice_unexpected *message;
+	struct sluice_index_node node;
+};
+
+/* A message that no receive has matched. Matching a tiny one reads only up to `node`. */
 struct sluice_unexpected {
 	char tiny[SLUICE_TINY];
 	struct sluice_wire_announce announce;
 	bool came_whole; /* into `tiny`, with its envelope */
 	struct sluice_peer *peer;
 	struct sluice_list link;
-	struct sluice_index_node nodes[SLUICE_UNEXPECTED_VIEWS];
+	struct sluice_index_node node; /* in the first view; once it is claimed, by its context */
+	struct sluice_side_node *side_nodes;
 	uint64_t source;
 	void *payload;		  /* its own `tiny`, a buffer, or NULL while the sender has it */
 	struct sluice_op *holder; /* lands the payload, while some is still to come */
-	void *claim;		  /* the context that claimed it */
 	int err;
 	uint32_t number; /* among the messages from its peer */
 };
@@ -39,18 +46,27 @@ struct sluice_matcher {
 	struct sluice_list posted, unexpected;
 	size_t posted_count, unexpected_count;
 	bool posted_hashed, unexpected_hashed;
-	size_t patternless; /* posted receives beyond the last pattern */
+	bool contexts_hashed; /* posted receives are in by_context too, since a cancel */
+	uint8_t pattern_count, view_count;
 	uint64_t serial;
-	struct sluice_pattern patterns[SLUICE_POSTED_PATTERNS], views[SLUICE_UNEXPECTED_VIEWS];
+	struct sluice_pattern views[SLUICE_PATTERNS]; /* each indexes all the unexpected messages */
+	struct sluice_pattern patterns[SLUICE_PATTERNS]; /* each, the receives of that pattern */
+	struct sluice_list patternless; /* posted receives beyond the last pattern, by node.same */
+	struct sluice_index by_context;
+	struct sluice_slab side_nodes;
 };
 
 void sluice_matcher_init(struct sluice_matcher *matcher);
+/* Frees the indexes. The two queues are left to the caller. */
 void sluice_matcher_free(struct sluice_matcher *matcher);
 
 void sluice_match_hash_posted(struct sluice_matcher *matcher, struct sluice_op *op);
 void sluice_match_unhash_posted(struct sluice_matcher *matcher, struct sluice_op *op);
 struct sluice_op *sluice_match_search_posted(struct sluice_matcher *matcher, uint64_t source,
 					     uint64_t tag);
+
+/* The oldest posted receive with that context which is not being cancelled already. */
+struct sluice_op *sluice_match_by_context(struct sluice_matcher *matcher, void *context);
 
 /* Whether a receive posted before `op` could take a message that `op` could. True if unsure. */
 bool sluice_match_overlapped(struct sluice_matcher *matcher, const struct sluice_op *op);
@@ -123,12 +139,12 @@ sluice_match_take_hashed(struct sluice_matcher *matcher, const struct sluice_op 
 	struct sluice_unexpected *message;
 
 	if (!matcher->unexpected_hashed || matcher->unexpected_count <= SLUICE_UNHASH_AT + 1 ||
-	    view[1].uses || !sluice_pattern_is(view, op->source, op->ignore))
+	    matcher->view_count != 1 || !sluice_pattern_is(view, op->source, op->ignore))
 		return NULL;
 	node = sluice_index_oldest(&view->index, op->entry.tag & ~op->ignore, op->source);
 	if (!node)
 		return NULL;
-	message = container_of(node, struct sluice_unexpected, nodes);
+	message = container_of(node, struct sluice_unexpected, node);
 	sluice_index_remove(&view->index, node);
 	sluice_list_remove(&message->link);
 	matcher->unexpected_count--;

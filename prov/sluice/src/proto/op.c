@@ -136,6 +136,8 @@ static void undo(struct sluice_op *op)
 		sluice_list_remove(&op->link);
 	if (marks & SLUICE_MARK_OUTGOING)
 		op->peer->outgoing--;
+	else if (marks & SLUICE_MARK_FETCHABLE)
+		op->peer->unfetched--;
 	if (marks & SLUICE_MARK_NAMED)
 		sluice_list_remove(&op->named);
 	if (marks & SLUICE_MARK_TIMED)

@@ -113,7 +113,7 @@ struct sluice_op {
 		struct sluice_bulk bulk;
 		struct sluice_copy copy;
 		struct {
-			struct sluice_index_node node;
+			struct sluice_index_node node, context_node;
 			uint64_t order;
 			uint32_t children;
 		};

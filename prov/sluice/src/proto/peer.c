@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "proto/scheme.h"
 
-/* Bounds the once-a-second walk; the rest are reached as the oldest finish. */
+/* Bounds the walk at each tick; the rest are reached as the oldest finish. */
 #define CHECK_LIMIT 4096
 
 static const struct {
@@ -41,7 +41,8 @@ bool sluice_peer_malformed(struct sluice_peer *peer)
 	return true;
 }
 
-void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len)
+void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len,
+		      unsigned int commit_flags)
 {
 	struct sluice_route *route = peer->route;
 	void *room;
@@ -54,23 +55,25 @@ void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len
 		return;
 	}
 	memcpy(room, envelope, len);
-	route->ops->commit(route, len, false);
+	route->ops->commit(route, len, commit_flags);
 }
 
 void sluice_peer_tell_word(struct sluice_peer *peer, uint8_t type, uint8_t flags, uint32_t value)
 {
 	struct sluice_wire_word word = { type, flags, value };
 
-	sluice_peer_tell(peer, &word, sizeof(word));
+	sluice_peer_tell(peer, &word, sizeof(word), 0);
 }
 
 int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags)
 {
 	if (peer->err)
 		return 0;
-	if (peer->route->congested || (flags & FI_FENCE && peer->outgoing))
+	if (flags & FI_FENCE && peer->outgoing) {
+		sluice_peer_await(peer);
 		return -FI_EAGAIN;
-	return 0;
+	}
+	return peer->route->congested ? -FI_EAGAIN : 0;
 }
 
 static int find_route(struct sluice_engine *engine, const struct sluice_addr *addr,

@@ -19,26 +19,30 @@ static SLUICE_INLINE void sluice_send_describe(struct sluice_wire_message *messa
 }
 
 static SLUICE_INLINE void sluice_send_count(struct sluice_counters *counters,
-					    struct sluice_peer *peer,
-					    const struct sluice_wire_message *message, size_t len)
+					    struct sluice_peer *peer, bool tagged, uint64_t tag,
+					    size_t len)
 {
 	counters->sends++;
 	counters->send_bytes += len;
 	if (unlikely(peer->invites))
-		sluice_invite_note_send(peer, message);
+		sluice_invite_note_send(peer, tagged, tag);
 	peer->messages_sent++;
 }
 
-/* For a message that lies whole in the envelope just reserved. */
-static SLUICE_INLINE void sluice_send_commit(struct sluice_engine *engine, struct sluice_peer *peer,
-					     const struct sluice_wire_message *message, size_t len,
-					     bool more)
+/* For a message that lies whole in the envelope just reserved. False if the route refuses it. */
+static SLUICE_INLINE bool sluice_send_commit(struct sluice_engine *engine, struct sluice_peer *peer,
+					     const struct sluice_request *request,
+					     unsigned int commit_flags)
 {
 	struct sluice_counters *counters = sluice_counters_of(engine);
+	size_t len = request->layout.len;
 
+	if (unlikely(!peer->route->ops->commit(
+		    peer->route, sizeof(struct sluice_wire_message) + len, commit_flags)))
+		return false;
 	counters->eager++;
-	sluice_send_count(counters, peer, message, len);
-	peer->route->ops->commit(peer->route, sizeof(*message) + len, more);
+	sluice_send_count(counters, peer, request->flags & FI_TAGGED, request->tag, len);
+	return true;
 }
 
 static SLUICE_INLINE uint64_t sluice_entry_flags(uint64_t direction,
@@ -67,27 +71,26 @@ static SLUICE_INLINE bool sluice_send_is_plain(const struct sluice_engine *engin
 {
 	return request->layout.len <= SLUICE_TINY && request->layout.kind == SLUICE_CONTIGUOUS &&
 	       !(request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE)) && !peer->err &&
-	       !peer->paced && peer->route->spot &&
+	       peer->route->spot &&
 	       (!(request->flags & FI_COMPLETION) || sluice_slab_has_spare(&engine->commons->ops));
 }
 
-static SLUICE_INLINE void sluice_send_plain(struct sluice_engine *engine, struct sluice_peer *peer,
+/* False if the route refuses it. */
+static SLUICE_INLINE bool sluice_send_plain(struct sluice_engine *engine, struct sluice_peer *peer,
 					    const struct sluice_request *request)
 {
 	struct sluice_wire_message *message = peer->route->spot;
-	struct sluice_op *op;
 
 	sluice_send_describe(message, SLUICE_ENV_MESSAGE, request);
 	sluice_copy_tiny((char *)(message + 1), request->layout.base, request->layout.len);
-	sluice_send_commit(engine, peer, message, request->layout.len, false);
-	/* Catching up may use the slab's spare. */
-	op = request->flags & FI_COMPLETION ? sluice_slab_take(&engine->commons->ops) : NULL;
-	if (unlikely(peer->route->overdue))
-		sluice_send_catch_up(peer);
+	if (unlikely(!sluice_send_commit(engine, peer, request, SLUICE_COMMIT_COMPLETES)))
+		return false;
 	if (request->flags & FI_COMPLETION)
-		sluice_op_finish(sluice_op_init(op, engine, SLUICE_OP_SEND, request->context,
+		sluice_op_finish(sluice_op_init(sluice_slab_take(&engine->commons->ops), engine,
+						SLUICE_OP_SEND, request->context,
 						sluice_entry_flags(FI_SEND, request),
 						SLUICE_MARK_REPORT));
+	return true;
 }
 
 /* The layout is left to the caller. */

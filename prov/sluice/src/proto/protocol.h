@@ -35,7 +35,8 @@ struct sluice_protocol_ops {
 	uint64_t (*cost)(const struct sluice_case *known);
 	/*
 	 * Announces the message with sluice_send_announce() and begins its transfer. -FI_EAGAIN
-	 * after correcting `known` asks for another choice; no error has sent anything.
+	 * after correcting `known` asks for another choice, and -FI_EBUSY for progress and a retry;
+	 * no error has sent anything.
 	 */
 	int (*send)(struct sluice_departure *departure);
 	/* A receive has matched: remote_id is set, and wire_len is what fits its buffer. */
@@ -52,9 +53,9 @@ int sluice_choose_forced(const struct sluice_peer *peer, bool sending, uint64_t 
 /* `forced` is an enum sluice_protocol, used where it can apply, or SLUICE_UNSET. */
 enum sluice_protocol sluice_choose(const struct sluice_case *known, int forced);
 
-/* With `more`, a bulk follows at once. Returns 0 or -FI_ENOMEM. */
+/* Returns 0, -FI_ENOMEM, or -FI_EBUSY if the route refuses a send that completes. */
 int sluice_send_announce(struct sluice_departure *departure, enum sluice_protocol protocol,
-			 bool more);
+			 unsigned int commit_flags);
 /* The steps of the eager protocol, which an invite without a key shares. */
 int sluice_eager_send_as(struct sluice_departure *departure, enum sluice_protocol protocol);
 uint64_t sluice_eager_push_cost(const struct sluice_case *known);

@@ -26,7 +26,7 @@ static int read_send(struct sluice_departure *departure)
 		departure->known.exposable = false;
 		return -FI_EAGAIN;
 	}
-	return sluice_send_announce(departure, SLUICE_READ, false);
+	return sluice_send_announce(departure, SLUICE_READ, SLUICE_COMMIT_AWAITED);
 }
 
 void sluice_read_accept(struct sluice_op *op, const struct sluice_wire_announce *announce)

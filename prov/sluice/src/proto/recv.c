@@ -174,7 +174,7 @@ bool sluice_on_announce(struct sluice_peer *peer, const void *envelope, size_t l
 		return false;
 	}
 	if (announce.message.flags & SLUICE_WIRE_STARVED)
-		sluice_budget_review(peer, announce.len);
+		sluice_budget_starved(peer, &announce);
 	return true;
 }
 
@@ -215,8 +215,7 @@ static SLUICE_INLINE void give(struct sluice_unexpected *message, struct sluice_
 	struct sluice_engine *engine = op->engine;
 	size_t len = message->announce.len;
 
-	if (unlikely(!message->came_whole || engine->pacing || engine->trace ||
-		     !is_plain(engine, op, len))) {
+	if (unlikely(!message->came_whole || engine->trace || !is_plain(engine, op, len))) {
 		sluice_unexpected_deliver(message, op);
 		return;
 	}
@@ -315,23 +314,22 @@ void sluice_recv_cancel(struct sluice_op *op)
 	if (op->marks & SLUICE_MARK_INVITED)
 		sluice_peer_tell_word(op->peer, SLUICE_ENV_REVOKE, writable ? SLUICE_WIRE_KEY : 0,
 				      op->id);
-	if (writable)
+	if (writable) {
 		op->marks |= SLUICE_MARK_REVOKING;
-	else
+		sluice_peer_await(op->peer);
+	} else {
 		sluice_recv_abort(op, -FI_ECANCELED);
+	}
 }
 
 bool sluice_cancel(struct sluice_engine *engine, void *context)
 {
-	struct sluice_op *op;
-
 	for (int tagged = 1; tagged >= 0; tagged--) {
-		sluice_list_for_each(&engine->matchers[tagged].posted, op, link) {
-			if (op->entry.op_context == context &&
-			    !(op->marks & SLUICE_MARK_REVOKING)) {
-				sluice_recv_cancel(op);
-				return true;
-			}
+		struct sluice_op *op = sluice_match_by_context(&engine->matchers[tagged], context);
+
+		if (op) {
+			sluice_recv_cancel(op);
+			return true;
 		}
 	}
 	return false;

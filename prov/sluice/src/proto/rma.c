@@ -39,10 +39,16 @@ static char *reserve(struct sluice_op *op, uint8_t type, uint8_t flags,
 	return (char *)(spans + request->span_count);
 }
 
-static void commit(struct sluice_op *op, const struct sluice_rma_request *request, size_t extra,
-		   bool more)
+/* Returns 0, or -FI_EAGAIN for an inject that the route refuses. */
+static int commit(struct sluice_op *op, const struct sluice_rma_request *request, size_t extra,
+		  bool more)
 {
-	op->peer->route->ops->commit(op->peer->route, header_len(request) + extra, more);
+	struct sluice_route *route = op->peer->route;
+	unsigned int flags = SLUICE_COMMIT_AWAITED | (more ? SLUICE_COMMIT_MORE : 0);
+
+	if ((request->local.flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT)
+		flags |= SLUICE_COMMIT_COMPLETES;
+	return route->ops->commit(route, header_len(request) + extra, flags) ? 0 : -FI_EAGAIN;
 }
 
 /* Sends a request with no payload in it, and with the key if the buffer is exposed. */
@@ -55,8 +61,7 @@ static int ask(struct sluice_op *op, uint8_t type, const struct sluice_rma_reque
 	if (!body)
 		return -FI_ENOMEM;
 	memcpy(body, &op->exposure.key, extra);
-	commit(op, request, extra, more);
-	return 0;
+	return commit(op, request, extra, more);
 }
 
 static bool expose_if_faster(struct sluice_op *op, const struct sluice_rma_request *request,
@@ -84,8 +89,7 @@ static int start_write(struct sluice_op *op, struct sluice_rma_request *request)
 		if (!body)
 			return -FI_ENOMEM;
 		sluice_layout_gather(&request->local.layout, 0, body, len);
-		commit(op, request, len, false);
-		return 0;
+		return commit(op, request, len, false);
 	}
 	if (!sluice_op_set_layout(op, &request->local.layout))
 		return -FI_ENOMEM;
@@ -100,7 +104,7 @@ static int start_write(struct sluice_op *op, struct sluice_rma_request *request)
 	err = ask(op, SLUICE_ENV_WRITE, request, !exposed);
 	if (!err && !exposed) {
 		op->wire_len = len;
-		sluice_transfer_push(op, op->id, false);
+		sluice_transfer_push(op, op->id, true);
 	}
 	return err;
 }
@@ -140,8 +144,7 @@ static int start_atomic(struct sluice_op *op, struct sluice_rma_request *request
 	if (compares)
 		sluice_layout_gather(&request->compare, 0, body + operands, compares);
 	await_reply(op);
-	commit(op, request, operands + compares, false);
-	return 0;
+	return commit(op, request, operands + compares, false);
 }
 
 static int initiate(struct sluice_peer *peer, struct sluice_rma_request *request, uint64_t flags,

@@ -3,47 +3,45 @@
 #include "proto/plain.h"
 #include "proto/scheme.h"
 
-void sluice_send_catch_up(struct sluice_peer *peer)
-{
-	peer->route->overdue = false;
-	sluice_engine_glance(peer->engine);
-}
-
 static bool fits_envelope(const struct sluice_peer *peer, size_t len)
 {
 	return len <= peer->message_limit && sluice_budget_price(len) <= peer->budget;
 }
 
-/* False without memory. */
-static SLUICE_INLINE bool send_whole(struct sluice_peer *peer, struct sluice_request *request,
-				     bool more)
+static SLUICE_INLINE int send_whole(struct sluice_peer *peer, struct sluice_request *request,
+				    unsigned int commit_flags)
 {
 	size_t len = request->layout.len;
 	struct sluice_wire_message *message =
 		peer->route->ops->reserve(peer->route, sizeof(*message) + len);
 
 	if (!message)
-		return false;
+		return -FI_ENOMEM;
 	sluice_send_describe(message, SLUICE_ENV_MESSAGE, request);
 	sluice_layout_gather(&request->layout, 0, message + 1, len);
+	if (!sluice_send_commit(peer->engine, peer, request, commit_flags))
+		return -FI_EAGAIN;
 	peer->budget -= sluice_budget_price(len);
-	sluice_send_commit(peer->engine, peer, message, len, more);
-	return true;
+	return 0;
 }
 
-/* An empty bulk behind the envelope tells when it has arrived. */
-static int send_confirmed(struct sluice_op *op, struct sluice_request *request)
+/* An empty bulk behind the envelope tells when it has left or, if that is asked, arrived. */
+static int send_and_follow(struct sluice_op *op, struct sluice_request *request)
 {
-	if (!send_whole(op->peer, request, true))
-		return -FI_ENOMEM;
+	int err = send_whole(op->peer, request, SLUICE_COMMIT_MORE);
+
+	if (err)
+		return err;
 	op->wire_len = 0;
 	sluice_transfer_push(op, op->id, true);
 	return 0;
 }
 
 int sluice_send_announce(struct sluice_departure *departure, enum sluice_protocol protocol,
-			 bool more)
+			 unsigned int commit_flags)
 {
+	const struct sluice_wire_message *message = &departure->announce.message;
+	bool asks = message->flags & SLUICE_WIRE_ASK;
 	struct sluice_op *op = departure->op;
 	struct sluice_route *route = op->peer->route;
 	struct sluice_wire_announce *announce = route->ops->reserve(route, sizeof(*announce));
@@ -56,18 +54,38 @@ int sluice_send_announce(struct sluice_departure *departure, enum sluice_protoco
 		announce->message.flags |= SLUICE_WIRE_KEY;
 		announce->key = op->exposure.key;
 	}
+	if (!route->ops->commit(route, sizeof(*announce), commit_flags))
+		return -FI_EBUSY;
 	op->state = SLUICE_ANNOUNCED;
-	sluice_send_count(sluice_counters_of(op->engine), op->peer, &departure->announce.message,
-			  op->layout.len);
-	route->ops->commit(route, sizeof(*announce), more);
+	op->peer->asked_for_budget |= asks;
+	sluice_send_count(sluice_counters_of(op->engine), op->peer,
+			  message->flags & SLUICE_WIRE_TAGGED, message->tag, op->layout.len);
 	return 0;
+}
+
+/*
+ * A short message without budget goes as a copy that its receiver must come back for, which is slow
+ * once the sender computes. So only the first does so at once, and asks for budget. The rest wait
+ * for the answer, and follow it only if the receiver has none to give.
+ */
+static bool needs_budget(const struct sluice_peer *peer, const struct sluice_request *request)
+{
+	size_t len = request->layout.len;
+	int forced;
+
+	if (sluice_budget_price(len) <= peer->budget || len > SLUICE_ALWAYS_BUFFERED ||
+	    peer->denied_budget || peer->err || request->flags & SLUICE_CONFIRM_FLAGS)
+		return false;
+	forced = sluice_choose_forced(peer, true, request->tag, len);
+	return forced == SLUICE_UNSET || forced == SLUICE_EAGER;
 }
 
 static void look_for_invite(struct sluice_departure *departure)
 {
 	struct sluice_peer *peer = departure->op->peer;
+	const struct sluice_wire_message *message = &departure->announce.message;
 	const struct sluice_wire_invite *invite =
-		sluice_invite_find(peer, &departure->announce.message);
+		sluice_invite_find(peer, message->flags & SLUICE_WIRE_TAGGED, message->tag);
 
 	if (!invite)
 		return;
@@ -100,7 +118,9 @@ static void survey(struct sluice_departure *departure, struct sluice_op *op,
 		.exposable = len > 0,
 	};
 	if (!departure->known.budgeted)
-		departure->announce.message.flags |= SLUICE_WIRE_STARVED;
+		departure->announce.message.flags |=
+			SLUICE_WIRE_STARVED | (needs_budget(peer, request) ? SLUICE_WIRE_ASK : 0) |
+			(sluice_budget_is_flood(op->engine, len) ? SLUICE_WIRE_FLOOD : 0);
 	if (request->flags & FI_MATCH_COMPLETE)
 		departure->known.budgeted = false;
 	else if (peer->invites)
@@ -154,7 +174,7 @@ static int send_long(struct sluice_op *op, struct sluice_request *request)
 		return -FI_ENOMEM;
 	survey(&departure, op, request);
 	if (inject && !departure.known.budgeted &&
-	    !sluice_budget_may_copy(engine, op->layout.len) && !sluice_budget_paced_turn(engine))
+	    !sluice_budget_admit_inject(engine, op->layout.len))
 		return -FI_EAGAIN;
 	if (inject && !sluice_op_add_storage(op, op->layout.len))
 		return -FI_ENOMEM;
@@ -168,7 +188,7 @@ static int send_long(struct sluice_op *op, struct sluice_request *request)
 		err = sluice_protocols[protocol]->send(&departure);
 	} while (err == -FI_EAGAIN);
 	if (err)
-		return err;
+		return err == -FI_EBUSY ? -FI_EAGAIN : err;
 	count_protocol(sluice_counters_of(engine), protocol);
 	if (departure.known.len > SLUICE_ALWAYS_BUFFERED)
 		watch(&departure, engine, protocol);
@@ -191,15 +211,19 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 	struct sluice_op *op;
 	int err;
 
-	if (peer->invites && len > peer->message_limit && !peer->outgoing)
+	/* An invite or a refund may have arrived. */
+	if ((peer->invites && len > peer->message_limit && !sluice_peer_under_way(peer)) ||
+	    (!peer->asked_for_budget && needs_budget(peer, request)))
 		sluice_engine_glance(peer->engine);
 	err = sluice_peer_admit(peer, request->flags);
 	if (err)
 		return err;
 	if (peer->err && inject)
 		return peer->err;
-	if (peer->paced && !sluice_budget_paced_turn(peer->engine))
+	if (peer->asked_for_budget && needs_budget(peer, request)) {
+		sluice_peer_await(peer);
 		return -FI_EAGAIN;
+	}
 	op = new_send(peer->engine, request);
 	if (!op)
 		return -FI_ENOMEM;
@@ -215,11 +239,13 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 	} else if (!fits_envelope(peer, len) || request->flags & FI_MATCH_COMPLETE) {
 		err = send_long(op, request);
 	} else if (op->marks & SLUICE_MARK_CONFIRM) {
-		err = send_confirmed(op, request);
-	} else if (send_whole(peer, request, false)) {
-		sluice_op_finish(op);
+		err = send_and_follow(op, request);
 	} else {
-		err = -FI_ENOMEM;
+		err = send_whole(peer, request, SLUICE_COMMIT_COMPLETES);
+		if (!err)
+			sluice_op_finish(op);
+		else if (err == -FI_EAGAIN && request->flags & FI_COMPLETION)
+			err = send_and_follow(op, request);
 	}
 	if (err)
 		sluice_op_discard(op);
@@ -241,37 +267,39 @@ static int send_short(struct sluice_engine *engine, struct sluice_peer *peer,
 		      struct sluice_request *request)
 {
 	struct sluice_op *op = NULL;
+	int err;
 
 	if (request->flags & FI_COMPLETION || engine->sinks[SLUICE_OP_SEND].tally) {
 		op = new_send(engine, request);
 		if (unlikely(!op))
 			return -FI_ENOMEM;
 	}
-	if (unlikely(!send_whole(peer, request, false))) {
-		if (op)
-			sluice_op_discard(op);
-		return -FI_ENOMEM;
-	}
-	if (unlikely(peer->route->overdue))
-		sluice_send_catch_up(peer);
-	if (op)
+	err = send_whole(peer, request, SLUICE_COMMIT_COMPLETES);
+	if (op && unlikely(err))
+		sluice_op_discard(op);
+	else if (op)
 		sluice_op_finish(op);
-	return 0;
+	return err;
 }
 
 int sluice_send(struct sluice_peer *peer, struct sluice_request *request)
 {
 	struct sluice_engine *engine = peer->engine;
+	int err;
 
 	if (unlikely(engine->trace))
 		return send_traced(peer, request);
-	if (sluice_send_is_plain(engine, peer, request) && sluice_sends_can_be_plain(engine)) {
-		sluice_send_plain(engine, peer, request);
-		return 0;
-	}
 	if (!fits_envelope(peer, request->layout.len) ||
-	    request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE) || peer->err || peer->paced ||
+	    request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE) || peer->err ||
 	    peer->route->congested)
 		return send_slowly(peer, request);
-	return send_short(engine, peer, request);
+	if (sluice_send_is_plain(engine, peer, request) && sluice_sends_can_be_plain(engine))
+		err = sluice_send_plain(engine, peer, request) ? 0 : -FI_EAGAIN;
+	else
+		err = send_short(engine, peer, request);
+	/*
+	 * A send that cannot complete at once can still be queued, if it has a completion to delay.
+	 */
+	return err == -FI_EAGAIN && request->flags & FI_COMPLETION ? send_slowly(peer, request) :
+								     err;
 }

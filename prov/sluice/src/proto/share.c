@@ -2,6 +2,7 @@
  * A write that both sides share, where a one-sided copy is a CPU's work: the sender writes the
  * first half while the receiver reads the second. If either fails, all of it is asked for again.
  */
+#include "mem/memcheck.h"
 #include "proto/scheme.h"
 
 #define PART_ALIGN (4 * SLUICE_KIB)
@@ -61,12 +62,14 @@ void sluice_share_write(struct sluice_op *op, const struct sluice_wire_grant *gr
 
 	sluice_transfer_tell_done(op->peer, grant->id,
 				  written ? SLUICE_WIRE_OK : SLUICE_WIRE_DENIED);
+	sluice_peer_await(op->peer);
 }
 
 void sluice_share_end(struct sluice_op *op, bool written)
 {
 	op->marks &= ~SLUICE_MARK_SHARED;
 	if (written && op->missing < op->wire_len) {
+		sluice_memcheck_written(&op->layout, op->wire_len);
 		sluice_transfer_finish_and_tell(op);
 	} else {
 		sluice_transfer_conceal(op);

@@ -157,7 +157,7 @@ static void serve_at_once(struct access *access, struct sluice_op *op)
 		sluice_layout_gather(&op->layout, 0, done + 1, op->wire_len);
 	else
 		sluice_layout_scatter(&op->layout, 0, access->body, op->wire_len);
-	route->ops->commit(route, len, false);
+	route->ops->commit(route, len, 0);
 	sluice_op_finish(op);
 }
 

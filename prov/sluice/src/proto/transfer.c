@@ -1,4 +1,5 @@
 /* Moves a payload between two operations that know each other, by bulk or by one-sided copy. */
+#include "mem/memcheck.h"
 #include "proto/scheme.h"
 
 void sluice_transfer_begin(struct sluice_op *op, struct sluice_peer *peer)
@@ -48,7 +49,7 @@ void sluice_transfer_tell_done(struct sluice_peer *peer, uint32_t id,
 					 .your_id = id,
 					 .away_ns = peer->engine->away[SLUICE_OP_RECV].ns };
 
-	sluice_peer_tell(peer, &done, sizeof(done));
+	sluice_peer_tell(peer, &done, sizeof(done), 0);
 }
 
 void sluice_transfer_finish_and_tell(struct sluice_op *op)
@@ -68,10 +69,12 @@ static void bulk_done(struct sluice_bulk *bulk, int err)
 	sluice_learn_answered(op);
 	if (err)
 		sluice_op_fail(op, err);
-	if (!err && op->marks & SLUICE_MARK_AWAITS_DONE)
+	if (!err && op->marks & SLUICE_MARK_AWAITS_DONE) {
 		op->state = SLUICE_ANNOUNCED;
-	else
+		sluice_peer_await(op->peer);
+	} else {
 		sluice_op_finish(op);
+	}
 }
 
 void sluice_transfer_push(struct sluice_op *op, uint32_t name, bool urgent)
@@ -178,17 +181,19 @@ void sluice_transfer_grant(struct sluice_op *op)
 		grant.key = op->exposure.key;
 	}
 	sluice_transfer_await(op, false);
-	sluice_peer_tell(op->peer, &grant, sizeof(grant));
+	sluice_peer_tell(op->peer, &grant, sizeof(grant), SLUICE_COMMIT_AWAITED);
 }
 
 static void read_done(struct sluice_copy *copy, int err)
 {
 	struct sluice_op *op = container_of(copy, struct sluice_op, copy);
 
-	if (err)
+	if (err) {
 		sluice_transfer_grant(op);
-	else
-		sluice_transfer_finish_and_tell(op);
+		return;
+	}
+	sluice_memcheck_written(&op->layout, op->wire_len);
+	sluice_transfer_finish_and_tell(op);
 }
 
 void sluice_transfer_take(struct sluice_op *op, const struct sluice_key *key)
@@ -276,6 +281,8 @@ bool sluice_on_done(struct sluice_peer *peer, const void *envelope, size_t len)
 		sluice_op_fail(op, status_to_error(done->status));
 	else if (len)
 		sluice_layout_scatter(&op->layout, 0, done + 1, len);
+	else if (op->state == SLUICE_LANDING)
+		sluice_memcheck_written(&op->layout, op->wire_len);
 	op->marks &= ~SLUICE_MARK_AWAITS_DONE;
 	/* A bulk that is still with the route finishes the operation when it comes back. */
 	if (op->state != SLUICE_MOVING)

@@ -75,9 +75,8 @@ bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_a
 	sluice_match_hold(&engine->matchers[announce->message.flags & SLUICE_WIRE_TAGGED], message);
 	sluice_counters_of(engine)->unexpected++;
 	engine->held_count++;
-	sluice_budget_pace(peer);
 	if (!peer->reviewed && announce->len > SLUICE_TINY)
-		sluice_budget_review(peer, 0);
+		sluice_budget_review(peer);
 	return true;
 }
 
@@ -136,8 +135,6 @@ void sluice_unexpected_deliver(struct sluice_unexpected *message, struct sluice_
 	if (announce->protocol == SLUICE_EAGER)
 		sluice_budget_refund(peer, announce->len);
 	sluice_unexpected_free(message);
-	if (unlikely(peer->engine->pacing))
-		sluice_budget_relax(peer->engine);
 }
 
 static bool fetch_all(struct sluice_list *messages, struct sluice_peer *peer)
@@ -165,15 +162,24 @@ bool sluice_on_fetch(struct sluice_peer *peer, const void *envelope, size_t len)
 	       fetch_all(&engine->claimed, peer);
 }
 
+static void claim(struct sluice_engine *engine, struct sluice_unexpected *message, void *context)
+{
+	sluice_list_append(&engine->claimed, &message->link);
+	sluice_index_add(&engine->claimed_by_context, &message->node, (uintptr_t)context, 0);
+}
+
 static struct sluice_unexpected *find_claimed(struct sluice_engine *engine, void *context)
 {
-	struct sluice_unexpected *message;
+	struct sluice_index_node *node =
+		sluice_index_oldest(&engine->claimed_by_context, (uintptr_t)context, 0);
 
-	sluice_list_for_each(&engine->claimed, message, link) {
-		if (message->claim == context)
-			return message;
-	}
-	return NULL;
+	return node ? container_of(node, struct sluice_unexpected, node) : NULL;
+}
+
+static void unclaim(struct sluice_engine *engine, struct sluice_unexpected *message)
+{
+	sluice_list_remove(&message->link);
+	sluice_index_remove(&engine->claimed_by_context, &message->node);
 }
 
 static void report_peek(struct sluice_op *op, const struct sluice_unexpected *message)
@@ -210,8 +216,6 @@ int sluice_unexpected_probe(struct sluice_engine *engine, uint64_t source,
 	struct sluice_unexpected *message;
 
 	if (peek) {
-		/* A program that only probes reads a completion each time, and never waits. */
-		sluice_engine_progress(engine, false);
 		message = sluice_match_unexpected(matcher, source, request->tag, request->ignore);
 		sluice_observe_probe(engine, source, request->tag, message);
 	} else {
@@ -236,16 +240,14 @@ int sluice_unexpected_probe(struct sluice_engine *engine, uint64_t source,
 		return -FI_ENOMEM;
 	}
 	if (!peek)
-		sluice_list_remove(&message->link);
+		unclaim(engine, message);
 	else if (request->flags & (FI_CLAIM | FI_DISCARD))
 		sluice_match_release(matcher, message);
 	if (peek || discard)
 		report_peek(op, message);
-	if (discard || !peek) {
+	if (discard || !peek)
 		sluice_unexpected_deliver(message, discard ? drain : op);
-	} else if (request->flags & FI_CLAIM) {
-		message->claim = request->context;
-		sluice_list_append(&engine->claimed, &message->link);
-	}
+	else if (request->flags & FI_CLAIM)
+		claim(engine, message, request->context);
 	return 0;
 }

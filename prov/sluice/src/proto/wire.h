@@ -25,9 +25,10 @@ enum sluice_envelope_flags {
 	SLUICE_WIRE_DATA = 1 << 1,    /* `data` is for the receiver's completion */
 	SLUICE_WIRE_KEY = 1 << 2,     /* a one-sided copy is offered or under way */
 	SLUICE_WIRE_STARVED = 1 << 3, /* the sender lacked the budget to send eagerly */
-	SLUICE_WIRE_PACE = 1 << 4,
-	SLUICE_WIRE_INLINE = 1 << 5, /* the payload is in the envelope */
-	SLUICE_WIRE_SHARED = 1 << 6, /* the grant is for a part, and the receiver reads the rest */
+	SLUICE_WIRE_ASK = 1 << 4,     /* it waits for an answer about that; or this is the answer */
+	SLUICE_WIRE_INLINE = 1 << 5,  /* the payload is in the envelope */
+	SLUICE_WIRE_SHARED = 1 << 6,  /* the grant is for a part, and the receiver reads the rest */
+	SLUICE_WIRE_FLOOD = 1 << 7, /* with STARVED: the sender is running out of room for copies */
 };
 
 /* A bulk's name is its sender's operation, or with this bit its receiver's. */

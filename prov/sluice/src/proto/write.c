@@ -47,7 +47,7 @@ static int write_send(struct sluice_departure *departure)
 
 	if (shared_cost(known) < whole_cost(known))
 		sluice_transfer_expose(departure->op, known->len, SLUICE_PEER_READS);
-	return sluice_send_announce(departure, SLUICE_WRITE, false);
+	return sluice_send_announce(departure, SLUICE_WRITE, SLUICE_COMMIT_AWAITED);
 }
 
 static void write_accept(struct sluice_op *op, const struct sluice_wire_announce *announce)

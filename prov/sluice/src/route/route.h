@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/env.h"
 #include "base/list.h"
 #include "mem/layout.h"
@@ -11,6 +13,8 @@
 /* Every route takes envelopes of this size; max_envelope may allow more. */
 #define SLUICE_MIN_ENVELOPE 896
 #define SLUICE_SPOT_BYTES 96
+/* A send that would complete with its payload still here is refused behind this many bulks. */
+#define SLUICE_MAX_UNSENT_BULKS 16
 
 struct sluice_peer;
 struct sluice_route;
@@ -19,7 +23,8 @@ struct sluice_carrier;
 /*
  * Payload that lands by name, in any order, each byte once, and never ahead of an envelope
  * committed earlier. The route rereads the layout to resend; its owner may swap the layout for a
- * copy between calls. An empty one with `confirm` tells when earlier envelopes have arrived.
+ * copy between calls. An empty one tells when earlier envelopes have left or, with `confirm`,
+ * arrived.
  */
 struct sluice_bulk {
 	struct sluice_layout *layout;
@@ -31,7 +36,40 @@ struct sluice_bulk {
 
 	/* The route's. It never again reads the bytes before `released`. */
 	struct sluice_list link;
-	uint64_t sent, released, mark;
+	uint64_t sent, released;
+	uint64_t mark; /* until it is all sent, its number in the queue; then, where it ends */
+};
+
+/* Appends a bulk to a queue in which `first_unsent`, if there is one, and all after it wait. */
+static inline void sluice_bulk_enqueue(struct sluice_list *queue, struct sluice_bulk *bulk,
+				       const struct sluice_bulk *first_unsent)
+{
+	bulk->mark =
+		first_unsent ? container_of(queue->prev, struct sluice_bulk, link)->mark + 1 : 0;
+	sluice_list_append(queue, &bulk->link);
+}
+
+static inline uint64_t sluice_bulks_unsent(const struct sluice_list *queue,
+					   const struct sluice_bulk *first_unsent)
+{
+	if (!first_unsent)
+		return 0;
+	return container_of(queue->prev, struct sluice_bulk, link)->mark - first_unsent->mark + 1;
+}
+
+enum sluice_commit_flags {
+	/* send_bulk() comes next, and the two may travel together. */
+	SLUICE_COMMIT_MORE = 1 << 0,
+	/*
+	 * We wait for the peer to act on this envelope, so a peer that is slow to read it is woken.
+	 */
+	SLUICE_COMMIT_AWAITED = 1 << 1,
+	/*
+	 * The send completes now, and the application may not call again. So the route takes the
+	 * envelope only if it leaves at once, or if the peer knows that it is waiting here and will
+	 * wake us for it.
+	 */
+	SLUICE_COMMIT_COMPLETES = 1 << 2,
 };
 
 enum sluice_access {
@@ -76,12 +114,16 @@ struct sluice_costs {
 struct sluice_route_ops {
 	/* Room for one ordered envelope, NULL only without memory. commit() must come next. */
 	void *(*reserve)(struct sluice_route *route, size_t len);
-	/* With `more`, send_bulk() comes next and the two may travel together. */
-	void (*commit)(struct sluice_route *route, size_t len, bool more);
+	/* False if a send that completes is refused: nothing was done, so poll and try again. */
+	bool (*commit)(struct sluice_route *route, size_t len, unsigned int flags);
 	void (*send_bulk)(struct sluice_route *route, struct sluice_bulk *bulk);
 	/* Bytes of bulk that could leave now without the peer's help. */
 	size_t (*room)(struct sluice_route *route);
-	/* The peer owes us something: called about once a second, to check that it lives. */
+	/*
+	 * We have begun to wait for the peer to read all that was sent: see SLUICE_COMMIT_AWAITED.
+	 */
+	void (*await)(struct sluice_route *route);
+	/* The peer owes us something: called at each tick, to check that it lives. */
 	void (*expect)(struct sluice_route *route);
 	/* Gives the peer up: lost() follows from the next poll. */
 	void (*abandon)(struct sluice_route *route, int err);
@@ -128,8 +170,13 @@ struct sluice_carrier_ops {
 		       struct sluice_route **route);
 	/* Returns whether anything happened. If `thorough`, the caller may have been asleep. */
 	bool (*poll)(struct sluice_carrier *carrier, bool thorough);
-	/* Makes `fds` readable at any work, and returns when to poll anyway. Poll once more. */
-	uint64_t (*arm)(struct sluice_carrier *carrier);
+	/*
+	 * Makes the first `armed_fds` of `fds` readable at those events, and returns
+	 * when to poll anyway. A thorough poll must follow, for what came before.
+	 */
+	uint64_t (*arm)(struct sluice_carrier *carrier, enum sluice_events events);
+	/* How long its work may now be left alone: see watchdog.h. SLUICE_NEVER if it has none. */
+	uint64_t (*grace)(struct sluice_carrier *carrier);
 	/* Whether closing now would lose nothing. Asking begins the goodbye. */
 	bool (*drained)(struct sluice_carrier *carrier);
 	/* Makes no upcall and calls no done(). */
@@ -148,6 +195,7 @@ struct sluice_carrier {
 	bool listed;
 	uint64_t look_ns;
 	int fds[2], fd_count;
+	atomic_int armed_fds; /* the progress thread reads it without the lock */
 };
 
 static inline void sluice_carrier_list(struct sluice_carrier *carrier)

@@ -28,13 +28,20 @@ static void *self_reserve(struct sluice_route *route, size_t len)
 	return sluice_backlog_reserve(&self_of(route)->envelopes, len);
 }
 
-static void self_commit(struct sluice_route *route, size_t len, bool more)
+static void schedule_delivery(struct self *self)
+{
+	sluice_carrier_stir(&self->carrier);
+	sluice_env_poll_within(self->carrier.env, SLUICE_GRACE_LOCAL_NS);
+}
+
+static bool self_commit(struct sluice_route *route, size_t len, unsigned int flags)
 {
 	struct self *self = self_of(route);
 
 	sluice_backlog_commit(&self->envelopes, len);
 	route->congested = self->envelopes.bytes > SLUICE_BACKLOG_LIMIT;
-	sluice_carrier_stir(&self->carrier);
+	schedule_delivery(self);
+	return true;
 }
 
 static void self_send_bulk(struct sluice_route *route, struct sluice_bulk *bulk)
@@ -42,7 +49,7 @@ static void self_send_bulk(struct sluice_route *route, struct sluice_bulk *bulk)
 	struct self *self = self_of(route);
 
 	sluice_list_append(&self->bulks, &bulk->link);
-	sluice_carrier_stir(&self->carrier);
+	schedule_delivery(self);
 }
 
 static size_t self_room(struct sluice_route *route)
@@ -50,14 +57,15 @@ static size_t self_room(struct sluice_route *route)
 	return 0;
 }
 
-static void self_expect(struct sluice_route *route)
+/* An endpoint need neither wake itself nor check that it lives. */
+static void self_ignore(struct sluice_route *route)
 {
 }
 
 static void self_abandon(struct sluice_route *route, int err)
 {
 	self_of(route)->err = err;
-	sluice_carrier_stir(route->carrier);
+	schedule_delivery(self_of(route));
 }
 
 static const struct sluice_route_ops self_route_ops = {
@@ -65,7 +73,8 @@ static const struct sluice_route_ops self_route_ops = {
 	.commit = self_commit,
 	.send_bulk = self_send_bulk,
 	.room = self_room,
-	.expect = self_expect,
+	.await = self_ignore,
+	.expect = self_ignore,
 	.abandon = self_abandon,
 };
 
@@ -124,9 +133,14 @@ static bool self_poll(struct sluice_carrier *carrier, bool thorough)
 	return true;
 }
 
-static uint64_t self_arm(struct sluice_carrier *carrier)
+static uint64_t self_arm(struct sluice_carrier *carrier, enum sluice_events events)
 {
 	return carrier->idle ? SLUICE_NEVER : carrier->env->clock.now_ns + SLUICE_MS;
+}
+
+static uint64_t self_grace(struct sluice_carrier *carrier)
+{
+	return carrier->idle ? SLUICE_NEVER : SLUICE_GRACE_LOCAL_NS;
 }
 
 static bool self_drained(struct sluice_carrier *carrier)
@@ -146,6 +160,7 @@ static const struct sluice_carrier_ops self_carrier_ops = {
 	.connect = self_connect,
 	.poll = self_poll,
 	.arm = self_arm,
+	.grace = self_grace,
 	.drained = self_drained,
 	.close = self_close,
 };

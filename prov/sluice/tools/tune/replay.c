@@ -1,19 +1,22 @@
 /*
  * A discrete-event model of the six protocols. As in the engine, what arrives for an endpoint is
- * handled only while its application polls, or once its backstop notices that it does not.
+ * handled only while its application polls, or once its progress thread has been started.
  */
 #include "tune/replay.h"
 
 #include <stdlib.h>
 
-#define BACKSTOP_NS (15 * (int64_t)SLUICE_MS)
+#include "base/watchdog.h"
+
+/* Sooner if a peer waits and wakes it, which this model leaves out. */
+#define HANDOVER_NS ((int64_t)SLUICE_GRACE_TRANSFER_NS)
 #define HANDLING_NS 100
 #define NO_END UINT32_MAX
 
 enum happening {
 	/* To a member. */
 	NEXT_STEP,
-	BACKSTOP,
+	HANDOVER,
 	/* To an end, which has at most one of these on its way. */
 	ANNOUNCED,
 	GRANTED,
@@ -48,7 +51,7 @@ struct member {
 	int64_t entered, left;
 	uint32_t step, awaited;
 	uint32_t inbox, inbox_tail;
-	bool polling, backstop_due;
+	bool polling, handover_due;
 };
 
 struct replay {
@@ -303,21 +306,21 @@ static void take_step(struct replay *replay, struct member *member, int64_t now)
 		go_on(replay, member);
 }
 
-static void remind_backstop(struct replay *replay, struct member *member, int64_t now)
+static void schedule_handover(struct replay *replay, struct member *member, int64_t now)
 {
-	if (member->backstop_due || member->inbox == NO_END)
+	if (member->handover_due || member->inbox == NO_END)
 		return;
-	member->backstop_due = true;
-	schedule(replay, sluice_later(now, member->left + BACKSTOP_NS), BACKSTOP,
+	member->handover_due = true;
+	schedule(replay, sluice_later(now, member->left + HANDOVER_NS), HANDOVER,
 		 (uint32_t)(member - replay->members));
 }
 
-static void wake_backstop(struct replay *replay, struct member *member, int64_t now)
+static void hand_over(struct replay *replay, struct member *member, int64_t now)
 {
-	member->backstop_due = false;
-	if (now >= member->left + BACKSTOP_NS)
+	member->handover_due = false;
+	if (now >= member->left + HANDOVER_NS)
 		empty_inbox(replay, member, now);
-	remind_backstop(replay, member, now);
+	schedule_handover(replay, member, now);
 }
 
 static void arrive(struct replay *replay, const struct event *event)
@@ -338,7 +341,7 @@ static void arrive(struct replay *replay, const struct event *event)
 	*(member->inbox == NO_END ? &member->inbox : &end_at(replay, member->inbox_tail)->next) =
 		turn.end;
 	member->inbox_tail = turn.end;
-	remind_backstop(replay, member, event->time);
+	schedule_handover(replay, member, event->time);
 }
 
 static void replay_once(const struct sluice_script *script, const struct sluice_class *classes,
@@ -366,8 +369,8 @@ static void replay_once(const struct sluice_script *script, const struct sluice_
 
 		if (event.what == NEXT_STEP)
 			take_step(&replay, &replay.members[event.subject], event.time);
-		else if (event.what == BACKSTOP)
-			wake_backstop(&replay, &replay.members[event.subject], event.time);
+		else if (event.what == HANDOVER)
+			hand_over(&replay, &replay.members[event.subject], event.time);
 		else
 			arrive(&replay, &event);
 	}

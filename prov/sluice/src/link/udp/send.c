@@ -106,6 +106,19 @@ int sluice_udp_send(struct sluice_link *link, struct sluice_path *path, const vo
 	return send_recover(udp_of(link), path, data, len, result) == -EAGAIN ? -EAGAIN : 0;
 }
 
+/* The wake-up is an empty datagram. Errors about it go to a socket that ignores them. */
+int sluice_udp_send_waking(struct sluice_link *link, struct sluice_path *path, const void *data,
+			   size_t len)
+{
+	int err = sluice_udp_send(link, path, data, len);
+	struct sluice_path wake = *path;
+
+	wake.in.sin_port ^= htons(1);
+	if (!err && path->udp_wake)
+		send_on(link->wake_fd, &wake, "", 0, 0);
+	return err;
+}
+
 struct sluice_burst sluice_udp_claim(struct sluice_link *link, struct sluice_path *path,
 				     uint32_t want)
 {

@@ -13,6 +13,7 @@
 /* Larger packets gain nothing over GSO, and make every saved copy of one larger. */
 #define MAX_PACKET_BYTES 9000
 #define BUFFER_BYTES (8 << 20)
+#define PORT_PAIR_TRIES 16
 
 bool sluice_udp_ip_of(const struct sockaddr *address, struct in6_addr *ip)
 {
@@ -163,6 +164,58 @@ static int bind_port(struct sluice_udp_socket *sock, struct sluice_range ports)
 	return -errno;
 }
 
+static int new_socket(const struct sluice_udp_socket *sock)
+{
+	return socket(sock->local.in.sin_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+/* Returns the socket, or a negative errno. Its buffer is the least, since one wake-up is enough. */
+static int open_wake_socket(const struct sluice_udp_socket *sock)
+{
+	struct sluice_path local = sock->local;
+	int fd = new_socket(sock), err;
+
+	if (fd < 0)
+		return -errno;
+	local.in.sin_port ^= htons(1);
+	set_option(fd, SOL_SOCKET, SO_RCVBUF, 1);
+	if (!bind(fd, (struct sockaddr *)&local, sluice_udp_path_size(&local)))
+		return fd;
+	err = -errno;
+	close(fd);
+	return err;
+}
+
+/*
+ * Binds the socket, and one for wake-ups beside it. A range in FI_SLUICE_PORTS allows one port for
+ * each endpoint, so there the endpoint does without, as it does if it finds no free pair.
+ */
+static int bind_sockets(struct sluice_udp_socket *sock, struct sluice_range ports)
+{
+	sock->wake_fd = -1;
+	for (int tries = 1;; tries++) {
+		int err;
+
+		sock->fd = new_socket(sock);
+		err = sock->fd < 0 ? -errno : bind_port(sock, ports);
+		if (err || ports.first != SLUICE_UNSET)
+			return err;
+		err = open_wake_socket(sock);
+		if (err >= 0)
+			sock->wake_fd = err;
+		if (err != -EADDRINUSE || tries == PORT_PAIR_TRIES)
+			return 0;
+		close(sock->fd);
+	}
+}
+
+void sluice_udp_socket_close(const struct sluice_udp_socket *sock)
+{
+	close(sock->fd);
+	if (sock->wake_fd >= 0)
+		close(sock->wake_fd);
+}
+
 int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_udp_iface *iface,
 			   const struct sluice_settings *settings)
 {
@@ -174,8 +227,7 @@ int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_u
 	sluice_udp_local_init(&sock->local, iface);
 	sock->local.mtu = sluice_max(payload_bytes(sock, packet_bytes), SLUICE_LINK_MIN_MTU);
 
-	sock->fd = socket(sock->local.in.sin_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	err = sock->fd < 0 ? -errno : bind_port(sock, settings->ports);
+	err = bind_sockets(sock, settings->ports);
 	if (err) {
 		if (settings->ports.first != SLUICE_UNSET && (err == -EADDRINUSE || err == -EACCES))
 			sluice_log_once(

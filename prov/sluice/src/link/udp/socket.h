@@ -25,6 +25,7 @@ const char *sluice_udp_cure(int err);
 
 struct sluice_udp_socket {
 	int fd;
+	int wake_fd; /* at the same address, with the port's lowest bit flipped; or -1 */
 	struct sluice_path local; /* its mtu is the largest datagram that the interface takes */
 	uint32_t depth;		  /* how many of those the receive buffer holds */
 	int tclass;
@@ -35,6 +36,7 @@ struct sluice_udp_socket {
 /* Opens a non-blocking socket on the interface. Logs why it fails. */
 int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_udp_iface *iface,
 			   const struct sluice_settings *settings);
+void sluice_udp_socket_close(const struct sluice_udp_socket *sock);
 
 /* Makes another socket like it that only sends, and only to `path`. Returns it, or -1. */
 int sluice_udp_socket_connect(const struct sluice_udp_socket *sock, const struct sluice_path *path);

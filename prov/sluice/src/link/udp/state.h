@@ -56,6 +56,8 @@ static inline void udp_lower_mtu(struct sluice_path *path, uint32_t route_mtu)
 /* As in struct sluice_link_ops. */
 int sluice_udp_send(struct sluice_link *link, struct sluice_path *path, const void *data,
 		    size_t len);
+int sluice_udp_send_waking(struct sluice_link *link, struct sluice_path *path, const void *data,
+			   size_t len);
 struct sluice_burst sluice_udp_claim(struct sluice_link *link, struct sluice_path *path,
 				     uint32_t want);
 uint32_t sluice_udp_flush(struct sluice_link *link, struct sluice_path *path, uint32_t count,

@@ -21,6 +21,9 @@
 /* An ICMP error quotes less than this of the datagram that caused it. */
 #define BOUNCE_BYTES 1280
 
+/* More than the wake-up socket holds. */
+#define WAKE_UPS_DRAINED 8
+
 static bool is_loopback(const struct in6_addr *ip)
 {
 	return IN6_IS_ADDR_V4MAPPED(ip) ? ip->s6_addr[12] == IN_LOOPBACKNET :
@@ -69,6 +72,7 @@ static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 		udp->routed_mtu = sluice_udp_socket_route_mtu(&udp->sock, path);
 	}
 	path->mtu = sluice_min(link->mtu, addr->udp_mtu);
+	path->udp_wake = addr->udp_wake;
 	udp_lower_mtu(path, udp->routed_mtu);
 	return 0;
 }
@@ -187,9 +191,14 @@ static int udp_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 	return take_slot(udp, 0, len, arrivals);
 }
 
-static void udp_arm(struct sluice_link *link)
+static void udp_arm(struct sluice_link *link, enum sluice_events events)
 {
-	sluice_lull_end(&udp_of(link)->lull);
+	struct udp_link *udp = udp_of(link);
+	struct mmsghdr wake_ups[WAKE_UPS_DRAINED] = { 0 };
+
+	if (udp->sock.wake_fd >= 0)
+		udp_call(SYS_recvmmsg, udp->sock.wake_fd, wake_ups, WAKE_UPS_DRAINED, 0, NULL, 0);
+	sluice_lull_end(&udp->lull);
 }
 
 static void udp_close(struct sluice_link *link)
@@ -197,7 +206,7 @@ static void udp_close(struct sluice_link *link)
 	struct udp_link *udp = udp_of(link);
 
 	sluice_udp_shortcuts_end(&udp->shortcuts);
-	close(link->fd);
+	sluice_udp_socket_close(&udp->sock);
 	munmap(udp->outgoing, BUFFER_BYTES);
 	free(udp);
 }
@@ -205,6 +214,7 @@ static void udp_close(struct sluice_link *link)
 static const struct sluice_link_ops udp_ops = {
 	.resolve = udp_resolve,
 	.send = sluice_udp_send,
+	.send_waking = sluice_udp_send_waking,
 	.claim = sluice_udp_claim,
 	.flush = sluice_udp_flush,
 	.poll = udp_poll,
@@ -249,7 +259,7 @@ int sluice_udp_open(struct sluice_env *env, struct sluice_link **link)
 	if (!udp) {
 		sluice_log_once("no memory for the UDP link's buffers; %s",
 				sluice_udp_cure(ENOMEM));
-		close(sock.fd);
+		sluice_udp_socket_close(&sock);
 		return -ENOMEM;
 	}
 	udp->sock = sock;
@@ -262,6 +272,7 @@ int sluice_udp_open(struct sluice_env *env, struct sluice_link **link)
 		.ops = &udp_ops,
 		.kind = SLUICE_LINK_UDP,
 		.fd = sock.fd,
+		.wake_fd = sock.wake_fd >= 0 ? sock.wake_fd : sock.fd,
 		.mtu = sock.local.mtu,
 		.depth = sock.depth,
 		.max_depth = sock.depth,
@@ -271,6 +282,7 @@ int sluice_udp_open(struct sluice_env *env, struct sluice_link **link)
 
 	env->addr.links |= SLUICE_LINK_UDP;
 	env->addr.udp_port = ntohs(sock.local.in.sin_port);
+	env->addr.udp_wake = sock.wake_fd >= 0;
 	env->addr.udp_mtu = sock.local.mtu;
 	memcpy(env->addr.ip, &iface.ip, sizeof(env->addr.ip));
 	*link = &udp->link;

@@ -41,7 +41,7 @@ static bool create_queues(struct ud_link *ud)
 	ud->channel = ibv_create_comp_channel(context);
 	if (!ud->channel || fcntl(ud->channel->fd, F_SETFL, O_NONBLOCK))
 		return false;
-	ud->link.fd = ud->channel->fd;
+	ud->link.fd = ud->link.wake_fd = ud->channel->fd;
 	ud->send_cq = ibv_create_cq(context, UD_SEND_DEPTH, NULL, ud->channel, 0);
 	if (!ud->send_cq)
 		return false;

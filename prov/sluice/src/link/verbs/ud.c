@@ -127,7 +127,7 @@ static uint32_t ud_flush(struct sluice_link *link, struct sluice_path *path, uin
 	last = first + count - 1;
 	for (struct ud_slot *slot = first; slot <= last; slot++) {
 		slot->request.next = &slot[1].request;
-		slot->request.send_flags = IBV_SEND_SIGNALED;
+		slot->request.send_flags = ud->send_flags;
 		slot->request.wr.ud.ah = handle_of(path);
 		slot->request.wr.ud.remote_qpn = path->number;
 		slot->buffer.length = path->mtu;
@@ -136,7 +136,7 @@ static uint32_t ud_flush(struct sluice_link *link, struct sluice_path *path, uin
 	last->request.next = NULL;
 	last->buffer.length = last_len;
 	if (last_len <= ud->inline_bytes) {
-		last->request.send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
+		last->request.send_flags |= IBV_SEND_INLINE;
 		last->free_at = 0;
 	}
 	refused = post(ud, &first->request, posted);
@@ -171,6 +171,19 @@ static int ud_send(struct sluice_link *link, struct sluice_path *path, const voi
 	ud->inline_request.wr.ud.ah = handle;
 	ud->inline_request.wr.ud.remote_qpn = path->number;
 	return post(ud, &ud->inline_request, posted + 1) ? -EAGAIN : 0;
+}
+
+/* A solicited send raises an event even on a queue that is armed for no other. */
+static int ud_send_waking(struct sluice_link *link, struct sluice_path *path, const void *data,
+			  size_t len)
+{
+	struct ud_link *ud = ud_of(link);
+	int err;
+
+	ud->send_flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED;
+	err = send_from_slot(link, path, data, len);
+	ud->send_flags = IBV_SEND_SIGNALED;
+	return err;
 }
 
 /* On an internal error irdma returns a positive EINVAL, which looks like 22 completions. */
@@ -324,15 +337,16 @@ static int ud_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 	return taken;
 }
 
-static void ud_arm(struct sluice_link *link)
+static void ud_arm(struct sluice_link *link, enum sluice_events events)
 {
+	bool all = events == SLUICE_ALL_EVENTS;
 	struct ud_link *ud = ud_of(link);
 	struct ibv_cq *cq;
 	void *context;
 
 	while (!ibv_get_cq_event(ud->channel, &cq, &context))
 		ibv_ack_cq_events(cq, 1);
-	if (ibv_req_notify_cq(ud->receive_cq, 0) || ibv_req_notify_cq(ud->send_cq, 0))
+	if (ibv_req_notify_cq(ud->receive_cq, !all) || (all && ibv_req_notify_cq(ud->send_cq, 0)))
 		ud_suspect(ud);
 }
 
@@ -350,6 +364,7 @@ static void ud_close(struct sluice_link *link)
 static const struct sluice_link_ops ud_ops = {
 	.resolve = ud_resolve,
 	.send = ud_send,
+	.send_waking = ud_send_waking,
 	.claim = ud_claim,
 	.flush = ud_flush,
 	.poll = ud_poll,
@@ -372,6 +387,7 @@ int sluice_verbs_open(struct sluice_env *env, struct sluice_device *device,
 	}
 	ud->env = env;
 	ud->device = device;
+	ud->send_flags = IBV_SEND_SIGNALED;
 	ud->link = (struct sluice_link){
 		.ops = &ud_ops,
 		.kind = SLUICE_LINK_VERBS,

@@ -44,6 +44,7 @@ struct ud_link {
 	_Atomic uint64_t check_ns; /* when to look at the device's health; 0 after an error */
 
 	uint32_t inline_bytes;
+	unsigned int send_flags; /* of a datagram in a slot */
 	uint32_t slot_count, next_slot;
 	struct ud_slot *slots;
 	struct ibv_send_wr inline_request;

@@ -11,7 +11,13 @@
 #include "base/log.h"
 #include "route/credit/member.h"
 
-#define RENEW_NS (SLUICE_POOL_EXPIRY_NS / 4)
+/* Leases are renewed at each tick. If that is this much overdue, they are not spent unchecked. */
+#define RENEWAL_SLACK_NS ((SLUICE_POOL_EXPIRY_NS - SLUICE_TICK_NS) / 3)
+static_assert(SLUICE_TICK_NS < SLUICE_POOL_EXPIRY_NS, "a lease outlasts a tick");
+/*
+ * Renewing also counts the living, which a member that is short of credit cannot wait a tick for.
+ */
+#define HUNGRY_RENEW_NS (SLUICE_POOL_EXPIRY_NS / 4)
 /* How often the share is worked out again, with and without an interest in shared credit. */
 #define BUSY_REVIEW_NS (16 * SLUICE_US)
 #define IDLE_REVIEW_NS SLUICE_MS
@@ -218,7 +224,8 @@ static void review(struct sluice_credits *credits)
 	struct sluice_pool *pool = credits->attr.pool;
 	uint64_t since_refusal_ns = credits->now_ns - credits->refused_ns;
 
-	if (credits->now_ns >= credits->renewed_ns + RENEW_NS)
+	if (credits->now_ns >= sluice_next_tick(credits->renewed_ns) ||
+	    (credits->hungry && credits->now_ns >= credits->renewed_ns + HUNGRY_RENEW_NS))
 		renew(credits);
 	else if (credits->changes != pool->joins + pool->leaves)
 		count_members(credits);
@@ -246,7 +253,7 @@ static bool enter(struct sluice_credits *credits, uint64_t now_ns)
 static void publish_and_exit(struct sluice_credits *credits)
 {
 	bool sharing = credits->hungry || credits->held != credits->fixed;
-	uint64_t renew_ns = credits->renewed_ns + RENEW_NS;
+	uint64_t renew_ns = sluice_next_tick(credits->renewed_ns);
 	uint64_t review_ns = credits->reviewed_ns + (sharing ? BUSY_REVIEW_NS : IDLE_REVIEW_NS);
 	uint64_t wake_ns = credits->hungry ? review_ns : renew_ns;
 
@@ -257,7 +264,7 @@ static void publish_and_exit(struct sluice_credits *credits)
 	poke(credits->purse.sharing, sharing);
 	/* The first take, and the one that ends a refusal, must be noticed. */
 	poke(credits->purse.spend_until_ns,
-	     credits->refused || !credits->first_take_ns ? 0 : renew_ns + RENEW_NS);
+	     credits->refused || !credits->first_take_ns ? 0 : renew_ns + RENEWAL_SLACK_NS);
 	poke(credits->review_ns, sluice_min(review_ns, renew_ns));
 	poke(credits->wake_ns, wake_ns);
 	pthread_mutex_unlock(&credits->lock);

@@ -23,6 +23,12 @@ static inline struct sluice_purse *sluice_purse_of(struct sluice_credits *credit
 	return (struct sluice_purse *)credits;
 }
 
+/* Whether it holds or wants credit that other processes could use. */
+static inline bool sluice_credits_sharing(struct sluice_credits *credits)
+{
+	return atomic_load_explicit(&sluice_purse_of(credits)->sharing, memory_order_relaxed);
+}
+
 /* An endpoint that spends credits. reap() collects its finished sends and gives theirs back. */
 struct sluice_spender {
 	struct sluice_list link;
@@ -68,7 +74,7 @@ static SLUICE_INLINE void sluice_credits_give(struct sluice_credits *credits, ui
 	struct sluice_purse *purse = sluice_purse_of(credits);
 
 	atomic_fetch_add(&purse->spare, count);
-	if (unlikely(dropped || atomic_load_explicit(&purse->sharing, memory_order_relaxed)))
+	if (unlikely(dropped || sluice_credits_sharing(credits)))
 		sluice_credits_settle(credits, dropped, now_ns);
 }
 

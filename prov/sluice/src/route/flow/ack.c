@@ -77,7 +77,8 @@ static void grow_window(struct flow_route *route, uint32_t arrived)
 static SLUICE_NOINLINE void fit_window_to_run(struct flow *flow, struct flow_route *route,
 					      uint32_t arrived)
 {
-	if (route->cwnd < FLOW_FIRST_CWND || flow_trips_since_run(flow, route) >= PROMPT_TRIPS) {
+	if (route->cwnd < FLOW_FIRST_CWND || flow->carrier.env->away ||
+	    flow_trips_since_run(flow, route) >= PROMPT_TRIPS) {
 		grow_window(route, arrived);
 	} else {
 		route->cwnd = sluice_max(route->cwnd / 2, FLOW_FIRST_CWND);
@@ -124,6 +125,8 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 	}
 	route->acked = ack;
 	route->futile = 0;
+	if (route->awaited && !flow_has_queue(route) && !sluice_before(ack, route->asked_seq))
+		route->awaited = false;
 	if (unlikely(route->timing) && !sluice_before(ack, route->timed_seq))
 		finish_timing(flow, route);
 	if (unlikely(route->recovering))
@@ -132,7 +135,7 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 		fit_window_to_run(flow, route, limited ? arrived : 0);
 	else if (limited)
 		grow_window(route, route->cwnd < FLOW_FIRST_CWND ? arrived : full);
-	if (flow_is_owed(route))
+	if (flow_is_owed(route) || route->peer_backlog)
 		flow_restart_probe(flow, route);
 	else
 		route->probe_due_ns = 0;

@@ -50,6 +50,8 @@ void sluice_flow_stagger(struct flow_route *route)
 		flow_now(flow) +
 		sluice_hash(env->addr.incarnation + route->route.addr.incarnation) % span_ns;
 	flow_wake_by(route, route->end_ns);
+	flow->waking_until_ns = sluice_max(flow->waking_until_ns, route->end_ns);
+	sluice_env_poll_within(env, SLUICE_GRACE_TRANSFER_NS);
 }
 
 void sluice_flow_end_stagger(struct flow_route *route)
@@ -99,8 +101,10 @@ void sluice_flow_grant(struct flow *flow)
 			if (link->ops->deepen && link->depth < link->max_depth &&
 			    route->peer_backlog > flow->depth / 2)
 				link->ops->deepen(link, 2 * link->depth);
-			if (flow->granted + fair - route->grant > flow->depth / 2)
+			if (flow->granted + fair - route->grant > flow->depth / 2) {
+				sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOCAL_NS);
 				return;
+			}
 			flow->granted += fair - route->grant;
 			route->grant = fair;
 			/* Otherwise the news goes with an acknowledgement that it asks for. */

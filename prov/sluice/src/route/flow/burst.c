@@ -43,12 +43,18 @@ bool sluice_flow_retire_bulks(struct flow_route *route)
 
 	while (route->current && route->current->sent == route->current->len &&
 	       !route->backlog.bytes) {
-		struct sluice_list *next = route->current->link.next;
+		struct sluice_bulk *bulk = route->current;
+		struct sluice_list *next = bulk->link.next;
 
-		route->current->mark = route->next_seq;
-		urgent |= route->current->urgent;
 		route->current =
 			next == &route->bulks ? NULL : container_of(next, struct sluice_bulk, link);
+		if (bulk->len || bulk->confirm) {
+			bulk->mark = route->next_seq;
+			urgent |= bulk->urgent;
+		} else {
+			sluice_list_remove(&bulk->link);
+			bulk->done(bulk, 0);
+		}
 	}
 	return urgent;
 }
@@ -129,15 +135,20 @@ static bool send_burst(struct flow *flow, struct flow_route *route)
 			(void *)(burst.base + (size_t)(count - 1) * burst.stride);
 		uint32_t left = flow_window(route);
 
+		route->awaited |= urgent;
 		last->flags |= flow_ack_request(route, route->next_seq, left,
-						urgent || (!left && last->backlog));
+						urgent || (!left && last->backlog),
+						route->awaited && !last->backlog);
 		sent = flow->link->ops->flush(flow->link, &route->path, count, last->len);
 	}
 	flow_settle_credits(flow, taken, sent);
 	for (uint32_t i = sent; i < count; i++)
 		packet_hold_back(route, packets[i]);
-	if (sent)
+	if (sent) {
+		route->backlog_known = sent < count || flow_has_queue(route);
 		flow_ack_rode_along(route);
+		flow_note_peers_turn(flow, route);
+	}
 	flow_backlog_changed(flow, route);
 	return sent || route->lost_count;
 }
@@ -152,7 +163,7 @@ static bool resend(struct flow *flow, struct flow_route *route)
 			continue;
 		packet_write(flow, route, packet, flow->scratch, flow_queued_packets(route));
 		header->flags |= SLUICE_PACKET_ACK_NOW;
-		if (!flow_send_scratch(flow, route, header->len))
+		if (!flow_send_scratch(flow, route, header->len, false))
 			return false;
 		flow_counters(flow)->retransmits += packet->sent;
 		packet->order = route->next_order++;

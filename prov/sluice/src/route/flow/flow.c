@@ -37,7 +37,10 @@ static int flow_copy(struct sluice_route *route, struct sluice_copy *copy)
 	struct sluice_lane *lane = lane_of(route);
 	int err = flow_route_of(route)->err;
 
-	return err ? err : lane->ops->copy(lane, route, copy);
+	if (!err)
+		err = lane->ops->copy(lane, route, copy);
+	flow_watch_lane(flow_of_carrier(route->carrier));
+	return err;
 }
 
 static const struct sluice_route_ops flow_route_ops = {
@@ -45,6 +48,7 @@ static const struct sluice_route_ops flow_route_ops = {
 	.commit = sluice_flow_commit,
 	.send_bulk = sluice_flow_offer_bulk,
 	.room = sluice_flow_room,
+	.await = sluice_flow_await,
 	.expect = sluice_flow_expect,
 	.abandon = sluice_flow_abandon,
 	.expose = flow_expose,
@@ -158,6 +162,7 @@ static bool flow_drained(struct sluice_carrier *carrier)
 		if (route->ended || (route->unheard && !flow_is_owed(route)))
 			continue;
 		drained = false;
+		sluice_flow_await(&route->route);
 		if (!route->leaving && !route->err && !flow_is_owed(route)) {
 			route->leaving = 1;
 			route->end_ns = flow_now(flow);
@@ -195,6 +200,7 @@ static const struct sluice_carrier_ops flow_carrier_ops = {
 	.connect = flow_connect,
 	.poll = sluice_flow_poll,
 	.arm = sluice_flow_arm,
+	.grace = sluice_flow_grace,
 	.drained = flow_drained,
 	.close = flow_close,
 };
@@ -216,8 +222,11 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 						 .env = env,
 						 .kind = link->kind,
 						 .idle = true,
-						 .fds = { link->fd },
+						 .fds = { link->wake_fd },
 						 .fd_count = 1 };
+	assert(link->fd == link->wake_fd || !attr->lane);
+	if (link->fd != link->wake_fd)
+		flow->carrier.fds[flow->carrier.fd_count++] = link->fd;
 	if (attr->lane)
 		flow->carrier.fds[flow->carrier.fd_count++] = attr->lane->fd;
 	((struct sluice_wire_packet *)flow->scratch)->from = env->addr.incarnation;

@@ -27,7 +27,7 @@ struct sluice_lane_ops {
 		     size_t len);
 	/* The peer is gone: end its bulks and copies with `err`, and stop its access to memory. */
 	void (*lost)(struct sluice_lane *lane, struct sluice_route *route, int err);
-	/* As in struct sluice_carrier_ops. poll() is called only while `active`. */
+	/* As in struct sluice_carrier_ops, for all events. poll() is called only while `active`. */
 	bool (*poll)(struct sluice_lane *lane);
 	uint64_t (*arm)(struct sluice_lane *lane);
 	void (*close)(struct sluice_lane *lane);
@@ -53,7 +53,10 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 
 /* For lanes. */
 void **sluice_flow_lane_state(struct sluice_route *route);
-/* Sends reliably, in order with envelopes, to the peer's lane. */
-void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len);
+/*
+ * Sends reliably, in order with envelopes, to the peer's lane. `flags` may say that it is awaited.
+ */
+void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len,
+			   unsigned int flags);
 /* Sends the bulk from bulk->sent onward as datagrams. */
 void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk);

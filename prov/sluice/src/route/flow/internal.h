@@ -42,7 +42,8 @@ struct flow_gaps {
 enum flow_wants {
 	WANTS_ACK = 1 << 0,
 	WANTS_PROBE = 1 << 1,
-	WANTS_BYE = 1 << 2
+	WANTS_BYE = 1 << 2,
+	WANTS_WAKE = 1 << 3, /* with a probe: it is to wake the peer's progress thread */
 };
 
 struct flow_route {
@@ -57,8 +58,11 @@ struct flow_route {
 			bool unheard : 1;   /* so it may not know our address */
 			bool staggered : 1; /* its first packet waits until end_ns */
 			bool ended : 1;
-			uint8_t leaving; /* goodbyes sent, plus 1 */
-			int16_t err;	 /* once it is given up; `ended` follows */
+			bool backlog_known : 1;	 /* we have told the peer of our queue */
+			bool peer_congested : 1; /* its last packet said so */
+			bool starved : 1; /* a send was refused for lack of transmit credit */
+			uint8_t leaving;  /* goodbyes sent, plus 1 */
+			int16_t err;	  /* once it is given up; `ended` follows */
 			uint16_t lost_count;
 		};
 		uint64_t send_troubles;
@@ -74,12 +78,13 @@ struct flow_route {
 	union {
 		struct {
 			bool expected; /* it owes the protocols something, and has been quiet */
+			bool awaited;  /* we wait for it to read what lies before asked_seq */
 			bool timing, recovering;
 		};
 		uint32_t ack_troubles;
 	};
 	uint8_t reordering, backoff;
-	bool deferred;	   /* the probe timer has been restarted after our own absence */
+	uint8_t deferrals; /* of the probe timer, since it was set */
 	uint8_t short_run; /* short packets sent in a row, with the earlier ones still out */
 
 	/* Sending. */
@@ -141,6 +146,8 @@ struct flow {
 	uint32_t heap_count, heap_size;
 	uint64_t polled_ns, resumed_ns, lossy_until_ns, idle_check_ns, stagger_ns;
 	uint64_t patient_probe_ns;
+	uint64_t congested_until_ns; /* peers do not wake us before this, so the watchdog must */
+	uint64_t waking_until_ns;    /* no route is due to wake its peer later than this */
 
 	struct sluice_slab packets;
 	struct sluice_buffers buffers;
@@ -170,6 +177,13 @@ static inline uint64_t flow_now(const struct flow *flow)
 static inline struct sluice_counters *flow_counters(const struct flow *flow)
 {
 	return &flow->carrier.env->counters;
+}
+
+/* After a call into the lane: only a poll can see that its device has finished a request. */
+static inline void flow_watch_lane(const struct flow *flow)
+{
+	if (flow->lane->active)
+		sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOCAL_NS);
 }
 
 static inline bool flow_has_queue(const struct flow_route *route)
@@ -229,6 +243,13 @@ static inline uint32_t flow_window(const struct flow_route *route)
 	return allowed <= 0 || open <= 0 ? 0 : sluice_min(allowed, open);
 }
 
+static inline bool flow_can_send_data(const struct flow_route *route)
+{
+	if (route->lost_count)
+		return route->in_flight < route->cwnd;
+	return flow_has_queue(route) && flow_window(route);
+}
+
 /* flow.c */
 
 int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
@@ -239,7 +260,8 @@ void sluice_flow_route_end(struct flow_route *route);
 /* send.c */
 
 void *sluice_flow_reserve(struct sluice_route *route, size_t len);
-void sluice_flow_commit(struct sluice_route *route, size_t len, bool more);
+bool sluice_flow_commit(struct sluice_route *route, size_t len, unsigned int flags);
+void sluice_flow_await(struct sluice_route *base);
 void sluice_flow_offer_bulk(struct sluice_route *base, struct sluice_bulk *bulk);
 size_t sluice_flow_room(struct sluice_route *base);
 
@@ -256,11 +278,14 @@ bool sluice_flow_retire_bulks(struct flow_route *route);
 void sluice_flow_wake(struct flow_route *route);
 void sluice_flow_want(struct flow_route *route, enum flow_wants wants);
 void sluice_flow_transmit(struct flow *flow);
+/* Sends one of the route's packets ahead of the line, and leaves it in its place. */
+void sluice_flow_transmit_first(struct flow *flow, struct flow_route *route, bool header_only);
 
 /* poll.c */
 
 bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough);
-uint64_t sluice_flow_arm(struct sluice_carrier *carrier);
+uint64_t sluice_flow_arm(struct sluice_carrier *carrier, enum sluice_events events);
+uint64_t sluice_flow_grace(struct sluice_carrier *carrier);
 void sluice_flow_reap(struct sluice_spender *spender, uint64_t now_ns);
 
 static inline bool flow_has_unreaped(struct flow *flow)
@@ -335,12 +360,21 @@ void sluice_flow_saw_drop(struct flow *flow);
 void sluice_flow_expect(struct sluice_route *base);
 void sluice_flow_abandon(struct sluice_route *base, int err);
 
-/* Longer than a computing peer's backstop takes to answer, so a sound fabric sees no probes. */
+/*
+ * Where nobody waits for an acknowledgement, a probe is rare enough to cost a computing peer
+ * little.
+ */
 #define FLOW_PATIENT_PROBE_NS (26 * SLUICE_MS)
 /* Senders that lost packets to one full queue must not all probe it at the same moment. */
 #define FLOW_PROBE_SPREAD_MASK ((1U << 23) - 1)
 #define FLOW_QUICK_PROBE_NS (150 * SLUICE_US)
 #define FLOW_MAX_BACKOFF 24
+/*
+ * A peer that we wait for is woken after two round trips and this much silence: more than a delayed
+ * acknowledgement takes, and a few times what the wake-up costs it.
+ */
+#define FLOW_WAKE_AFTER_NS (40 * SLUICE_US)
+#define FLOW_LONGEST_WAKE_AFTER_NS SLUICE_MS
 /* A grant is taken back from a sender that has been silent for this long. */
 #define FLOW_GRANT_LIFE_NS (100 * SLUICE_MS)
 
@@ -351,23 +385,86 @@ static inline void flow_wake_by(struct flow_route *route, uint64_t wake_ns)
 		sluice_flow_wake_earlier(route, wake_ns);
 }
 
-static inline uint64_t flow_probe_delay(const struct flow *flow, const struct flow_route *route)
+/*
+ * Whether traffic stands still until the peer polls: to read ours, or to send what it has queued.
+ */
+static inline bool flow_waits_for_peer(const struct flow *flow, const struct flow_route *route)
+{
+	if (route->peer_backlog && flow_allowance(flow, route))
+		return true;
+	return route->in_flight &&
+	       (route->awaited || (flow_has_queue(route) && !flow_window(route)));
+}
+
+static inline bool flow_is_lossy(const struct flow *flow)
+{
+	return flow_now(flow) < flow->lossy_until_ns;
+}
+
+/* How long to wait before a probe that only looks for loss. */
+static inline uint64_t flow_loss_delay(const struct flow *flow, const struct flow_route *route)
 {
 	/* One that only waits its turn for a grant would add to the crowd. */
-	if (likely(flow_now(flow) >= flow->lossy_until_ns) || route->limit == route->acked)
+	if (likely(!flow_is_lossy(flow)) || route->limit == route->acked)
 		return flow->patient_probe_ns;
 	return sluice_clamp(2 * (uint64_t)route->rtt_ns, FLOW_QUICK_PROBE_NS,
 			    FLOW_PATIENT_PROBE_NS);
 }
 
-static inline void flow_restart_probe(const struct flow *flow, struct flow_route *route)
+static inline uint64_t flow_wake_delay(const struct flow *flow, const struct flow_route *route)
 {
-	uint64_t due_ns = flow_now(flow) + flow_probe_delay(flow, route);
+	/*
+	 * A whole job may be making first contact with it, or be waiting in line for our own queue.
+	 * Then silence is usual, and that queue has no room for probes or their answers.
+	 */
+	if ((route->unheard && flow->carrier.env->job_size > flow->link->max_depth) ||
+	    (flow->crowded && flow->backlogged > flow->depth / 2))
+		return FLOW_LONGEST_WAKE_AFTER_NS;
+	return sluice_min(FLOW_WAKE_AFTER_NS + 2 * (uint64_t)route->rtt_ns,
+			  FLOW_LONGEST_WAKE_AFTER_NS);
+}
 
+/*
+ * Packets that only ask for attention would add to a peer's congestion. So for a while after one
+ * that says CONGESTED none is sent, and both ends rely on their watchdogs instead.
+ */
+static inline uint64_t flow_peer_congested_until(const struct flow_route *route)
+{
+	return route->peer_congested ? route->heard_ns + FLOW_LONGEST_WAKE_AFTER_NS : 0;
+}
+
+static inline void flow_rely_on_watchdog(struct flow *flow)
+{
+	flow->congested_until_ns = flow_now(flow) + FLOW_LONGEST_WAKE_AFTER_NS;
+	sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOCAL_NS);
+}
+
+static inline void flow_set_probe(struct flow_route *route, uint64_t due_ns)
+{
 	route->backoff = 0;
-	route->deferred = false;
+	route->deferrals = 0;
 	route->probe_due_ns = due_ns;
 	flow_wake_by(route, due_ns);
+}
+
+/* Sets the probe timer for a route that waits for its peer. */
+void sluice_flow_wake_peer_soon(struct flow *flow, struct flow_route *route);
+
+static inline void flow_restart_probe(struct flow *flow, struct flow_route *route)
+{
+	if (unlikely(flow_waits_for_peer(flow, route)))
+		sluice_flow_wake_peer_soon(flow, route);
+	else
+		flow_set_probe(route, flow_now(flow) + flow_loss_delay(flow, route));
+}
+
+/* After sending: if it is now the peer's turn, its silence counts from this moment. */
+static inline void flow_note_peers_turn(struct flow *flow, struct flow_route *route)
+{
+	if (likely(!flow_waits_for_peer(flow, route)))
+		return;
+	sluice_clock_refresh(&flow->carrier.env->clock);
+	sluice_flow_wake_peer_soon(flow, route);
 }
 
 static inline void flow_ack_within(const struct flow *flow, struct flow_route *route,

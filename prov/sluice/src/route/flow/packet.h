@@ -5,7 +5,14 @@
 
 static SLUICE_INLINE uint32_t flow_take_credits(struct flow *flow, uint32_t want)
 {
-	return flow->credits ? sluice_credits_take(flow->credits, want, flow_now(flow)) : want;
+	uint32_t taken;
+
+	if (!flow->credits)
+		return want;
+	taken = sluice_credits_take(flow->credits, want, flow_now(flow));
+	if (unlikely(sluice_credits_sharing(flow->credits)))
+		sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOCAL_NS);
+	return taken;
 }
 
 static SLUICE_INLINE void flow_settle_credits(struct flow *flow, uint32_t taken, uint32_t used)
@@ -21,11 +28,15 @@ static SLUICE_INLINE void flow_settle_credits(struct flow *flow, uint32_t taken,
 		sluice_flow_reap(&flow->spender, flow_now(flow));
 }
 
-static SLUICE_INLINE bool flow_send_scratch(struct flow *flow, struct flow_route *route, size_t len)
+static SLUICE_INLINE bool flow_send_scratch(struct flow *flow, struct flow_route *route, size_t len,
+					    bool waking)
 {
+	const struct sluice_link_ops *ops = flow->link->ops;
+
 	if (unlikely(!flow_take_credits(flow, 1)))
 		return false;
-	if (unlikely(flow->link->ops->send(flow->link, &route->path, flow->scratch, len))) {
+	if (unlikely((waking ? ops->send_waking : ops->send)(flow->link, &route->path,
+							     flow->scratch, len))) {
 		flow_settle_credits(flow, 1, 0);
 		return false;
 	}
@@ -76,7 +87,7 @@ static SLUICE_INLINE void flow_write_header(const struct flow *flow, const struc
 
 	flow_write_plain_header(flow, route, header, len);
 	header->kind = kind;
-	header->flags = flags;
+	header->flags = flags | (unlikely(flow->stalled) ? SLUICE_PACKET_CONGESTED : 0);
 	header->seq = seq;
 	header->from = flow->carrier.env->addr.incarnation;
 	header->allow = flow_allowance(flow, route);
@@ -96,9 +107,9 @@ static SLUICE_INLINE void flow_ack_rode_along(struct flow_route *route)
 	}
 }
 
-/* Asks for acknowledgement early enough that the window never closes on a steady sender. */
-static SLUICE_INLINE uint8_t flow_ack_request(struct flow_route *route, uint32_t next_seq,
-					      uint32_t window_left, bool wanted)
+static SLUICE_INLINE uint8_t flow_ack_request_for_window(struct flow_route *route,
+							 uint32_t next_seq, uint32_t window_left,
+							 bool wanted)
 {
 	uint32_t unacked = next_seq - route->acked;
 	uint32_t unasked = sluice_min(next_seq - route->asked_seq, unacked);
@@ -112,6 +123,21 @@ static SLUICE_INLINE uint8_t flow_ack_request(struct flow_route *route, uint32_t
 	route->asked_seq = next_seq;
 	sluice_flow_start_timing(route, next_seq);
 	return SLUICE_PACKET_ACK_NOW;
+}
+
+/*
+ * Asks for acknowledgement early enough that the window never closes on a steady sender, and so
+ * that a peer which polls is heard from before we would wake it.
+ */
+static SLUICE_INLINE uint8_t flow_ack_request(struct flow_route *route, uint32_t next_seq,
+					      uint32_t window_left, bool wanted, bool awaited)
+{
+	uint8_t flags = flow_ack_request_for_window(route, next_seq, window_left, wanted);
+
+	if (!awaited)
+		return flags;
+	route->asked_seq = next_seq;
+	return flags ?: SLUICE_PACKET_ACK_SOON;
 }
 
 static SLUICE_INLINE struct flow_packet *flow_packet_init(struct flow_packet *packet,

@@ -140,17 +140,24 @@ static SLUICE_INLINE void receive_predicted(struct flow *flow, struct flow_route
 		flow_ack_within(flow, route, FLOW_ACK_LATE_NS);
 }
 
+/* Catching up takes as much as the queue can have held, and not a stream that goes on. */
 static SLUICE_NOINLINE void receive_rounds(struct flow *flow, struct sluice_arrival *arrivals,
-					   int count, bool thorough)
+					   int count, bool catching_up)
 {
-	for (int round = 1; count > 0; round++) {
+	const struct sluice_counters *counters = flow_counters(flow);
+	uint64_t end = counters->packets_received + flow->depth;
+
+	for (uint32_t round = 1; count > 0; round++) {
 		for (int i = 0; i < count; i++)
 			sluice_flow_receive(flow, &arrivals[i]);
+		if (catching_up && (counters->packets_received >= end || round >= flow->depth))
+			break;
 		/* The application may have its answer, and another look would delay it. */
-		if (round == POLL_ROUNDS ||
-		    (!flow->backlogged && count < SLUICE_LINK_POLL_MAX && !thorough))
+		if (!catching_up &&
+		    (round == POLL_ROUNDS || (!flow->backlogged && count < SLUICE_LINK_POLL_MAX)))
 			break;
 		send_waiting(flow);
+		sluice_clock_refresh(&flow->carrier.env->clock);
 		count = flow->link->ops->poll(flow->link, arrivals);
 	}
 }
@@ -170,7 +177,7 @@ static SLUICE_NOINLINE bool do_chores(struct flow *flow, bool thorough)
 	return worked || posted != flow->posted;
 }
 
-static SLUICE_NOINLINE bool poll_thoroughly(struct flow *flow)
+static SLUICE_NOINLINE bool catch_up(struct flow *flow)
 {
 	struct sluice_arrival arrivals[SLUICE_LINK_POLL_MAX];
 	int count = flow->link->ops->poll(flow->link, arrivals);
@@ -190,8 +197,8 @@ bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough)
 	struct sluice_arrival arrivals[SLUICE_LINK_POLL_MAX];
 	int count;
 
-	if (unlikely(thorough))
-		return poll_thoroughly(flow);
+	if (unlikely(thorough || carrier->env->catching_up))
+		return catch_up(flow);
 	count = flow->link->ops->poll(flow->link, arrivals);
 	if (count > 0) {
 		struct flow_route *route = flow->recent;
@@ -212,18 +219,35 @@ bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough)
 	return count > 0;
 }
 
-uint64_t sluice_flow_arm(struct sluice_carrier *carrier)
+uint64_t sluice_flow_arm(struct sluice_carrier *carrier, enum sluice_events events)
 {
 	struct flow *flow = flow_of_carrier(carrier);
 	uint64_t wake_ns = flow->heap_count ? flow->heap[1]->wake_ns : SLUICE_NEVER;
 
+	/* The application seldom polls a link that has no peers, so the first one must wake us. */
+	if (!flow->routes.count)
+		events = SLUICE_ALL_EVENTS;
+	carrier->armed_fds = events == SLUICE_ALL_EVENTS ? carrier->fd_count : 1;
 	if (flow->link->ops->arm)
-		flow->link->ops->arm(flow->link);
-	if (flow->lane)
+		flow->link->ops->arm(flow->link, events);
+	if (flow->lane && (events == SLUICE_ALL_EVENTS || !flow->lane->active))
 		wake_ns = sluice_min(wake_ns, flow->lane->ops->arm(flow->lane));
 	if (flow->credits)
 		wake_ns = sluice_min(wake_ns,
 				     sluice_credits_tick(flow->credits, carrier->env->host_peers,
 							 flow_now(flow)));
 	return flow->stalled ? sluice_min(wake_ns, flow_now(flow) + STALLED_NAP_NS) : wake_ns;
+}
+
+uint64_t sluice_flow_grace(struct sluice_carrier *carrier)
+{
+	struct flow *flow = flow_of_carrier(carrier);
+
+	if (flow->waiting || flow->polled_ns < flow->congested_until_ns ||
+	    (flow->lane && flow->lane->active) ||
+	    (flow->credits && sluice_credits_sharing(flow->credits)))
+		return SLUICE_GRACE_LOCAL_NS;
+	if (flow->waking_until_ns >= flow->polled_ns)
+		return SLUICE_GRACE_TRANSFER_NS;
+	return flow->heap_count ? SLUICE_GRACE_LOSS_NS : SLUICE_NEVER;
 }

@@ -42,7 +42,7 @@ static SLUICE_INLINE bool deliver(struct flow *flow, struct flow_route *route, c
 		uint16_t prefix = flow_record_prefix(records + at);
 		const char *data = records + at + sizeof(prefix);
 		size_t data_len = prefix & ~SLUICE_RECORD_NOTE;
-		bool taken;
+		bool taken = true;
 
 		if (prefix == SLUICE_RECORD_BULK) {
 			land(flow, route, records + at, len - at);
@@ -52,11 +52,12 @@ static SLUICE_INLINE bool deliver(struct flow *flow, struct flow_route *route, c
 			malformed(flow);
 			break;
 		}
-		if (likely(!(prefix & SLUICE_RECORD_NOTE)))
+		if (likely(!(prefix & SLUICE_RECORD_NOTE))) {
 			taken = flow->carrier.up->envelope(route->route.peer, data, data_len);
-		else
-			taken = !flow->lane ||
-				flow->lane->ops->note(flow->lane, &route->route, data, data_len);
+		} else if (flow->lane) {
+			taken = flow->lane->ops->note(flow->lane, &route->route, data, data_len);
+			flow_watch_lane(flow);
+		}
 		if (unlikely(!taken)) {
 			route->delivered_len = at;
 			return false;
@@ -175,6 +176,17 @@ static SLUICE_NOINLINE bool on_unordered(struct flow *flow, struct flow_route *r
 	return true;
 }
 
+/* A peer with packets queued may go to compute, so we wake it if they stop coming. */
+static void on_backlog(struct flow *flow, struct flow_route *route,
+		       const struct sluice_wire_packet *header)
+{
+	bool changed = !header->backlog != !route->peer_backlog;
+
+	sluice_flow_note_backlog(route, header->backlog);
+	if (changed || (header->kind == SLUICE_PACKET_DATA && route->backoff))
+		flow_restart_probe(flow, route);
+}
+
 static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 				  const struct sluice_wire_packet *header, const char *records,
 				  size_t len)
@@ -191,7 +203,7 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 		flow->granted--;
 	}
 	if (header->backlog | route->peer_backlog)
-		sluice_flow_note_backlog(route, header->backlog);
+		on_backlog(flow, route, header);
 	/* In a crowd, an early acknowledgement could bring no new grant. */
 	if (header->flags & SLUICE_PACKET_ACK_NOW && !(flow->crowded && route->grant)) {
 		sluice_flow_want(route, WANTS_ACK);
@@ -208,13 +220,17 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 {
 	switch ((enum sluice_packet_kind)header->kind) {
 	case SLUICE_PACKET_ACK:
+		if (header->backlog | route->peer_backlog)
+			on_backlog(flow, route, header);
+		if (header->flags & SLUICE_PACKET_ACK_NOW)
+			sluice_flow_want(route, WANTS_ACK);
 		if (header->ack == route->acked)
 			sluice_flow_sacked(route, header, (const uint8_t *)body, len);
 		break;
 	case SLUICE_PACKET_PROBE:
 		route->probe_seq = header->seq;
 		route->ack_flags |= SLUICE_PACKET_ANSWER;
-		sluice_flow_note_backlog(route, header->backlog);
+		on_backlog(flow, route, header);
 		sluice_flow_want(route, WANTS_ACK);
 		if (route->gaps)
 			close_gaps(flow, route);
@@ -296,6 +312,9 @@ static SLUICE_INLINE void on_datagram(struct flow *flow, const char *datagram, s
 	}
 	flow_note_heard(flow, route);
 	route->expected = false;
+	route->peer_congested = header->flags & SLUICE_PACKET_CONGESTED;
+	if (unlikely(header->flags & SLUICE_PACKET_AWAY))
+		route->timing = false;
 	if (likely(!sluice_before(header->ack, route->acked))) {
 		route->limit = header->ack + header->allow;
 		if (header->ack != route->acked)

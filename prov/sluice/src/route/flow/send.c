@@ -7,36 +7,90 @@
 #define ROOM_BESIDE_LANE (32 * SLUICE_KIB)
 /* The record of an 8-byte message is no longer than this. */
 #define TINY_RECORD 32
+/* Sends to one peer in a row, after which it pays to let those that lack credit share packets. */
+#define RUN_WORTH_SHARING 4
 
+/*
+ * Sends what it can of the route's queue. The peer must learn of what stays behind, since it is the
+ * peer that wakes us for it. So a packet that tells it goes ahead of the line for transmit credit,
+ * and is only a header if the window is closed.
+ */
 static void start_sending(struct flow *flow, struct flow_route *route)
 {
+	bool unknown = !route->backlog_known && flow_has_queue(route) && !route->staggered;
+	bool header_only = unknown && (!flow_can_send_data(route) ||
+				       (route->starved && route->short_run >= RUN_WORTH_SHARING));
+
+	if (header_only && flow_now(flow) < flow_peer_congested_until(route)) {
+		header_only = unknown = false;
+		flow_rely_on_watchdog(flow);
+	}
+	route->starved = false;
 	if (!route->probe_due_ns)
 		flow_restart_probe(flow, route);
 	sluice_flow_wake(route);
-	if (!flow->polling)
-		sluice_flow_transmit(flow);
+	if (flow->polling) {
+		if (header_only)
+			sluice_flow_want(route, WANTS_ACK);
+		return;
+	}
+	if (header_only || (unknown && flow->stalled))
+		sluice_flow_transmit_first(flow, route, header_only);
+	sluice_flow_transmit(flow);
+	if (header_only)
+		flow_note_peers_turn(flow, route);
+}
+
+static bool has_credit(struct flow *flow)
+{
+	if (!flow_take_credits(flow, 1))
+		return false;
+	if (flow->credits)
+		sluice_credits_give(flow->credits, 1, 0, flow_now(flow));
+	return true;
+}
+
+/* Whether a send that completes may join the queue: the peer knows of it, or can be told now. */
+static bool may_queue_completed(struct flow *flow, struct flow_route *route, unsigned int flags)
+{
+	if (route->staggered)
+		return false;
+	if (flags & SLUICE_COMMIT_MORE &&
+	    sluice_bulks_unsent(&route->bulks, route->current) >= SLUICE_MAX_UNSENT_BULKS)
+		return false;
+	/* Then even a congested peer is told. */
+	route->peer_congested &= route->backlog_known;
+	if (route->backlog_known || has_credit(flow))
+		return true;
+	route->starved = true;
+	return false;
 }
 
 /* The record is in the scratch datagram, behind the header. */
-static SLUICE_NOINLINE void queue_record(struct flow *flow, struct flow_route *route, size_t len,
-					 bool more)
+static SLUICE_NOINLINE bool queue_record(struct flow *flow, struct flow_route *route, size_t len,
+					 unsigned int flags)
 {
 	void *room;
 
 	if (route->err)
-		return;
+		return true;
+	route->backlog_known &= flow_has_queue(route);
+	if (flags & SLUICE_COMMIT_COMPLETES && !may_queue_completed(flow, route, flags))
+		return false;
 	room = sluice_backlog_reserve(&route->backlog, len);
 	if (!room) {
 		sluice_flow_abandon(&route->route, -ENOMEM);
-		return;
+		return true;
 	}
 	memcpy(room, flow->scratch + FLOW_HEADER_LEN, len);
 	sluice_backlog_commit(&route->backlog, len);
 	flow_backlog_changed(flow, route);
-	if (more)
-		return;
+	route->awaited |= !!(flags & SLUICE_COMMIT_AWAITED);
+	if (flags & SLUICE_COMMIT_MORE)
+		return true;
 	start_sending(flow, route);
 	route->route.overdue = route->backlog.bytes && flow_trips_since_run(flow, route);
+	return true;
 }
 
 /* Whether a record may pass the queue, in a packet whose header has nothing special to say. */
@@ -55,37 +109,53 @@ static SLUICE_INLINE bool send_alone(struct flow *flow, struct flow_route *route
 	flow_write_plain_header(flow, route, header, FLOW_HEADER_LEN + len);
 	if (flags)
 		header->flags = flags;
-	return flow_send_scratch(flow, route, FLOW_HEADER_LEN + len);
+	return flow_send_scratch(flow, route, FLOW_HEADER_LEN + len, false);
 }
 
-static SLUICE_NOINLINE void send_record(struct flow *flow, struct flow_route *route, size_t len)
+/* There was no transmit credit, or the link was full. */
+static SLUICE_COLD bool could_not_send(struct flow *flow, struct flow_route *route, size_t len,
+				       unsigned int flags)
 {
-	uint32_t window = flow_window(route);
-	struct flow_packet *packet = window ? flow_packet_new(flow, len) : NULL;
-
-	if (!packet) {
-		queue_record(flow, route, len, false);
-	} else if (send_alone(flow, route, len,
-			      flow_ack_request(route, route->next_seq + 1, window - 1, false))) {
-		memcpy(flow_packet_records(packet), flow->scratch + FLOW_HEADER_LEN, len);
-		flow_packet_track(flow, route, packet);
-		route->ack_due_ns = 0;
-	} else {
-		flow_packet_free(flow, packet);
-		route->asked_seq = route->acked;
-		queue_record(flow, route, len, false);
-	}
+	if (!(flags & SLUICE_COMMIT_COMPLETES))
+		return queue_record(flow, route, len, flags);
+	flow_counters(flow)->credit_stalls++;
+	route->starved = true;
+	return false;
 }
 
-/* As send_record(), for the only packet out, with window to spare. */
-static SLUICE_INLINE void send_lone_record(struct flow *flow, struct flow_route *route, size_t len)
+static SLUICE_NOINLINE bool send_record(struct flow *flow, struct flow_route *route, size_t len,
+					unsigned int flags)
+{
+	uint32_t window = flow_window(route), asked_seq = route->asked_seq;
+	struct flow_packet *packet = window ? flow_packet_new(flow, len) : NULL;
+	bool awaited = flags & SLUICE_COMMIT_AWAITED;
+
+	if (!packet)
+		return queue_record(flow, route, len, flags);
+	if (!send_alone(flow, route, len,
+			flow_ack_request(route, route->next_seq + 1, window - 1, false, awaited))) {
+		flow_packet_free(flow, packet);
+		route->asked_seq = asked_seq;
+		return could_not_send(flow, route, len, flags);
+	}
+	memcpy(flow_packet_records(packet), flow->scratch + FLOW_HEADER_LEN, len);
+	flow_packet_track(flow, route, packet);
+	route->ack_due_ns = 0;
+	if (awaited) {
+		route->awaited = true;
+		flow_note_peers_turn(flow, route);
+	}
+	return true;
+}
+
+/* As send_record(), for the only packet out, with window to spare and nobody waiting. */
+static SLUICE_INLINE bool send_lone_record(struct flow *flow, struct flow_route *route, size_t len,
+					   unsigned int flags)
 {
 	struct flow_packet *packet;
 
-	if (unlikely(!send_alone(flow, route, len, 0))) {
-		queue_record(flow, route, len, false);
-		return;
-	}
+	if (unlikely(!send_alone(flow, route, len, 0)))
+		return could_not_send(flow, route, len, flags);
 	packet = flow_packet_init(sluice_slab_take(&flow->packets), len);
 	memcpy(packet->small, flow->scratch + FLOW_HEADER_LEN, TINY_RECORD);
 	if (unlikely(len > TINY_RECORD))
@@ -94,24 +164,25 @@ static SLUICE_INLINE void send_lone_record(struct flow *flow, struct flow_route 
 	route->first = packet;
 	route->short_run = 0;
 	route->ack_due_ns = 0;
-	flow_restart_probe(flow, route);
+	flow_set_probe(route, flow_now(flow) + flow_loss_delay(flow, route));
+	return true;
 }
 
 /* The envelope or note is in the scratch datagram already. */
-static SLUICE_INLINE void commit(struct flow_route *route, uint16_t prefix, size_t len, bool more)
+static SLUICE_INLINE bool commit(struct flow_route *route, uint16_t prefix, size_t len,
+				 unsigned int flags)
 {
 	struct flow *flow = flow_of(route);
 
 	memcpy(flow->scratch + FLOW_HEADER_LEN, &prefix, FLOW_PREFIX_LEN);
 	len += FLOW_PREFIX_LEN;
-	if (unlikely(more || !is_clear(flow, route)))
-		queue_record(flow, route, len, more);
-	else if (likely(len <= FLOW_SMALL_RECORDS && route->acked == route->next_seq &&
-			route->limit - route->next_seq > 1 &&
-			sluice_slab_has_spare(&flow->packets)))
-		send_lone_record(flow, route, len);
-	else
-		send_record(flow, route, len);
+	if (unlikely(flags & SLUICE_COMMIT_MORE || !is_clear(flow, route)))
+		return queue_record(flow, route, len, flags);
+	if (likely(!(flags & SLUICE_COMMIT_AWAITED) && len <= FLOW_SMALL_RECORDS &&
+		   route->acked == route->next_seq && route->limit - route->next_seq > 1 &&
+		   sluice_slab_has_spare(&flow->packets)))
+		return send_lone_record(flow, route, len, flags);
+	return send_record(flow, route, len, flags);
 }
 
 void *sluice_flow_reserve(struct sluice_route *route, size_t len)
@@ -119,15 +190,29 @@ void *sluice_flow_reserve(struct sluice_route *route, size_t len)
 	return flow_spot(flow_of(flow_route_of(route)));
 }
 
-void sluice_flow_commit(struct sluice_route *route, size_t len, bool more)
+bool sluice_flow_commit(struct sluice_route *route, size_t len, unsigned int flags)
 {
-	commit(flow_route_of(route), len, len, more);
+	return commit(flow_route_of(route), len, len, flags);
 }
 
-void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len)
+void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len,
+			   unsigned int flags)
 {
 	memcpy(sluice_flow_reserve(route, len), data, len);
-	commit(flow_route_of(route), SLUICE_RECORD_NOTE | len, len, false);
+	commit(flow_route_of(route), SLUICE_RECORD_NOTE | len, len, flags);
+}
+
+void sluice_flow_await(struct sluice_route *base)
+{
+	struct flow_route *route = flow_route_of(base);
+
+	if (route->err || route->awaited || !flow_is_owed(route))
+		return;
+	route->awaited = true;
+	if (!flow_has_queue(route) && route->asked_seq != route->next_seq)
+		sluice_flow_want(route, WANTS_ACK);
+	flow_note_peers_turn(flow_of(route), route);
+	start_sending(flow_of(route), route);
 }
 
 void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
@@ -138,13 +223,13 @@ void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
 		bulk->done(bulk, route->err);
 		return;
 	}
-	sluice_list_append(&route->bulks, &bulk->link);
+	sluice_bulk_enqueue(&route->bulks, bulk, route->current);
 	if (!route->current)
 		route->current = bulk;
 	if (route->err)
 		return;
 	if (sluice_flow_retire_bulks(route))
-		sluice_flow_want(route, WANTS_PROBE);
+		sluice_flow_await(base);
 	start_sending(flow_of(route), route);
 }
 
@@ -154,9 +239,12 @@ void sluice_flow_offer_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
 	struct flow *flow = flow_of(route);
 
 	if (!flow->lane || !bulk->len || route->err ||
-	    !flow->lane->ops->send_bulk(flow->lane, base, bulk))
+	    !flow->lane->ops->send_bulk(flow->lane, base, bulk)) {
 		sluice_flow_send_bulk(base, bulk);
-	else if (route->backlog.bytes)
+		return;
+	}
+	flow_watch_lane(flow);
+	if (route->backlog.bytes)
 		start_sending(flow, route);
 }
 

@@ -1,4 +1,7 @@
-/* A route's timers: late acknowledgements, probes, goodbyes, and giving up on a silent peer. */
+/*
+ * A route's timers: late acknowledgements, probes, goodbyes, and giving up on a silent peer. A
+ * probe both finds lost packets and wakes a peer that computes; it comes early if we wait for it.
+ */
 #include <errno.h>
 
 #include "base/log.h"
@@ -7,6 +10,8 @@
 #define LONGEST_PROBE_NS (250 * SLUICE_MS)
 /* Probes stay quick for this long after a loss anywhere on the link. */
 #define LOSSY_NS (10 * SLUICE_SECOND)
+/* A peer that has been woken needs no second wake-up, so the next probe waits 8 times as long. */
+#define BACKOFF_AFTER_WAKING 3
 #define KEEPALIVE_NS (2 * SLUICE_SECOND)
 #define GOODBYE_TRIES 12
 #define GOODBYE_INTERVAL_NS (40 * SLUICE_MS)
@@ -43,6 +48,16 @@ void sluice_flow_wake_earlier(struct flow_route *route, uint64_t wake_ns)
 	for (; index > 1 && flow->heap[index / 2]->wake_ns > wake_ns; index /= 2)
 		heap_place(flow, flow->heap[index / 2], index);
 	heap_place(flow, route, index);
+	sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOSS_NS);
+}
+
+void sluice_flow_wake_peer_soon(struct flow *flow, struct flow_route *route)
+{
+	uint64_t due_ns = flow_now(flow) + flow_wake_delay(flow, route);
+
+	sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_TRANSFER_NS);
+	flow_set_probe(route, due_ns);
+	flow->waking_until_ns = sluice_max(flow->waking_until_ns, due_ns);
 }
 
 static struct flow_route *heap_pop(struct flow *flow)
@@ -71,7 +86,7 @@ void sluice_flow_saw_loss(struct flow *flow)
 /* The driver does not say which packet it dropped, so every route that is owed asks soon. */
 void sluice_flow_saw_drop(struct flow *flow)
 {
-	bool patient = flow_now(flow) >= flow->lossy_until_ns;
+	bool patient = !flow_is_lossy(flow);
 
 	sluice_flow_saw_loss(flow);
 	/* Waking a route earlier moves only those before it in the heap. */
@@ -122,28 +137,54 @@ static void count_silence(struct flow *flow, struct flow_route *route, uint64_t 
 				timeout_s);
 }
 
+/* When to look again, if it is too soon to call the peer silent. Otherwise no later than now. */
+static uint64_t probe_deferred_until(const struct flow *flow, const struct flow_route *route,
+				     bool waits, uint64_t delay_ns)
+{
+	if (route->backoff)
+		return 0;
+	/* The timer was set by a clock that stood still while the application computed. */
+	if (!waits)
+		return route->deferrals ? 0 : flow->resumed_ns + delay_ns;
+	/* A peer that is sending is awake. But a packet of ours may be lost, so not for ever. */
+	if (route->in_flight && (route->deferrals == UINT8_MAX || flow_is_lossy(flow)))
+		return 0;
+	return sluice_max(route->heard_ns + delay_ns, flow_peer_congested_until(route));
+}
+
 static void probe_due(struct flow *flow, struct flow_route *route)
 {
-	uint64_t delay_ns = flow_probe_delay(flow, route), now_ns = flow_now(flow);
+	bool waits = flow_waits_for_peer(flow, route);
+	uint64_t delay_ns = waits ? flow_wake_delay(flow, route) : flow_loss_delay(flow, route);
+	uint64_t now_ns = flow_now(flow), period_ns;
 
-	if (route->err || (!flow_is_owed(route) && !route->expected)) {
+	if (route->err || (!flow_is_owed(route) && !route->expected && !waits)) {
 		route->probe_due_ns = 0;
 		return;
 	}
-	/* The timer was set by a clock that stood still while the application computed. */
-	if (!route->backoff && !route->deferred && now_ns < flow->resumed_ns + delay_ns) {
-		route->deferred = true;
-		route->probe_due_ns = flow->resumed_ns + delay_ns;
+	route->probe_due_ns = probe_deferred_until(flow, route, waits, delay_ns);
+	if (route->probe_due_ns > now_ns) {
+		route->deferrals += route->deferrals < UINT8_MAX;
+		if (waits)
+			flow->waking_until_ns =
+				sluice_max(flow->waking_until_ns, route->probe_due_ns);
 		return;
 	}
-	count_silence(flow, route, sluice_min(delay_ns << route->backoff, LONGEST_PROBE_NS));
+	period_ns = sluice_min(delay_ns << route->backoff, LONGEST_PROBE_NS);
+	count_silence(flow, route, period_ns);
 	if (route->err)
 		return;
-	route->backoff += route->backoff < FLOW_MAX_BACKOFF;
+	route->backoff = sluice_min(
+		route->backoff + (waits && !flow_is_lossy(flow) ? BACKOFF_AFTER_WAKING : 1),
+		FLOW_MAX_BACKOFF);
 	route->probe_due_ns = now_ns + sluice_min(delay_ns << route->backoff, LONGEST_PROBE_NS);
 	/* What only waits here for transmit credit is not the peer's to answer for. */
-	if (route->in_flight || sluice_list_empty(&route->turn))
-		sluice_flow_want(route, WANTS_PROBE);
+	if (!route->in_flight && !sluice_list_empty(&route->turn))
+		return;
+	/* The first quick probes after a loss are for a peer that polls. */
+	sluice_flow_want(route, waits || period_ns >= SLUICE_GRACE_LOSS_NS ?
+					WANTS_PROBE | WANTS_WAKE :
+					WANTS_PROBE);
 }
 
 static void goodbye_due(struct flow *flow, struct flow_route *route)
@@ -153,7 +194,7 @@ static void goodbye_due(struct flow *flow, struct flow_route *route)
 		return;
 	}
 	route->end_ns = flow_now(flow) + GOODBYE_INTERVAL_NS;
-	sluice_flow_want(route, WANTS_BYE);
+	sluice_flow_want(route, WANTS_BYE | WANTS_WAKE);
 }
 
 static void say_why(struct flow *flow, struct flow_route *route)

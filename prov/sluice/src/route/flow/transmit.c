@@ -1,35 +1,46 @@
 /* Gives routes their turns to send, control packets first, for as long as credit lasts. */
 #include "route/flow/packet.h"
 
-static bool can_send_data(const struct flow_route *route)
+/* Whether we wait for an acknowledgement that no packet has asked for. */
+static bool must_ask_for_ack(const struct flow_route *route)
 {
-	if (route->lost_count)
-		return route->in_flight < route->cwnd;
-	return flow_has_queue(route) && flow_window(route);
+	return route->in_flight && route->asked_seq != route->next_seq &&
+	       (flow_has_queue(route) ? !flow_window(route) : route->awaited);
 }
 
 static bool send_control(struct flow *flow, struct flow_route *route)
 {
 	size_t len = flow_header_len(route);
 	uint8_t kind = SLUICE_PACKET_ACK, flags = route->ack_flags, sent = WANTS_ACK;
+	uint16_t backlog = flow_queued_packets(route);
 	uint32_t seq = route->probe_seq;
 
 	if (route->wants & WANTS_BYE) {
 		kind = SLUICE_PACKET_BYE;
 		flags = route->err ? SLUICE_PACKET_ANSWER : 0;
-		sent = WANTS_BYE | WANTS_ACK | WANTS_PROBE;
+		sent = WANTS_BYE | WANTS_ACK | WANTS_PROBE | WANTS_WAKE;
 	} else if (!(route->wants & WANTS_ACK)) {
 		kind = SLUICE_PACKET_PROBE;
 		flags = 0;
 		seq = route->next_order;
-		sent = WANTS_PROBE;
-	} else if (route->gaps) {
-		len += sluice_flow_write_gaps(route, (uint8_t *)flow->scratch + len);
+		sent = WANTS_PROBE | WANTS_WAKE;
+	} else {
+		flags |= (must_ask_for_ack(route) ? SLUICE_PACKET_ACK_NOW : 0) |
+			 (flow->carrier.env->away ? SLUICE_PACKET_AWAY : 0);
+		if (route->gaps)
+			len += sluice_flow_write_gaps(route, (uint8_t *)flow->scratch + len);
 	}
-	flow_write_header(flow, route, flow->scratch, kind, flags, seq, len,
-			  flow_queued_packets(route));
-	if (!flow_send_scratch(flow, route, len))
+	flow_write_header(flow, route, flow->scratch, kind, flags, seq, len, backlog);
+	if (!flow_send_scratch(flow, route, len, route->wants & sent & WANTS_WAKE))
 		return false;
+	route->backlog_known = backlog;
+	if (flags & SLUICE_PACKET_ACK_NOW)
+		route->asked_seq = route->next_seq;
+	/* Two ranks that answer each other's probes must still back off. */
+	if (kind == SLUICE_PACKET_ACK &&
+	    (!(flags & SLUICE_PACKET_ANSWER) || !route->probe_due_ns) &&
+	    (!route->in_flight || flags & SLUICE_PACKET_ACK_NOW))
+		flow_note_peers_turn(flow, route);
 	route->wants &= ~sent;
 	if (kind == SLUICE_PACKET_PROBE) {
 		flow_counters(flow)->probes++;
@@ -43,7 +54,7 @@ static bool send_control(struct flow *flow, struct flow_route *route)
 
 void sluice_flow_wake(struct flow_route *route)
 {
-	if (!sluice_list_empty(&route->turn) || !can_send_data(route))
+	if (!sluice_list_empty(&route->turn) || !flow_can_send_data(route))
 		return;
 	sluice_list_append(&flow_of(route)->ready, &route->turn);
 	flow_of(route)->waiting = true;
@@ -64,9 +75,19 @@ static bool take_turn(struct flow *flow, struct flow_route *route)
 	bool may_ride = route->wants == WANTS_ACK && !route->gaps && !route->ack_flags &&
 			!route->lost_count;
 
-	if ((may_ride || !route->wants) && can_send_data(route))
+	if ((may_ride || !route->wants) && flow_can_send_data(route))
 		return sluice_flow_send_data(flow, route);
 	return !route->wants || send_control(flow, route);
+}
+
+void sluice_flow_transmit_first(struct flow *flow, struct flow_route *route, bool header_only)
+{
+	if (!header_only) {
+		take_turn(flow, route);
+		return;
+	}
+	sluice_flow_want(route, WANTS_ACK);
+	send_control(flow, route);
 }
 
 void sluice_flow_transmit(struct flow *flow)
@@ -77,6 +98,8 @@ void sluice_flow_transmit(struct flow *flow)
 		struct flow_route *route = sluice_list_first(line, struct flow_route, turn);
 
 		if (sluice_list_empty(line)) {
+			if (unlikely(flow->stalled))
+				flow_rely_on_watchdog(flow);
 			flow->stalled = false;
 			flow->waiting = !sluice_list_empty(&flow->hungry);
 			return;
@@ -85,6 +108,7 @@ void sluice_flow_transmit(struct flow *flow)
 			flow_counters(flow)->credit_stalls += !flow->stalled;
 			flow->stalled = true;
 			sluice_carrier_stir(&flow->carrier);
+			flow_rely_on_watchdog(flow);
 			return;
 		}
 		if (route->wants)

@@ -13,9 +13,12 @@ enum sluice_packet_kind {
 enum sluice_packet_flags {
 	SLUICE_PACKET_HELLO = 1 << 0, /* the sender's address comes before the body */
 	SLUICE_PACKET_ACK_NOW = 1 << 1,
-	SLUICE_PACKET_ACK_SOON = 1 << 2,  /* the window is used up, though nothing waits yet */
+	SLUICE_PACKET_ACK_SOON = 1 << 2,  /* unless an answer carries the acknowledgement first */
 	SLUICE_PACKET_ANSWER = 1 << 3,	  /* to the probe that `seq` names, or to a goodbye */
 	SLUICE_PACKET_DUPLICATE = 1 << 4, /* something was resent in vain */
+	SLUICE_PACKET_AWAY = 1 << 5, /* the progress thread sent it, so it times no round trip */
+	SLUICE_PACKET_CONGESTED =
+		1 << 6, /* the sender is short of credit, so it is slow though awake */
 };
 
 struct SLUICE_PACKED sluice_wire_packet {

@@ -8,7 +8,7 @@
 
 /* A peer that has stopped reading must leave the others something to start with. */
 #define MAX_SHARE (SLUICE_RC_OUTBOX_SLOTS - 2)
-/* Several times what a peer that is computing takes to answer from its backstop. */
+/* Far longer than a peer takes to answer unless it is stopped or cut off. */
 #define SPILL_NS (250 * SLUICE_MS)
 
 static_assert(MAX_SHARE <= SLUICE_RC_WINDOW, "a share fits the window");

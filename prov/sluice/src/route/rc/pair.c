@@ -83,7 +83,7 @@ static void begin_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pa
 	struct sluice_rc_receipt reset = { .type = SLUICE_RC_RESET, .landed = pair->chunks_landed };
 
 	destroy(lane, pair, SLUICE_RC_CLOSING);
-	sluice_flow_send_note(pair->route, &reset, sizeof(reset));
+	sluice_flow_send_note(pair->route, &reset, sizeof(reset), SLUICE_COMMIT_AWAITED);
 }
 
 /* Until both queue pairs are gone, a late read or write could touch a buffer that we gave back. */
@@ -119,8 +119,10 @@ void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 
 void sluice_rc_pair_tell(struct sluice_rc_pair *pair, const void *note, size_t len)
 {
+	bool awaited = *(const uint8_t *)note == SLUICE_RC_OFFER;
+
 	if (holds_place(pair->state))
-		sluice_flow_send_note(pair->route, note, len);
+		sluice_flow_send_note(pair->route, note, len, awaited ? SLUICE_COMMIT_AWAITED : 0);
 }
 
 static void explain_refusal(struct sluice_rc_lane *lane, int err)
@@ -158,7 +160,7 @@ struct sluice_rc_pair *sluice_rc_pair_want(struct sluice_rc_lane *lane, struct s
 		return NULL;
 	if (has_room(lane)) {
 		become(lane, pair, SLUICE_RC_ASKING);
-		sluice_flow_send_note(route, &ask, sizeof(ask));
+		sluice_flow_send_note(route, &ask, sizeof(ask), 0);
 	} else {
 		back_off(lane, pair);
 	}

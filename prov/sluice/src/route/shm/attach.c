@@ -62,8 +62,12 @@ static bool move(const struct shm_route *route, struct sluice_copy *copy)
 static bool timed_move(struct shm_route *route, struct sluice_copy *copy)
 {
 	uint64_t began_ns = sluice_monotonic_ns();
+	bool moved;
 
-	if (!move(route, copy))
+	shm_set_copying(route, true);
+	moved = move(route, copy);
+	shm_set_copying(route, false);
+	if (!moved)
 		return false;
 	if (copy->len >= SHM_TIMED_FROM / 2 && copy->layout->kind == SLUICE_CONTIGUOUS &&
 	    !copy->remote)

@@ -1,6 +1,7 @@
 /* The shared-memory carrier's state, and what its files call in one another. */
 #pragma once
 
+#include <sys/mman.h>
 #include <sys/types.h>
 
 #include "base/roster.h"
@@ -33,7 +34,10 @@ struct shm_route {
 
 	struct shm_cursor out;
 	uint32_t consumed; /* as last seen */
+	uint32_t awaited;  /* we wait for the reader to reach this position */
 	bool reserved_aside;
+	bool blocked; /* as ring->writer_blocked */
+	bool refused; /* a send found the ring full, and the reader has not emptied it since */
 	bool ended;
 	struct sluice_backlog backlog;
 	struct sluice_list unsent, unconfirmed; /* bulks */
@@ -46,11 +50,16 @@ struct shm_route {
 	bool spoke;  /* since the last tick */
 	bool belled; /* its writer has been asked to ring */
 	bool unreadable;
-	uint8_t samples; /* for `costs` */
+	uint8_t samples;       /* for `costs` */
+	uint16_t mapped_pages; /* none of the peer's later pages has been touched here */
 	pid_t pid;
 	uint64_t cookie_at;
 
 	struct sluice_costs costs;
+
+	struct sluice_list waiting; /* in shm->waiting while the next move may be the peer's */
+	uint64_t wake_ns;	    /* when to wake it, unless `moves` has changed */
+	uint32_t moves;
 
 	uint32_t heartbeat;
 	uint64_t checked_ns, silent_ms;
@@ -65,14 +74,16 @@ struct shm {
 	struct shm_header *header;
 	struct sluice_list watched; /* rings that are read at every poll */
 	struct sluice_list busy;
+	struct sluice_list waiting; /* by wake_ns */
 	uint32_t watched_count;
-	bool armed, can_prefetch;
+	bool can_prefetch;
 	const struct shm_route *streaming_to; /* the last one sent on since the last poll */
 	uint64_t tick_ns, met_ns;
+	uint64_t due_ns; /* no later than the tick, or the first wake_ns */
 
 	uint64_t free_pages[SHM_PAGES / 64];
 	uint32_t free_page_count;
-	bool pages_backed;
+	uint32_t backed_pages; /* the kernel has supplied this many from the start */
 	struct shm_loan loans[SHM_PAGES];
 
 	struct sluice_roster routes;
@@ -112,11 +123,40 @@ static inline bool shm_is_owed(const struct shm_route *route)
 	       !sluice_list_empty(&route->unconfirmed);
 }
 
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+/* Maps lent pages in one call, where the kernel can, and not by a fault each. Returns how many. */
+static inline uint32_t shm_populate(const char *start, size_t len, int advice)
+{
+	madvise((void *)start, len, advice);
+	return sluice_align(len, SHM_PAGE) / SHM_PAGE;
+}
+
+/* Around a long copy, during which peers must not take us for a rank that computes. */
+static inline void shm_set_copying(const struct shm_route *route, bool copying)
+{
+	atomic_store_explicit(&shm_of(route)->header->copying, copying, memory_order_relaxed);
+}
+
 /* shm.c */
 
 /* Finds or makes the route, with neither ring yet. NULL without memory. */
 struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr);
 void sluice_shm_abandon(struct sluice_route *base, int err);
+
+/* wake.c */
+
+/* The peer is to read what has been written so far. */
+void sluice_shm_await(struct sluice_route *base);
+/* The next move may be the peer's: it is woken if it makes none soon. */
+void sluice_shm_wait_for_peer(struct shm_route *route);
+/* Wakes the peers that are due, and returns when the next one is. */
+uint64_t sluice_shm_wake_due(struct shm *shm);
+/* Wakes the peer, unless another has just done so. */
+void sluice_shm_wake(struct shm_route *route);
 
 /* rings.c */
 
@@ -133,7 +173,8 @@ int sluice_shm_introduce(struct shm *shm, const struct sluice_addr *to,
 			 const struct shm_hello *hello);
 /* Calls sluice_shm_welcome() for each hello that has come. */
 void sluice_shm_accept(struct shm *shm);
-void sluice_shm_wake(struct shm_route *route);
+/* False if the wake-up could not be sent. */
+bool sluice_shm_send_wake(struct shm_route *route);
 void sluice_shm_drain_wakes(struct shm *shm);
 bool sluice_shm_peer_exited(const struct shm_route *route);
 
@@ -153,9 +194,10 @@ bool sluice_shm_ask_for_bells(struct shm *shm);
 /* send.c */
 
 void *sluice_shm_reserve(struct sluice_route *base, size_t len);
-void sluice_shm_commit(struct sluice_route *base, size_t len, bool more);
+bool sluice_shm_commit(struct sluice_route *base, size_t len, unsigned int flags);
 void sluice_shm_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk);
 size_t sluice_shm_room(struct sluice_route *base);
+void sluice_shm_look_at_reader(struct shm_route *route);
 /* Moves on what waited for the reader. Returns whether anything did. */
 bool sluice_shm_push(struct shm_route *route);
 void sluice_shm_ring_bell(struct shm_route *route);

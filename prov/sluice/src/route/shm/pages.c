@@ -36,20 +36,33 @@ static uint16_t find_run(const struct shm *shm, uint32_t pages)
 	return SHM_NO_LOAN;
 }
 
+/*
+ * Touching a page that the kernel then cannot supply would be a SIGBUS. Pages are asked for as they
+ * are needed, since all at once would hold the first message up for half a millisecond.
+ */
+static bool back_pages(struct shm *shm, uint32_t end)
+{
+	size_t first = shm->backed_pages;
+	size_t offset = SHM_PAGES_OFFSET + first * SHM_PAGE, len = (end - first) * SHM_PAGE;
+
+	if (end <= first)
+		return true;
+	if (fallocate(shm->memfd, 0, (off_t)offset, (off_t)len))
+		return false;
+	shm->backed_pages += shm_populate((char *)shm->header + offset, len, MADV_POPULATE_WRITE);
+	return true;
+}
+
 uint16_t sluice_shm_pages_lend(struct shm_route *route, uint32_t pages, uint32_t until)
 {
 	struct shm *shm = shm_of(route);
 	uint16_t first;
 
-	/* Touching a page that the kernel then cannot supply would be a SIGBUS. */
-	if (!shm->pages_backed)
-		shm->pages_backed =
-			!fallocate(shm->memfd, 0, SHM_PAGES_OFFSET, (off_t)SHM_PAGES * SHM_PAGE);
-	if (!shm->pages_backed || pages > sluice_shm_pages_allowed(route))
+	if (pages > sluice_shm_pages_allowed(route))
 		return SHM_NO_LOAN;
 	first = find_run(shm, pages);
-	if (first == SHM_NO_LOAN)
-		return first;
+	if (first == SHM_NO_LOAN || !back_pages(shm, first + pages))
+		return SHM_NO_LOAN;
 	shm->free_pages[first / 64] &= ~run_mask(first, pages);
 	shm->free_page_count -= pages;
 	shm->loans[first] = (struct shm_loan){ until, SHM_NO_LOAN, pages };

@@ -11,7 +11,12 @@
 #include "base/log.h"
 #include "route/shm/internal.h"
 
+/*
+ * A rank that keeps polling takes only so much from a ring at a time. More would run ahead of its
+ * receives, and be copied twice.
+ */
 #define RECORDS_PER_VISIT 64
+#define BYTES_PER_VISIT (16 * SLUICE_KIB)
 #define MOST_WATCHED 16
 #define ALWAYS_WATCHED 4
 
@@ -140,8 +145,10 @@ static void land(struct shm_route *route, const struct shm_bulk *bulk, const cha
 	bool timed = shm_piece_is_timed(bulk->offset, bulk->len);
 	uint64_t began_ns = timed ? sluice_monotonic_ns() : 0;
 
+	shm_set_copying(route, true);
 	route->route.carrier->up->land(route->route.peer, bulk->name, bulk->offset, payload,
 				       bulk->len);
+	shm_set_copying(route, false);
 	if (timed)
 		atomic_store_explicit(&route->in.ring->reading_ps,
 				      (sluice_monotonic_ns() - began_ns) * 1000 / bulk->len,
@@ -165,6 +172,9 @@ static SLUICE_NOINLINE bool deliver_bulk(struct shm_route *route, union shm_tag 
 			return false;
 		payload = (const char *)route->header + SHM_PAGES_OFFSET +
 			  (size_t)bulk.first_page * SHM_PAGE;
+		if (bulk.first_page >= route->mapped_pages && bulk.len)
+			route->mapped_pages = bulk.first_page +
+					      shm_populate(payload, bulk.len, MADV_POPULATE_READ);
 	}
 	if (bulk.len)
 		land(route, &bulk, payload);
@@ -223,28 +233,52 @@ static SLUICE_INLINE bool consume(struct shm *shm, struct shm_route *route, unio
 	return true;
 }
 
+/* We have made room for a writer that needs it. */
+static SLUICE_NOINLINE void tell_writer(struct shm_route *route)
+{
+	struct shm_ring *ring = route->in.ring;
+
+	if (atomic_load(&ring->writer_asleep) && atomic_exchange(&ring->writer_asleep, false))
+		sluice_shm_wake(route);
+	else
+		sluice_shm_wait_for_peer(route);
+}
+
+/* What a record counts for in a visit. Lent pages are at least two, except at a bulk's end. */
+static SLUICE_INLINE uint32_t visit_bytes(union shm_tag tag)
+{
+	return tag.type == SHM_BULK_PAGES ?
+		       BYTES_PER_VISIT / 2 :
+		       sluice_max(tag.len, BYTES_PER_VISIT / RECORDS_PER_VISIT);
+}
+
 static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool thorough)
 {
 	struct shm_ring *ring = route->in.ring;
 	union shm_tag tag;
-	int count = 0;
+	uint32_t count = 0, bytes = 0;
 
 	if (!next_tag(&route->in, &tag))
 		return false;
 	if (unlikely(!route->route.peer || route->unreadable) &&
 	    (route->unreadable || !shm->carrier.up->meet(shm->carrier.owner, &route->route)))
 		return false;
-	while (consume(shm, route, tag) && ++count < RECORDS_PER_VISIT &&
-	       next_tag(&route->in, &tag))
-		;
+	while (consume(shm, route, tag)) {
+		count++;
+		bytes += visit_bytes(tag);
+		if (!next_tag(&route->in, &tag) ||
+		    (shm->carrier.env->catching_up || thorough ? count >= route->in.lines :
+								 bytes >= BYTES_PER_VISIT))
+			break;
+	}
 	route->spoke = true;
-	if (unlikely(route->belled) && !thorough && !sluice_list_empty(&route->watched)) {
+	if (unlikely(route->belled) && !thorough && !sluice_list_empty(&route->watched) &&
+	    atomic_load(&shm->header->armed) != SHM_ARMED_FOR_RECORDS) {
 		route->belled = false;
 		atomic_store_explicit(&ring->bell, 0, memory_order_relaxed);
 	}
-	if (unlikely(atomic_load_explicit(&ring->writer_asleep, memory_order_relaxed)) &&
-	    atomic_exchange(&ring->writer_asleep, false))
-		sluice_shm_wake(route);
+	if (unlikely(atomic_load_explicit(&ring->writer_waits, memory_order_relaxed)))
+		tell_writer(route);
 	return count;
 }
 
@@ -300,7 +334,10 @@ static void ask_for_bell(struct shm_route *route)
 	atomic_store(&route->in.ring->bell, route->bit + 1);
 }
 
-/* A tick passes between asking and leaving, far longer than a store can stay unseen. */
+/*
+ * We keep polling a ring for one more tick after asking for its doorbell, so that a write which
+ * missed the request is still seen.
+ */
 void sluice_shm_sift_watched(struct shm *shm)
 {
 	struct shm_route *route;
@@ -326,8 +363,7 @@ bool sluice_shm_ask_for_bells(struct shm *shm)
 	bool unsure = false;
 
 	sluice_list_for_each(&shm->watched, route, watched) {
-		unsure |= !route->belled || !atomic_load(&route->in.ring->can_ring) ||
-			  !sluice_shm_ring_empty(route);
+		unsure |= !route->belled || !sluice_shm_ring_empty(route);
 		if (!route->belled) {
 			ask_for_bell(route);
 			route->spoke = true;

@@ -107,5 +107,7 @@ int sluice_shm_open_ring(struct shm *shm, struct shm_route *route)
 	route->route.max_envelope = sluice_min(ring_bytes(number) / 4, SHM_MAX_ENVELOPE);
 	if (route->header)
 		sluice_shm_offer_to_ring(route);
+	/* Polls seldom look for hellos, since each look is a system call. */
+	sluice_shm_wake(route);
 	return 0;
 }

@@ -25,12 +25,20 @@
 /* Not a bool, which must never be read with another value than 0 or 1. */
 typedef atomic_uchar shm_flag;
 
+/* What an endpoint is to be woken for. */
+enum shm_armed {
+	SHM_WOKEN, /* nothing more, since a wake-up is on its way */
+	SHM_ARMED_FOR_WAITERS,
+	SHM_ARMED_FOR_RECORDS
+};
+
 struct shm_header {
 	/* Bit i of `summary` says that doorbell[i] may have a bit set, for a ring with records. */
 	_Alignas(SHM_APART) _Atomic uint64_t summary;
-	shm_flag asleep; /* whoever clears it sends a wake-up */
+	shm_flag armed; /* enum shm_armed; whoever clears it sends a wake-up */
 	_Alignas(SHM_APART) _Atomic uint64_t doorbell[SHM_MAX_PEERS / 64];
 	_Alignas(SHM_APART) atomic_uint heartbeat;
+	shm_flag copying; /* it is polling, however long its rings stand still */
 };
 static_assert(sizeof(struct shm_header) <= SHM_PAGES_OFFSET, "the header has one page");
 
@@ -42,7 +50,13 @@ struct shm_ring {
 	shm_flag closed;	  /* the writer has closed, or given the reader up */
 	/* The reader's. */
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
-	shm_flag writer_asleep;
+	union { /* set by a writer that needs the reader to move on */
+		struct {
+			shm_flag writer_blocked; /* wake it if it writes no more */
+			shm_flag writer_asleep;	 /* wake it at once */
+		};
+		_Atomic uint16_t writer_waits;
+	};
 	atomic_uint reading_ps; /* for each byte of the last piece that was timed */
 	atomic_uint heartbeat;	/* for a writer that does not have the reader's header */
 	_Alignas(SHM_APART) char lines[][SHM_LINE];

@@ -14,7 +14,7 @@ static_assert(sizeof(union shm_tag) + SLUICE_SPOT_BYTES <= (size_t)LINES_AHEAD *
 	      "a spot fits");
 
 /* Pairs with the reader's release: it has finished with those lines, and the pages they named. */
-static void look_at_reader(struct shm_route *route)
+void sluice_shm_look_at_reader(struct shm_route *route)
 {
 	uint32_t consumed = atomic_load_explicit(&route->out.ring->consumed, memory_order_acquire);
 
@@ -37,11 +37,16 @@ SLUICE_NOINLINE void sluice_shm_ring_bell(struct shm_route *route)
 	uint32_t bit = atomic_load_explicit(&route->out.ring->bell, memory_order_relaxed) - 1;
 	struct shm_header *header = route->header;
 
-	if (!header || bit >= SHM_MAX_PEERS)
+	if (bit >= SHM_MAX_PEERS)
 		return;
+	/* Until we have its doorbell, the reader watches this ring whenever it is awake. */
+	if (!header) {
+		sluice_shm_wake(route);
+		return;
+	}
 	atomic_fetch_or(&header->doorbell[bit / 64], (uint64_t)1 << bit % 64);
 	atomic_fetch_or(&header->summary, (uint64_t)1 << bit / 64);
-	if (atomic_load(&header->asleep) && atomic_exchange(&header->asleep, false))
+	if (atomic_load(&header->armed) == SHM_ARMED_FOR_RECORDS)
 		sluice_shm_wake(route);
 }
 
@@ -66,7 +71,7 @@ static SLUICE_NOINLINE bool make_room(struct shm_route *route, uint32_t lines)
 {
 	uint32_t to_end = route->out.lines - route->out.line;
 
-	look_at_reader(route);
+	sluice_shm_look_at_reader(route);
 	if (lines > to_end) {
 		if (!has_room(route, to_end))
 			return false;
@@ -91,6 +96,20 @@ static void mark_busy(struct shm_route *route)
 		sluice_list_append(&shm_of(route)->busy, &route->busy);
 }
 
+/* After writing all that fits. The reader must know of the rest, since it wakes us for that. */
+static void note_remainder(struct shm_route *route)
+{
+	bool blocked = route->backlog.bytes || !sluice_list_empty(&route->unsent);
+
+	if (route->err)
+		return;
+	if (blocked != route->blocked)
+		atomic_store(&route->out.ring->writer_blocked, blocked);
+	route->blocked = blocked;
+	if (shm_is_owed(route) && route->awaited != route->out.position)
+		sluice_shm_await(&route->route);
+}
+
 static void flush_backlog(struct shm_route *route)
 {
 	const void *envelope;
@@ -104,6 +123,8 @@ static void flush_backlog(struct shm_route *route)
 		memcpy(body, envelope, len);
 		publish(route, SHM_ENVELOPE, len);
 		sluice_backlog_pop(&route->backlog);
+		/* The backlog does not record which envelopes are awaited; most are. */
+		sluice_shm_await(&route->route);
 	}
 	route->route.congested = route->backlog.bytes > SLUICE_BACKLOG_LIMIT;
 }
@@ -117,35 +138,81 @@ void *sluice_shm_reserve(struct sluice_route *base, size_t len)
 	if (likely(body))
 		return body;
 	base->spot = NULL;
-	return route->err ? shm_of(route)->aside : sluice_backlog_reserve(&route->backlog, len);
+	return shm_of(route)->aside;
 }
 
-static SLUICE_NOINLINE void commit_aside(struct shm_route *route, size_t len)
+/* A sender that only retries has no operation through which its peer's death would be noticed. */
+static bool refuse(struct shm_route *route)
 {
+	route->refused = true;
+	mark_busy(route);
+	sluice_shm_await(&route->route);
+	return false;
+}
+
+/* The ring is full. A send that completes is refused, since the reader could not get at it. */
+static SLUICE_NOINLINE bool commit_aside(struct shm_route *route, size_t len, unsigned int flags)
+{
+	void *room;
+
 	if (route->err)
-		return;
+		return true;
+	if (flags & SLUICE_COMMIT_COMPLETES)
+		return refuse(route);
+	room = sluice_backlog_reserve(&route->backlog, len);
+	if (!room) {
+		sluice_shm_abandon(&route->route, -ENOMEM);
+		return true;
+	}
+	memcpy(room, shm_of(route)->aside, len);
 	sluice_backlog_commit(&route->backlog, len);
 	mark_busy(route);
 	flush_backlog(route);
+	note_remainder(route);
+	return true;
 }
 
-void sluice_shm_commit(struct sluice_route *base, size_t len, bool more)
+static struct sluice_bulk *first_unsent(struct shm_route *route)
+{
+	if (sluice_list_empty(&route->unsent))
+		return NULL;
+	return sluice_list_first(&route->unsent, struct sluice_bulk, link);
+}
+
+/* For an envelope that is awaited or has a bulk behind it. */
+static SLUICE_NOINLINE bool commit_part(struct shm_route *route, size_t len, unsigned int flags)
+{
+	if (flags & SLUICE_COMMIT_COMPLETES && flags & SLUICE_COMMIT_MORE &&
+	    sluice_bulks_unsent(&route->unsent, first_unsent(route)) >= SLUICE_MAX_UNSENT_BULKS) {
+		/* What was written must not pass for the tag of a later record. */
+		for (uint32_t i = 1; i < shm_record_lines(len); i++)
+			atomic_store(shm_tag_at(route->out.ring, route->out.line + i), 0);
+		return refuse(route);
+	}
+	publish(route, SHM_ENVELOPE, len);
+	if (flags & SLUICE_COMMIT_AWAITED)
+		sluice_shm_await(&route->route);
+	return true;
+}
+
+bool sluice_shm_commit(struct sluice_route *base, size_t len, unsigned int flags)
 {
 	struct shm_route *route = shm_route_of(base);
 	struct shm *shm = shm_of(route);
 
-	if (unlikely(route->reserved_aside)) {
-		commit_aside(route, len);
-		return;
-	}
+	if (unlikely(route->reserved_aside))
+		return commit_aside(route, len, flags);
+	if (unlikely(flags & (SLUICE_COMMIT_MORE | SLUICE_COMMIT_AWAITED)))
+		return commit_part(route, len, flags);
 	publish(route, SHM_ENVELOPE, len);
 	if (unlikely(!fits(route, LINES_AHEAD + 1)))
-		return;
+		return true;
 	base->spot = shm_body_at(route->out.ring, route->out.line);
 	/* Each line must be taken from the reader's cache. In a stream, those waits can overlap. */
 	if (shm->streaming_to == route && shm->can_prefetch)
 		sluice_prefetch_to_write(route->out.ring->lines[route->out.line + LINES_AHEAD]);
 	shm->streaming_to = route;
+	return true;
 }
 
 static void fill_pages(struct shm_route *route, struct sluice_bulk *bulk, uint16_t page, size_t len)
@@ -154,7 +221,9 @@ static void fill_pages(struct shm_route *route, struct sluice_bulk *bulk, uint16
 	bool timed = shm_piece_is_timed(bulk->sent, len) && bulk->layout->kind == SLUICE_CONTIGUOUS;
 	uint64_t began_ns = timed ? sluice_monotonic_ns() : 0, reading_ns;
 
+	shm_set_copying(route, true);
 	sluice_layout_gather(bulk->layout, bulk->sent, pages, len);
+	shm_set_copying(route, false);
 	if (!timed)
 		return;
 	reading_ns = len *
@@ -233,7 +302,7 @@ static bool confirm_bulks(struct shm_route *route)
 
 static void collect(struct shm_route *route)
 {
-	look_at_reader(route);
+	sluice_shm_look_at_reader(route);
 	sluice_shm_pages_collect(route, route->consumed);
 }
 
@@ -248,7 +317,9 @@ bool sluice_shm_push(struct shm_route *route)
 	flush_backlog(route);
 	flush_bulks(route);
 	confirmed = confirm_bulks(route);
-	if (!shm_is_owed(route) && !route->lent_pages)
+	note_remainder(route);
+	route->refused &= route->consumed != route->out.position;
+	if (!shm_is_owed(route) && !route->lent_pages && !route->refused)
 		sluice_list_detach(&route->busy);
 	return confirmed || position != route->out.position;
 }
@@ -261,12 +332,13 @@ void sluice_shm_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
 		bulk->done(bulk, route->err);
 		return;
 	}
-	sluice_list_append(&route->unsent, &bulk->link);
+	sluice_bulk_enqueue(&route->unsent, bulk, first_unsent(route));
 	mark_busy(route);
 	if (!route->err && route->lent_pages &&
 	    bulk->len > sluice_shm_pages_allowed(route) * (size_t)SHM_PAGE)
 		collect(route);
 	flush_bulks(route);
+	note_remainder(route);
 }
 
 size_t sluice_shm_room(struct sluice_route *base)
@@ -301,6 +373,7 @@ void sluice_shm_stop_sending(struct shm_route *route)
 	sluice_backlog_clear(&route->backlog);
 	route->route.congested = false;
 	sluice_list_detach(&route->busy);
+	sluice_list_detach(&route->waiting);
 	confirm_bulks(route);
 	fail_bulks(&route->unconfirmed, route->err);
 	fail_bulks(&route->unsent, route->err);

@@ -10,11 +10,11 @@
 #include "base/prefetch.h"
 #include "route/shm/internal.h"
 
-/* Peers come in crowds, so for a while after one the listener is looked at more often. */
 #define TICK_NS SLUICE_MS
+/* A new peer wakes us. They come in crowds, so for a while after one we look for more ourselves. */
 #define QUICK_TICK_NS (100 * SLUICE_US)
 #define CROWD_NS (20 * SLUICE_MS)
-#define CHECK_INTERVAL_NS (900 * SLUICE_MS)
+#define CHECK_INTERVAL_NS (SLUICE_TICK_NS * 3 / 2)
 /* After a longer gap between checks, it was we who were not running. */
 #define LONGEST_GAP_NS (2 * SLUICE_SECOND)
 
@@ -32,6 +32,7 @@ void sluice_shm_abandon(struct sluice_route *base, int err)
 	route->err = err;
 	base->spot = NULL;
 	sluice_list_append(&shm_of(route)->ending, &route->ending);
+	sluice_env_poll_within(base->carrier->env, SLUICE_GRACE_LOSS_NS);
 	if (route->in.ring)
 		sluice_shm_watch(shm_of(route), route);
 }
@@ -74,6 +75,7 @@ static const struct sluice_route_ops shm_route_ops = {
 	.commit = sluice_shm_commit,
 	.send_bulk = sluice_shm_send_bulk,
 	.room = sluice_shm_room,
+	.await = sluice_shm_await,
 	.expect = shm_expect,
 	.abandon = sluice_shm_abandon,
 	.expose = sluice_shm_expose,
@@ -101,8 +103,10 @@ struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *ad
 	sluice_list_init(&route->busy);
 	sluice_list_init(&route->watched);
 	sluice_list_init(&route->holder);
+	sluice_list_init(&route->waiting);
 	shm->met_ns = shm->carrier.env->clock.now_ns;
 	shm->tick_ns = sluice_min(shm->tick_ns, shm->met_ns + QUICK_TICK_NS);
+	shm->due_ns = sluice_min(shm->due_ns, shm->tick_ns);
 	sluice_carrier_stir(&shm->carrier);
 	return route;
 }
@@ -188,14 +192,11 @@ static void try_to_end(struct shm *shm, struct shm_route *route)
 		shm->carrier.up->lost(route->route.peer, &route->route, route->err);
 }
 
-static SLUICE_NOINLINE void tick(struct shm *shm)
+static void tick(struct shm *shm)
 {
 	uint64_t now_ns = shm->carrier.env->clock.now_ns;
 	struct shm_route *route;
 
-	sluice_shm_accept(shm);
-	if (now_ns < shm->tick_ns)
-		return;
 	shm->tick_ns = now_ns + (now_ns < shm->met_ns + CROWD_NS ? QUICK_TICK_NS : TICK_NS);
 	shm->carrier.look_ns = shm->tick_ns;
 	atomic_fetch_add_explicit(&shm->header->heartbeat, 1, memory_order_relaxed);
@@ -204,6 +205,17 @@ static SLUICE_NOINLINE void tick(struct shm *shm)
 		shm_expect(&route->route);
 	sluice_list_for_each_safe(&shm->ending, route, ending)
 		try_to_end(shm, route);
+}
+
+static SLUICE_NOINLINE void keep_time(struct shm *shm, bool thorough)
+{
+	uint64_t now_ns = shm->carrier.env->clock.now_ns;
+	bool ticks = now_ns >= shm->tick_ns;
+
+	if (thorough || (ticks && now_ns < shm->met_ns + CROWD_NS))
+		sluice_shm_accept(shm);
+	if (ticks)
+		tick(shm);
 }
 
 static SLUICE_NOINLINE bool push_busy(struct shm *shm)
@@ -219,37 +231,52 @@ static SLUICE_NOINLINE bool push_busy(struct shm *shm)
 static bool shm_poll(struct sluice_carrier *carrier, bool thorough)
 {
 	struct shm *shm = shm_of_carrier(carrier);
-	bool worked;
+	bool due = thorough || carrier->env->clock.now_ns >= shm->due_ns, worked;
 
-	if (unlikely(thorough || carrier->env->clock.now_ns >= shm->tick_ns))
-		tick(shm);
-	if (unlikely(shm->armed) && !thorough) {
-		shm->armed = false;
-		atomic_store_explicit(&shm->header->asleep, false, memory_order_relaxed);
-	}
+	if (unlikely(due))
+		keep_time(shm, thorough);
 	shm->streaming_to = NULL;
 	worked = sluice_shm_read_rings(shm, thorough);
 	if (!sluice_list_empty(&shm->busy))
 		worked |= push_busy(shm);
+	/* Last, so that a move which the peer has already made is seen. */
+	if (unlikely(due))
+		shm->due_ns = sluice_min(sluice_shm_wake_due(shm), shm->tick_ns);
 	return worked;
 }
 
-static uint64_t shm_arm(struct sluice_carrier *carrier)
+static uint64_t shm_arm(struct sluice_carrier *carrier, enum sluice_events events)
 {
 	struct shm *shm = shm_of_carrier(carrier);
-	bool unsure = shm->half_open_count || !sluice_list_empty(&shm->ending);
+	bool all = events == SLUICE_ALL_EVENTS, unsure = !sluice_list_empty(&shm->ending);
+	uint64_t wake_ns = SLUICE_NEVER;
 	struct shm_route *route;
 
 	sluice_shm_drain_wakes(shm);
-	shm->armed = true;
-	atomic_store(&shm->header->asleep, true);
-	unsure |= sluice_shm_ask_for_bells(shm);
+	atomic_store(&shm->header->armed, all ? SHM_ARMED_FOR_RECORDS : SHM_ARMED_FOR_WAITERS);
+	unsure |= all && sluice_shm_ask_for_bells(shm);
 	sluice_list_for_each(&shm->busy, route, busy) {
-		if (shm_is_owed(route) && !route->err)
+		if (all && shm_is_owed(route) && !route->err)
 			unsure |= !atomic_exchange(&route->out.ring->writer_asleep, true);
 	}
+	if (!sluice_list_empty(&shm->waiting))
+		wake_ns = sluice_list_first(&shm->waiting, struct shm_route, waiting)->wake_ns;
 	/* The other side looks at these flags without a fence, and may have just missed them. */
-	return unsure ? carrier->env->clock.now_ns + TICK_NS : SLUICE_NEVER;
+	return unsure ? sluice_min(wake_ns, carrier->env->clock.now_ns + TICK_NS) : wake_ns;
+}
+
+static uint64_t shm_grace(struct sluice_carrier *carrier)
+{
+	struct shm *shm = shm_of_carrier(carrier);
+	struct shm_route *route;
+
+	if (!sluice_list_empty(&shm->waiting))
+		return SLUICE_GRACE_TRANSFER_NS;
+	sluice_list_for_each(&shm->busy, route, busy) {
+		if (shm_is_owed(route))
+			return SLUICE_GRACE_TRANSFER_NS;
+	}
+	return sluice_list_empty(&shm->ending) ? SLUICE_NEVER : SLUICE_GRACE_LOSS_NS;
 }
 
 /* What is in a ring outlives us, since the reader has the memfd or it waits in its socket. */
@@ -299,6 +326,7 @@ static const struct sluice_carrier_ops shm_carrier_ops = {
 	.connect = shm_connect,
 	.poll = shm_poll,
 	.arm = shm_arm,
+	.grace = shm_grace,
 	.drained = shm_drained,
 	.close = shm_close,
 };
@@ -342,6 +370,7 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 	shm->can_prefetch = sluice_can_prefetch_to_write();
 	sluice_list_init(&shm->watched);
 	sluice_list_init(&shm->busy);
+	sluice_list_init(&shm->waiting);
 	sluice_list_init(&shm->ending);
 	sluice_list_init(&shm->holders);
 	sluice_shm_pages_init(shm);
@@ -356,8 +385,8 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 		shm_close(&shm->carrier);
 		return err;
 	}
-	shm->carrier.fds[shm->carrier.fd_count++] = shm->listener;
 	shm->carrier.fds[shm->carrier.fd_count++] = shm->waker;
+	shm->carrier.armed_fds = shm->carrier.fd_count;
 	env->addr.links |= SLUICE_LINK_SHM;
 	*carrier = &shm->carrier;
 	return 0;

@@ -14,7 +14,6 @@
 #include "route/shm/internal.h"
 
 #define NAME_TRIES 8
-#define ACCEPTS_PER_CALL 256
 
 union fd_message {
 	struct cmsghdr header;
@@ -150,7 +149,7 @@ void sluice_shm_accept(struct shm *shm)
 	/* accept4() builds a socket before it finds that nobody is there. */
 	if (poll(&(struct pollfd){ .fd = shm->listener, .events = POLLIN }, 1, 0) <= 0)
 		return;
-	for (int i = 0; i < ACCEPTS_PER_CALL && shm->half_open_count < SHM_HALF_OPEN; i++) {
+	for (int i = 0; i < SHM_MAX_PEERS && shm->half_open_count < SHM_HALF_OPEN; i++) {
 		int fd = accept4(shm->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 		if (fd < 0 && (errno == EMFILE || errno == ENFILE))
@@ -164,12 +163,12 @@ void sluice_shm_accept(struct shm *shm)
 	}
 }
 
-/* A wake-up that is lost costs the sleeper one tick of its backstop. */
-void sluice_shm_wake(struct shm_route *route)
+bool sluice_shm_send_wake(struct shm_route *route)
 {
 	struct sockaddr_un name = name_of(&route->route.addr, "wake");
 
-	sendto(shm_of(route)->waker, "", 1, MSG_NOSIGNAL, (struct sockaddr *)&name, sizeof(name));
+	return sendto(shm_of(route)->waker, "", 1, MSG_NOSIGNAL, (struct sockaddr *)&name,
+		      sizeof(name)) > 0;
 }
 
 void sluice_shm_drain_wakes(struct shm *shm)

@@ -1,0 +1,56 @@
+#include "base/thread.h"
+
+#include <link.h>
+#include <signal.h>
+
+#include "base/compiler.h"
+
+/* With room for a fault handler of the program's. Untouched pages cost nothing. */
+#define STACK_BYTES SLUICE_MIB
+
+static int add_thread_local_bytes(struct dl_phdr_info *object, size_t size, void *sum)
+{
+	for (int i = 0; i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+
+		/* Alignment can pad both the segment and the block that holds them all. */
+		if (segment->p_type == PT_TLS)
+			*(size_t *)sum += segment->p_memsz + 4 * segment->p_align;
+	}
+	return 0;
+}
+
+/*
+ * The program's signals are for its own threads. A fault is for the thread that caused it, which is
+ * ours if we touch a buffer that the program has protected, and to block one ends the process.
+ */
+static sigset_t all_but_faults(void)
+{
+	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
+	sigset_t signals;
+
+	sigfillset(&signals);
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+		sigdelset(&signals, faults[i]);
+	return signals;
+}
+
+int sluice_thread_start(pthread_t *thread, void *(*run)(void *unused), const char *name)
+{
+	sigset_t blocked = all_but_faults(), saved;
+	size_t stack_bytes = STACK_BYTES;
+	pthread_attr_t attr;
+	int err;
+
+	/* glibc takes the program's thread-local data out of the stack that it is asked for. */
+	dl_iterate_phdr(add_thread_local_bytes, &stack_bytes);
+	pthread_attr_init(&attr);
+	pthread_attr_setstacksize(&attr, stack_bytes);
+	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
+	err = pthread_create(thread, &attr, run, NULL);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	pthread_attr_destroy(&attr);
+	if (!err)
+		pthread_setname_np(*thread, name);
+	return -err;
+}

@@ -1,0 +1,47 @@
+/*
+ * The watchdog starts the progress thread when the application leaves work behind. The application
+ * cannot know which call is its last before it computes, so whatever creates such work starts a
+ * timer, and polling keeps postponing it. It expires only if nobody has polled for the grace time.
+ */
+#pragma once
+
+#include "base/clock.h"
+
+/*
+ * How long work may be left alone. A rank that waits for us does not depend on these: it wakes our
+ * progress thread itself. Postponing is a system call, made twice in each grace time.
+ */
+/*
+ * Work that no peer can know of: requests on our device, and transmit credit that we hold or lack.
+ */
+#define SLUICE_GRACE_LOCAL_NS (200 * SLUICE_US)
+/* A transfer whose next step is a peer's, and whose two ends may both have gone to compute. */
+#define SLUICE_GRACE_TRANSFER_NS SLUICE_MS
+/* Loss recovery and delayed acknowledgements. */
+#define SLUICE_GRACE_LOSS_NS (10 * SLUICE_MS)
+
+/*
+ * Housekeeping runs at multiples of this time: checks on silent peers, renewal of transmit credit,
+ * and saving traces. One wake-up then serves all of it, and is all that an idle process pays.
+ */
+#define SLUICE_TICK_NS (625 * SLUICE_MS)
+
+static inline uint64_t sluice_next_tick(uint64_t now_ns)
+{
+	return (now_ns / SLUICE_TICK_NS + 1) * SLUICE_TICK_NS;
+}
+
+/* One for each domain, under its lock. Its owner starts the timer after the packets have left. */
+struct sluice_watchdog {
+	uint64_t due_ns;      /* SLUICE_NEVER while it is stopped */
+	uint64_t postpone_ns; /* a poll from then on sets it again */
+	bool changed;
+};
+
+static inline void sluice_watchdog_set(struct sluice_watchdog *watchdog, uint64_t now_ns,
+				       uint64_t due_ns)
+{
+	watchdog->postpone_ns = due_ns - (due_ns - sluice_min(due_ns, now_ns)) / 2;
+	watchdog->changed |= due_ns != watchdog->due_ns;
+	watchdog->due_ns = due_ns;
+}
