@@ -78,6 +78,12 @@ int sluice_host_rank(void)
 						   "SLURM_PROCID", NULL });
 }
 
+int sluice_host_ranks(void)
+{
+	return first_number((const char *const[]){ "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
+						   "SLURM_STEP_NUM_TASKS", NULL });
+}
+
 /* A launcher gives each rank a process group, which holds any wrapper script too. 0 if unknown. */
 static pid_t launcher_pid(void)
 {

@@ -13,6 +13,9 @@ unsigned int sluice_host_local_ranks(void);
 int sluice_host_local_rank(void);
 int sluice_host_rank(void);
 
+/* How many processes the launcher started for the job; -1 if it does not tell. */
+int sluice_host_ranks(void);
+
 /* CPUs that the job's ranks share: those of this process and of its launcher. */
 unsigned int sluice_host_cpus(void);
 

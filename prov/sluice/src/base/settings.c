@@ -124,6 +124,8 @@ const struct sluice_setting sluice_setting_table[] = {
 	  NUMBER(trace_mib, 1, 65536) },
 	{ "PROFILE", "Protocol profile to follow, from sluice tune (default: none)",
 	  TEXT(profile) },
+	{ "NOTIFY", "Set by sluice run, to learn that ranks use sluice (default: none)",
+	  TEXT(notify) },
 	{ 0 },
 };
 

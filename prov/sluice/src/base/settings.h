@@ -54,6 +54,7 @@ struct sluice_settings {
 	int stats;
 	const char *trace, *profile;
 	int trace_mib;
+	const char *notify;
 };
 
 struct sluice_setting {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/notice.h"
 #include "ofi/objects.h"
 
 static struct sluice_av *av_of(struct fid_av *fid)
@@ -218,6 +219,7 @@ int sluice_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fi
 	av->fid.ops = &av_ops;
 	av->domain = container_of(domain, struct sluice_domain, fid);
 	av->domain->users++;
+	sluice_notice_av(av->domain->settings.notify, attr->count);
 	*fid = &av->fid;
 	return 0;
 }

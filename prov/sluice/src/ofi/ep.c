@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/notice.h"
 #include "ofi/lookout.h"
 #include "ofi/thread.h"
 #include "ofi/wait.h"
@@ -365,6 +366,7 @@ int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_e
 	ep->engine.min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 	ep->engine.remote_access = remote_access_of(info->caps);
 	ep->domain->users++;
+	sluice_notice_endpoint(ep->domain->settings.notify, info->caps & (FI_MSG | FI_TAGGED));
 	*fid = &ep->fid;
 	return 0;
 }

@@ -234,20 +234,6 @@ static bool take_step(struct worker *worker, const struct sluice_order *order, s
 	return sluice_channel_send(worker->fd, &message, &outcome->result);
 }
 
-static int launcher_size(void)
-{
-	static const char *const names[] = { "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
-					     "SLURM_STEP_NUM_TASKS" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		const char *text = getenv(names[i]);
-
-		if (text)
-			return (int)strtol(text, NULL, 10);
-	}
-	return 0;
-}
-
 static bool greet(int fd, const char *token)
 {
 	struct sluice_hello hello;
@@ -258,7 +244,7 @@ static bool greet(int fd, const char *token)
 	gethostname(hello.host, sizeof(hello.host) - 1);
 	hello.pid = getpid();
 	hello.launcher_rank = sluice_host_rank();
-	hello.launcher_size = launcher_size();
+	hello.launcher_size = sluice_host_ranks();
 	return sluice_channel_send(
 		fd, &(struct sluice_message){ .kind = SLUICE_MESSAGE_HELLO, .len = sizeof(hello) },
 		&hello);
