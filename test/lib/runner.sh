@@ -53,6 +53,10 @@ need_met() {
 		[[ -x $PEERS/$1/bin/mpiexec && -x $PEERS/mpich/bin/mpicc ]] && return
 		lack="$1 from conda-forge (contrib/install-deps peers)"
 		;;
+	mpi4py)
+		/usr/bin/python3 -c 'import mpi4py' 2>/dev/null && return
+		lack="Debian's python3-mpi4py (contrib/install-deps test)"
+		;;
 	guest)
 		lack="a build with verbs"
 		if grep -q '^#define HAVE_VERBS' "$BUILD/config.h"; then

@@ -83,24 +83,43 @@ static enum sluice_mpi_kind library_kind(const char *library)
 	return SLUICE_MPI_UNKNOWN;
 }
 
+/* The library is libmpi.so.40.20.* in Open MPI 4.0, .40.30.* in 4.1 and .40.40.* in 5.0. */
+static int open_mpi_major(const char *library)
+{
+	static const char stem[] = "libmpi.so.40.";
+	const char *name = basename(library);
+	long age = strncmp(name, stem, strlen(stem)) ? 0 : strtol(name + strlen(stem), NULL, 10);
+
+	if (age < 20)
+		return 0;
+	return age < 40 ? 4 : 5;
+}
+
+bool sluice_mpi_from_library(struct sluice_mpi *mpi, const char *library)
+{
+	*mpi = (struct sluice_mpi){ .kind = library_kind(library) };
+	if (!mpi->kind)
+		return false;
+	mpi->library = sluice_format("%s", library);
+	if (mpi->kind == SLUICE_OPEN_MPI)
+		mpi->major = open_mpi_major(library);
+	find_libfabric(mpi);
+	return true;
+}
+
 bool sluice_mpi_from_program(struct sluice_mpi *mpi, const char *program)
 {
 	static const char *const libraries[] = { "libmpi.so", "libmpich.so", "libmpi_abi.so",
 						 NULL };
-	SLUICE_AUTO_FREE char *start = sluice_file_text("%s", program);
+	SLUICE_AUTO_FREE char *start = sluice_file_text("%s", program), *library = NULL;
 
 	*mpi = (struct sluice_mpi){ 0 };
 	if (!start || strncmp(start, ELFMAG, SELFMAG) != 0)
 		return false;
-	mpi->library = sluice_linker_find(program, libraries, &mpi->missing);
-	if (!mpi->library)
+	library = sluice_linker_find(program, libraries, &mpi->missing);
+	if (!library)
 		return mpi->missing;
-	mpi->kind = library_kind(mpi->library);
-	if (mpi->kind)
-		find_libfabric(mpi);
-	else
-		sluice_mpi_free(mpi);
-	return mpi->kind;
+	return sluice_mpi_from_library(mpi, library);
 }
 
 /* A distribution's MPIs share a prefix, so the library beside a launcher may be another's. */
@@ -129,6 +148,8 @@ static void read_version(struct sluice_mpi *mpi, const char *text)
 	text += strcspn(text, "0123456789");
 	snprintf(mpi->version, sizeof(mpi->version), "%.*s", (int)strspn(text, "0123456789."),
 		 text);
+	if (mpi->kind == SLUICE_OPEN_MPI)
+		mpi->major = (int)strtol(text, NULL, 10);
 }
 
 /* Intel's mpirun is a script, which would run whichever mpiexec.hydra is first on PATH. */

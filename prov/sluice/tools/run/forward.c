@@ -39,8 +39,12 @@ static bool may_assign(const struct sluice_plan *plan, const char *assignment)
 		if (!ours->essential || assignment + len != value ||
 		    strncmp(assignment, ours->name, len) != 0 || !strcmp(value + 1, ours->value))
 			continue;
-		sluice_complain("the command line sets %s, but sluice needs %s; remove that option",
-				assignment, ours->value);
+		sluice_complain(
+			"the command line sets %s, but sluice needs %s; remove that option%s",
+			assignment, ours->value,
+			strcmp(assignment, "OMPI_MCA_pml=ob1") ?
+				"" :
+				", and say 'sluice run --pml ob1' to have ob1 use sluice");
 		return false;
 	}
 	return true;

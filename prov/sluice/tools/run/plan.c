@@ -20,6 +20,12 @@ void sluice_plan_require(struct sluice_plan *plan, const char *name, const char 
 	plan->assignments[plan->count - 1].essential = true;
 }
 
+void sluice_plan_suggest(struct sluice_plan *plan, const char *name, const char *value)
+{
+	/* The user's value is set again, so that it is forwarded. */
+	sluice_plan_set(plan, name, getenv(name) ?: value);
+}
+
 void sluice_plan_free(struct sluice_plan *plan)
 {
 	for (size_t i = 0; i < plan->count; i++) {

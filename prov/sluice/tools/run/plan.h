@@ -15,11 +15,19 @@ struct sluice_assignment {
 	bool essential;	    /* another value would take the job off sluice */
 };
 
+/* What the user chose; each is false or NULL if left to the command. */
+struct sluice_choices {
+	bool mpi_shm, no_mpi_shm;
+	const char *pml;
+};
+
 struct sluice_plan {
 	char **command; /* as given; may be empty */
 	enum sluice_launcher launcher;
 	size_t launcher_index, program_index; /* in `command`; the latter is 0 if not found */
 	struct sluice_mpi mpi;
+	bool uses_mpi4py;
+	bool may_use_threads; /* at the level MPI_THREAD_MULTIPLE */
 	struct sluice_assignment *assignments;
 	size_t count;
 	struct sluice_strings words; /* to execute */
@@ -27,6 +35,8 @@ struct sluice_plan {
 
 void sluice_plan_set(struct sluice_plan *plan, const char *name, const char *value);
 void sluice_plan_require(struct sluice_plan *plan, const char *name, const char *value);
+/* Sets a value that the user's own, in the environment, overrides. */
+void sluice_plan_suggest(struct sluice_plan *plan, const char *name, const char *value);
 
 /* Those that return a bool have complained when it is false. */
 
@@ -34,7 +44,8 @@ void sluice_plan_require(struct sluice_plan *plan, const char *name, const char 
 bool sluice_plan_recognise(struct sluice_plan *plan);
 
 /* Adds what makes the MPI, or each if it is unknown, use sluice. */
-bool sluice_plan_select(struct sluice_plan *plan, const char *provider_folder, bool mpi_shm);
+bool sluice_plan_select(struct sluice_plan *plan, const char *provider_folder,
+			const struct sluice_choices *choices);
 
 /* Makes the launcher carry the settings to every node; without `rewrite`, by settings alone. */
 bool sluice_plan_forward(struct sluice_plan *plan, bool rewrite);

@@ -5,6 +5,7 @@
 #include "common/files.h"
 #include "common/term.h"
 #include "run/plan.h"
+#include "run/python.h"
 
 static bool starts_with(const char *text, const char *start)
 {
@@ -17,7 +18,7 @@ static bool names_mpirun(const char *word)
 	const char *name = basename(word);
 
 	return starts_with(name, "mpirun") || starts_with(name, "mpiexec") ||
-	       !strcmp(name, "orterun");
+	       !strcmp(name, "orterun") || !strcmp(name, "oshrun");
 }
 
 /* The launcher need not be the first word: "time mpirun ..." is common. */
@@ -40,23 +41,56 @@ static void find_launcher(struct sluice_plan *plan, size_t end, struct sluice_mp
 	}
 }
 
+/* Launchers also look in the current folder. */
+static char *find_executable(const char *word)
+{
+	SLUICE_AUTO_FREE char *here = sluice_format("./%s", word);
+
+	if (names_mpirun(word))
+		return NULL;
+	return sluice_path_search(word) ?: sluice_path_search(here);
+}
+
+/* The level that a program asks for cannot be read from it. OpenCoarrays' is known to be lower. */
+static bool may_use_threads(const char *program)
+{
+	return (sluice_file_contains(program, "MPI_Init_thread") ||
+		sluice_file_contains(program, "mpi_init_thread")) &&
+	       !sluice_file_contains(program, "_gfortran_caf_init");
+}
+
 /* Returns the index of the first word that names an MPI program, or the number of words. */
 static size_t find_program(struct sluice_plan *plan)
 {
 	size_t i;
 
 	for (i = 0; plan->command[i]; i++) {
-		const char *word = plan->command[i];
-		/* Launchers also look in the current folder. */
-		SLUICE_AUTO_FREE char *here = sluice_format("./%s", word);
-		SLUICE_AUTO_FREE char *path = sluice_path_search(word) ?: sluice_path_search(here);
+		SLUICE_AUTO_FREE char *path = find_executable(plan->command[i]);
 
-		if (path && !names_mpirun(word) && sluice_mpi_from_program(&plan->mpi, path)) {
+		if (path && sluice_mpi_from_program(&plan->mpi, path)) {
 			plan->program_index = i;
+			plan->may_use_threads = may_use_threads(path);
 			break;
 		}
 	}
 	return i;
+}
+
+static void find_python(struct sluice_plan *plan)
+{
+	for (size_t i = plan->launcher ? plan->launcher_index + 1 : 0; plan->command[i]; i++) {
+		SLUICE_AUTO_FREE char *path = find_executable(plan->command[i]);
+
+		if (!path || !sluice_mpi_from_python(&plan->mpi, path))
+			continue;
+		plan->program_index = i;
+		plan->uses_mpi4py = true;
+		plan->may_use_threads = sluice_mpi4py_wants_threads();
+		/* With no launcher in sight, the script may be one, and start any MPI's program. */
+		if (!plan->launcher)
+			sluice_mpi_free(&plan->mpi);
+		return;
+	}
 }
 
 static void add_folder_of(struct sluice_strings *folders, const char *file)
@@ -102,6 +136,8 @@ bool sluice_plan_recognise(struct sluice_plan *plan)
 	struct sluice_mpi launchers = { 0 };
 
 	find_launcher(plan, find_program(plan), &launchers);
+	if (!plan->mpi.kind && !plan->mpi.missing)
+		find_python(plan);
 	if (!plan->mpi.kind) {
 		/* Hydra starts MPICH's and Intel's programs alike, so it proves neither. */
 		if (!lend_library(plan, &launchers) && launchers.kind == SLUICE_MPICH &&
@@ -117,6 +153,8 @@ bool sluice_plan_recognise(struct sluice_plan *plan)
 					plan->command[plan->program_index],
 					sluice_mpi_name(plan->mpi.kind),
 					sluice_mpi_name(launchers.kind), plan->mpi.library);
+		if (!plan->mpi.major && launchers.kind == plan->mpi.kind)
+			plan->mpi.major = launchers.major;
 		sluice_mpi_free(&launchers);
 	}
 	if (plan->mpi.kind == SLUICE_INTEL_MPI && plan->mpi.library)

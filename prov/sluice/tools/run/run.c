@@ -1,8 +1,10 @@
 /* sluice run: starts an MPI job so that it uses sluice or fails clearly. */
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/profile.h"
@@ -13,7 +15,9 @@
 #include "common/options.h"
 #include "common/term.h"
 #include "link/verbs/verbs.h"
+#include "run/child.h"
 #include "run/plan.h"
+#include "run/proof.h"
 
 /* As env(1) has them. */
 #define EXIT_REFUSED 125
@@ -21,7 +25,8 @@
 #define EXIT_NOT_FOUND 127
 
 static struct {
-	bool print, stats, mpi_shm;
+	struct sluice_choices mpi;
+	bool print, stats, no_check;
 	const char *links, *trace, *profile;
 } chosen;
 
@@ -41,7 +46,15 @@ static const struct sluice_usage usage = {
 			{ "links", "LIST", "require these, out of shm, verbs and udp",
 			  .text = &chosen.links },
 			{ "mpi-shm", NULL, "leave traffic within a node to MPICH or Intel MPI",
-			  .flag = &chosen.mpi_shm },
+			  .flag = &chosen.mpi.mpi_shm },
+			{ "no-mpi-shm", NULL,
+			  "give traffic within a node to sluice under every MPI",
+			  .flag = &chosen.mpi.no_mpi_shm },
+			{ "pml", "NAME", "carry Open MPI's messages by cm or by ob1",
+			  .text = &chosen.mpi.pml },
+			{ "no-check", NULL,
+			  "become the launcher, and do not check that sluice is used",
+			  .flag = &chosen.no_check },
 			{ "stats", NULL, "print each endpoint's counters when it closes",
 			  .flag = &chosen.stats },
 			{ "trace", "FOLDER", "record a trace, for sluice report and sluice tune",
@@ -146,8 +159,8 @@ static bool make_plan(struct sluice_plan *plan)
 	if (chosen.stats)
 		sluice_plan_set(plan, "FI_SLUICE_STATS", "1");
 	return plan_links(plan) && sluice_plan_recognise(plan) &&
-	       sluice_plan_select(plan, folder, chosen.mpi_shm) && plan_profile(plan) &&
-	       (!chosen.trace || plan_trace(plan)) && sluice_plan_forward(plan, !chosen.print);
+	       sluice_plan_select(plan, folder, &chosen.mpi) && plan_profile(plan) &&
+	       (!chosen.trace || plan_trace(plan));
 }
 
 static void print_plan(const struct sluice_plan *plan)
@@ -182,19 +195,64 @@ static int execute_plan(const struct sluice_plan *plan)
 	return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
+static int supervise(const struct sluice_plan *plan, struct sluice_proof *proof)
+{
+	struct sluice_child child;
+	pid_t pid = sluice_child_fork(&child);
+	int status;
+
+	if (pid < 0) {
+		sluice_complain("cannot start a process: %s", strerror(errno));
+		return EXIT_CANNOT_RUN;
+	}
+	if (!pid)
+		_exit(execute_plan(plan));
+	do {
+		struct pollfd sources[] = { { .fd = child.signals, .events = POLLIN },
+					    { .fd = proof->sockets[0], .events = POLLIN },
+					    { .fd = proof->sockets[1], .events = POLLIN } };
+
+		poll(sources, ARRAY_SIZE(sources), -1);
+		sluice_proof_read(proof);
+	} while (sluice_child_attend(&child));
+	/* A job that was killed, or never started, has a better reason for not opening sluice. */
+	status = WIFEXITED(child.status) ? WEXITSTATUS(child.status) : EXIT_CANNOT_RUN;
+	if (proof->verdict || (status != EXIT_CANNOT_RUN && status != EXIT_NOT_FOUND))
+		sluice_proof_conclude(proof);
+	return sluice_child_finish(&child);
+}
+
+static int follow_plan(struct sluice_plan *plan)
+{
+	struct sluice_proof proof;
+	SLUICE_AUTO_FREE char *notify =
+		chosen.print || chosen.no_check ? NULL : sluice_proof_open(&proof);
+
+	if (notify)
+		sluice_plan_set(plan, "FI_SLUICE_NOTIFY", notify);
+	if (!sluice_plan_forward(plan, !chosen.print))
+		return EXIT_REFUSED;
+	if (chosen.print) {
+		print_plan(plan);
+		return 0;
+	}
+	return notify ? supervise(plan, &proof) : execute_plan(plan);
+}
+
 int sluice_run_main(int argc, char **argv)
 {
 	struct sluice_plan plan = { .command = argv };
-	int status = 0;
+	const char *pml;
+	int status;
 
 	if (!sluice_options_parse(&usage, argc, argv) && !chosen.print)
 		sluice_usage_error("name the launcher and its arguments after --");
-	if (!make_plan(&plan))
-		status = EXIT_REFUSED;
-	else if (chosen.print)
-		print_plan(&plan);
-	else
-		status = execute_plan(&plan);
+	if (chosen.mpi.mpi_shm && chosen.mpi.no_mpi_shm)
+		sluice_usage_error("--mpi-shm and --no-mpi-shm are opposites; give one");
+	pml = chosen.mpi.pml;
+	if (pml && strcmp(pml, "cm") != 0 && strcmp(pml, "ob1") != 0)
+		sluice_usage_error("--pml %s is not valid; use cm or ob1", pml);
+	status = make_plan(&plan) ? follow_plan(&plan) : EXIT_REFUSED;
 	sluice_plan_free(&plan);
 	return status;
 }

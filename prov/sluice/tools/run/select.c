@@ -8,25 +8,76 @@
 #include "common/term.h"
 #include "run/plan.h"
 
-static void select_open_mpi(struct sluice_plan *plan)
+/* An inherited list of one-sided components holds if it rules out UCX. */
+static const char *choose_osc(void)
 {
-	sluice_plan_require(plan, "OMPI_MCA_pml", "cm");
+	const char *list = getenv("OMPI_MCA_osc") ?: "";
+	bool excludes = *list == '^', names_ucx = strstr(list, "ucx");
+
+	return *list && excludes == names_ucx ? list : "^ucx";
+}
+
+/* docs/mpi-issues.md describes these bugs. */
+static void avoid_osc_rdma_bugs(struct sluice_plan *plan)
+{
+	/* With the btl's atomics, MPI_MAX aborts in version 4 and ignores the sign in 5. */
+	sluice_plan_suggest(plan, "OMPI_MCA_osc_rdma_acc_use_amo", "0");
+	/*
+	 * Version 4 crashes on shared memory and deadlocks on dynamic windows, so osc/sm (priority
+	 * 100) goes first. So does osc/pt2pt (10) where it can: it refuses MPI_THREAD_MULTIPLE.
+	 * Naming the components instead would fail in version 5, which has no pt2pt.
+	 */
+	if (plan->mpi.major < 5)
+		sluice_plan_suggest(plan, "OMPI_MCA_osc_rdma_priority",
+				    plan->may_use_threads ? "50" : "1");
+}
+
+/* Whether the launcher is given another value for that parameter of Open MPI. */
+static bool sets_otherwise(const struct sluice_plan *plan, const char *name, const char *value)
+{
+	for (size_t i = plan->launcher_index; i + 1 < plan->program_index; i++) {
+		if (!strcmp(plan->command[i], name) && strcmp(plan->command[i + 1], value) != 0)
+			return true;
+	}
+	return false;
+}
+
+/* Under Open MPI 4's pml/cm, a synchronous send hangs on the matched probe that mpi4py uses. */
+static bool prefers_ob1(const struct sluice_plan *plan)
+{
+	return plan->uses_mpi4py && plan->mpi.major == 4 && !sets_otherwise(plan, "pml", "ob1") &&
+	       !sets_otherwise(plan, "btl", "self,ofi");
+}
+
+static void select_open_mpi(struct sluice_plan *plan, const char *pml)
+{
+	if (pml ? !strcmp(pml, "ob1") : prefers_ob1(plan)) {
+		sluice_plan_require(plan, "OMPI_MCA_pml", "ob1");
+		sluice_plan_require(plan, "OMPI_MCA_btl", "self,ofi");
+		/* Both sends and one-sided operations. */
+		sluice_plan_require(plan, "OMPI_MCA_btl_ofi_mode", "2");
+	} else {
+		sluice_plan_require(plan, "OMPI_MCA_pml", "cm");
+		/* One-sided operations bypass the mtl, and would go to UCX or TCP. */
+		sluice_plan_set(plan, "OMPI_MCA_btl", "self,ofi");
+	}
 	sluice_plan_require(plan, "OMPI_MCA_mtl", "ofi");
 	sluice_plan_require(plan, "OMPI_MCA_mtl_ofi_provider_include", "sluice");
 	sluice_plan_set(plan, "OMPI_MCA_mtl_ofi_provider_exclude", NULL);
 	sluice_plan_set(plan, "OMPI_MCA_opal_common_ofi_provider_include", NULL);
 	sluice_plan_set(plan, "OMPI_MCA_opal_common_ofi_provider_exclude", NULL);
-	/* One-sided operations bypass the mtl, and would go to UCX or TCP. */
-	sluice_plan_set(plan, "OMPI_MCA_btl", "self,ofi");
-	sluice_plan_set(plan, "OMPI_MCA_osc", "^ucx");
+	sluice_plan_set(plan, "OMPI_MCA_osc", choose_osc());
+	avoid_osc_rdma_bugs(plan);
 }
 
-static void select_mpich(struct sluice_plan *plan, bool mpi_shm)
+static void select_mpich(struct sluice_plan *plan, const struct sluice_choices *choices)
 {
 	sluice_plan_require(plan, "MPIR_CVAR_CH4_NETMOD", "ofi");
 	sluice_plan_set(plan, "MPIR_CVAR_OFI_USE_PROVIDER", NULL);
-	sluice_plan_set(plan, "MPIR_CVAR_NOLOCAL",
-			mpi_shm ? "0" : (getenv("MPIR_CVAR_NOLOCAL") ?: "1"));
+	if (choices->mpi_shm || choices->no_mpi_shm)
+		sluice_plan_set(plan, "MPIR_CVAR_NOLOCAL", choices->mpi_shm ? "0" : "1");
+	else
+		sluice_plan_suggest(plan, "MPIR_CVAR_NOLOCAL", "0");
 }
 
 static bool is_listed(const char *word, const char *const *list)
@@ -36,13 +87,15 @@ static bool is_listed(const char *word, const char *const *list)
 	return *list;
 }
 
-static bool select_intel_mpi(struct sluice_plan *plan, bool mpi_shm)
+static bool select_intel_mpi(struct sluice_plan *plan, const struct sluice_choices *choices)
 {
 	static const char *const retired[] = { "dapl", "tcp", "tmi", "ofa", NULL };
 	static const char *const current[] = { "", "shm", "ofi", NULL };
 	const char *fabrics = getenv("I_MPI_FABRICS") ?: "";
 	const char *colon = strchr(fabrics, ':'), *network = colon ? colon + 1 : fabrics;
-	const char *chosen = mpi_shm || !strncasecmp(fabrics, "shm", 3) ? "shm:ofi" : "ofi";
+	bool own_shm =
+		choices->mpi_shm || (!choices->no_mpi_shm && !strncasecmp(fabrics, "shm", 3));
+	const char *chosen = own_shm ? "shm:ofi" : "ofi";
 
 	if (is_listed(network, retired)) {
 		sluice_complain(
@@ -95,7 +148,8 @@ static bool select_slurm_interface(struct sluice_plan *plan)
 	return true;
 }
 
-bool sluice_plan_select(struct sluice_plan *plan, const char *provider_folder, bool mpi_shm)
+bool sluice_plan_select(struct sluice_plan *plan, const char *provider_folder,
+			const struct sluice_choices *choices)
 {
 	SLUICE_AUTO_FREE char *path = sluice_provider_path(provider_folder, plan->mpi.libfabric);
 	enum sluice_mpi_kind kind = plan->mpi.kind;
@@ -103,10 +157,10 @@ bool sluice_plan_select(struct sluice_plan *plan, const char *provider_folder, b
 	sluice_plan_require(plan, "FI_PROVIDER", "sluice");
 	sluice_plan_require(plan, "FI_PROVIDER_PATH", path);
 	if (kind == SLUICE_OPEN_MPI || (!kind && plan->launcher != SLUICE_LAUNCHER_HYDRA))
-		select_open_mpi(plan);
+		select_open_mpi(plan, choices->pml);
 	if (kind == SLUICE_MPICH || !kind)
-		select_mpich(plan, mpi_shm);
-	if ((kind == SLUICE_INTEL_MPI || !kind) && !select_intel_mpi(plan, mpi_shm))
+		select_mpich(plan, choices);
+	if ((kind == SLUICE_INTEL_MPI || !kind) && !select_intel_mpi(plan, choices))
 		return false;
 	return plan->launcher != SLUICE_LAUNCHER_SRUN || select_slurm_interface(plan);
 }
