@@ -53,6 +53,9 @@ void sluice_check_locality(struct sluice_exam *exam, const char *name, const cha
 void sluice_check_software(struct sluice_exam *exam, const char *launcher, const char *libfabric);
 void sluice_check_links(struct sluice_exam *exam);
 
+struct sluice_mpi;
+void sluice_check_mpi_issues(struct sluice_exam *exam, const struct sluice_mpi *mpi);
+
 /* Says in one line whether the chosen libfabric loads sluice. It spoils the environment. */
 bool sluice_try_loading(void);
 

@@ -91,6 +91,7 @@ static bool check_mpi(struct sluice_exam *exam, const char *launcher, struct slu
 	} else {
 		check_loading(exam, "mpi", user, mpi.libfabric);
 	}
+	sluice_check_mpi_issues(exam, &mpi);
 	sluice_mpi_free(&mpi);
 	return true;
 }
