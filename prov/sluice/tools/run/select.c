@@ -107,6 +107,9 @@ static bool select_intel_mpi(struct sluice_plan *plan, const struct sluice_choic
 		return false;
 	}
 	sluice_plan_set(plan, "I_MPI_FABRICS", chosen);
+	/* On Intel CPUs, a job on one node would poll the provider only every few hundred µs. */
+	if (!own_shm)
+		sluice_plan_suggest(plan, "I_MPI_SHM_SPIN_RATIO", "1");
 	sluice_plan_require(plan, "I_MPI_OFI_PROVIDER", "sluice");
 	sluice_plan_set(plan, "I_MPI_FABRICS_LIST", NULL);
 	return true;
