@@ -27,6 +27,8 @@ static const struct issue {
 	  "MPI_Dist_graph_create confuses messages from this node and from others",
 	  "on several nodes, over any network, the graph can be wrong",
 	  "call MPI_Dist_graph_create_adjacent instead" },
+	{ SLUICE_INTEL_MPI, "2021.17", NULL, "a dynamic window's MPI_WIN_SIZE is -1 instead of 0",
+	  "a program that reads it can fail", "set MPIR_CVAR_CH4_OFI_ENABLE_RMA=0" },
 };
 
 void sluice_check_mpi_issues(struct sluice_exam *exam, const struct sluice_mpi *mpi)
