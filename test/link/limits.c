@@ -151,6 +151,14 @@ static enum outcome attempt(rlim_t spare)
 	return err ? REFUSED : *said() ? HAMPERED : WORKED;
 }
 
+static void give_up(int number)
+{
+	printf("stuck, having said: %s\n", said());
+	fflush(stdout);
+	signal(number, SIG_DFL);
+	raise(number);
+}
+
 static void sweep(const struct limit *swept)
 {
 	int status = 0, refusals = 0;
@@ -169,6 +177,7 @@ static void sweep(const struct limit *swept)
 		if (!child) {
 			setenv("CMOCKA_TEST_ABORT", "1", 1);
 			signal(SIGSEGV, SIG_DFL);
+			signal(SIGALRM, give_up);
 			alarm(RIG_PATIENCE_MS / 1000);
 			_exit(attempt(steps * limit->step));
 		}
@@ -222,8 +231,11 @@ static void memory_runs_out(void **state)
 {
 	rlim_t step = (on_verbs() ? 1024 : 256) * SLUICE_KIB;
 
+	/* An end that has no memory for an answer gives its peer up, which then times out. */
+	setenv("FI_SLUICE_TIMEOUT", "10", 1);
 	sweep(&(struct limit){ RLIMIT_AS, mapped_bytes, step,
 			       "ulimit.* -v|more memory| memory limit", FI_ENOMEM });
+	unsetenv("FI_SLUICE_TIMEOUT");
 }
 
 static void locked_memory_runs_out(void **state)

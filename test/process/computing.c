@@ -148,6 +148,29 @@ static void a_sleeping_process_wakes_at_most_twice_a_second(void **state)
 			2 * (sluice_monotonic_ns() - start_ns) / SLUICE_SECOND);
 }
 
+static void a_program_that_polls_after_fi_trywait_is_not_taken_for_asleep(void **state)
+{
+	const long rounds = rig_scaled(4000);
+	struct fid_cq *unused;
+	uint64_t start_ns;
+	long before;
+
+	open_pair();
+	assert_int_equal(fi_cq_open(b->domain, &(struct fi_cq_attr){ .wait_obj = FI_WAIT_FD },
+				    &unused, NULL),
+			 0);
+	while (fi_trywait(b->fabric, &(struct fid *){ &unused->fid }, 1))
+		rig_poll();
+	start_ns = sluice_monotonic_ns();
+	before = times_asleep();
+	for (long i = 0; i < rounds; i++)
+		round_trip(a, b);
+	/* On a busy machine we are away now and then, and the thread rightly steps in. */
+	assert_in_range(times_asleep() - before, 0,
+			(sluice_monotonic_ns() - start_ns) / (100 * SLUICE_US) + 100);
+	assert_int_equal(fi_close(&unused->fid), 0);
+}
+
 static char *guarded;
 static volatile sig_atomic_t faults;
 
@@ -185,6 +208,7 @@ int main(int argc, char **argv)
 		rig_test(a_transfer_moves_while_both_ends_compute),
 		rig_test(one_poll_after_a_quiet_spell_sees_all_that_has_arrived),
 		rig_test(a_sleeping_process_wakes_at_most_twice_a_second),
+		rig_test(a_program_that_polls_after_fi_trywait_is_not_taken_for_asleep),
 		rig_test(the_programs_fault_handler_runs_for_the_thread),
 	};
 

@@ -112,6 +112,31 @@ static void nor_does_a_full_pool_of_copies(void **state)
 	assert_in_range(RANK(0)->env.counters.unexpected_peak, SLUICE_MIB, BUDGET);
 }
 
+static void a_flood_at_a_rank_that_takes_nothing_grows_slowly(void **state)
+{
+	flood_until_sent(1, 100, SLUICE_INJECT_LIMIT, FI_INJECT);
+	flood_limit = UINT64_MAX;
+	sim_rank_wake(RANK(1));
+	sim_run(100 * SLUICE_MS);
+	assert_in_range(RANK(1)->engine.copied_bytes, 48 * SLUICE_MIB, 192 * SLUICE_MIB);
+}
+
+static void a_deep_queue_hides_no_dead_peer(void **state)
+{
+	sim_world_open(3, 1);
+	story_exchange(RANK(0), RANK(1));
+	story_exchange(RANK(0), RANK(2));
+	for (int i = 0; i < 6000; i++)
+		assert_int_equal(sim_recv(RANK(0), RANK(1), 1, buffer, 8), 0);
+	sim_run(SLUICE_SECOND);
+	sim_rank_kill(RANK(2));
+	/* The second receive is posted after the death is known. */
+	for (int i = 0; i < 2; i++) {
+		assert_int_equal(sim_recv(RANK(0), RANK(2), 1, buffer, 8), 0);
+		assert_int_not_equal(story_await(RANK(0), 400 * SLUICE_SECOND), 0);
+	}
+}
+
 static void a_slow_receiver_holds_its_sender_back(void **state)
 {
 	flood_len = SLUICE_INJECT_LIMIT;
@@ -195,6 +220,8 @@ int main(void)
 		STORY(first_shares_of_a_huge_job_fit_the_budget),
 		STORY(a_deep_queue_slows_no_sender),
 		STORY(nor_does_a_full_pool_of_copies),
+		STORY(a_flood_at_a_rank_that_takes_nothing_grows_slowly),
+		STORY(a_deep_queue_hides_no_dead_peer),
 		STORY(a_slow_receiver_holds_its_sender_back),
 		STORY(memory_goes_back_after_a_flood),
 		STORY(active_peer_costs_at_most_512_bytes),

@@ -4,7 +4,7 @@
 
 #include "../lib/clock.h"
 #include "../lib/unit.h"
-#include "route/shm/shm.h"
+#include "route/shm/internal.h"
 
 /* The route only passes this type on, so here it is one end. */
 struct sluice_peer {
@@ -169,6 +169,17 @@ static void a_writer_that_leaves_in_mid_transfer_is_woken(void **state)
 	assert_false(woken(&writer));
 }
 
+static void a_reader_that_is_stopped_in_a_copy_lets_its_writer_sleep(void **state)
+{
+	assert_true(say(8, SLUICE_COMMIT_AWAITED));
+	atomic_store(&shm_of(shm_route_of(reader.route))->header->copying, true);
+	poll_for(&writer, 500);
+	assert_false(woken(&reader));
+	poll_for(&writer, 5000);
+	assert_true(woken(&reader));
+	assert_true(writer.carrier->ops->arm(writer.carrier, SLUICE_WAKE_UPS) == SLUICE_NEVER);
+}
+
 #define story(test) cmocka_unit_test_setup_teardown(test, meet, part)
 
 int main(void)
@@ -177,6 +188,7 @@ int main(void)
 		story(a_message_that_nobody_waits_for_disturbs_nobody),
 		story(a_reader_that_polls_is_never_woken),
 		story(a_reader_that_is_awaited_is_woken_once),
+		story(a_reader_that_is_stopped_in_a_copy_lets_its_writer_sleep),
 		story(a_send_completes_only_where_the_reader_can_take_it),
 		story(a_writer_that_leaves_in_mid_transfer_is_woken),
 	};

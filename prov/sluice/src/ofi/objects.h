@@ -49,9 +49,10 @@ struct sluice_domain {
 	uint64_t review_interval_ns;
 	int watchdog_fd;
 	/* The progress thread uses these three without the lock. */
-	_Atomic uint64_t polled_ns; /* by the application, at its last review */
-	atomic_bool woken;	    /* the thread has left a wake-up to the application */
-	atomic_uint sleepers;	    /* queues and counters that somebody may be asleep on */
+	_Atomic uint64_t polled_ns;   /* by the application, at its last review */
+	atomic_bool woken;	      /* the thread has left a wake-up to the application */
+	atomic_uint sleepers;	      /* threads that are asleep in a blocking call */
+	unsigned int armed_waitables; /* the application may be asleep on one's descriptor */
 
 	struct sluice_fabric *fabric;
 	struct sluice_settings settings;

@@ -62,15 +62,24 @@ bool sluice_domain_is_polled(const struct sluice_domain *domain, uint64_t now_ns
 				SLUICE_REVIEWS_MISSED_WHEN_AWAY * domain->review_interval_ns;
 }
 
-static void postpone_watchdog(struct sluice_domain *domain, uint64_t now_ns)
+static uint64_t grace_ends(struct sluice_domain *domain, uint64_t grace_ns, uint64_t now_ns)
 {
-	uint64_t grace_ns = SLUICE_NEVER;
 	struct sluice_ep *ep;
 
 	sluice_list_for_each(&domain->endpoints, ep, link)
 		grace_ns = sluice_min(grace_ns, sluice_engine_grace(&ep->engine));
-	sluice_watchdog_set(&domain->watchdog, now_ns,
-			    grace_ns == SLUICE_NEVER ? SLUICE_NEVER : now_ns + grace_ns);
+	return grace_ns == SLUICE_NEVER ? SLUICE_NEVER : now_ns + grace_ns;
+}
+
+/*
+ * After fi_trywait() we cannot tell whether the application sleeps on its descriptor. While it
+ * polls, the poll serves such a sleeper; once it stops, the progress thread arms for all events.
+ */
+static void postpone_watchdog(struct sluice_domain *domain, uint64_t now_ns)
+{
+	uint64_t longest_ns = domain->armed_waitables ? SLUICE_GRACE_LOCAL_NS : SLUICE_NEVER;
+
+	sluice_watchdog_set(&domain->watchdog, now_ns, grace_ends(domain, longest_ns, now_ns));
 }
 
 /* Takes the domain back from the progress thread, which then sleeps through ordinary traffic. */
@@ -125,13 +134,16 @@ bool sluice_domain_prepare_sleep(struct sluice_domain *domain, bool application)
 		return false;
 	atomic_store(&domain->woken, false);
 	sluice_list_for_each(&domain->endpoints, ep, link) {
-		enum sluice_events events = application || domain->sleepers ?
+		enum sluice_events events = application || domain->armed_waitables ?
 						    SLUICE_ALL_EVENTS :
 						    sluice_engine_events_needed(&ep->engine);
 
 		due_ns = sluice_min(due_ns, sluice_engine_arm(&ep->engine, events));
 		now_ns = ep->env.clock.now_ns;
 	}
+	/* The application's sleep may end at any time, and be followed by computing. */
+	if (application)
+		due_ns = sluice_min(due_ns, grace_ends(domain, SLUICE_NEVER, now_ns));
 	sluice_watchdog_set(&domain->watchdog, now_ns, due_ns);
 	/* The timer goes by the kernel's clock, so it may have expired although ours says not. */
 	domain->watchdog.changed |= !application;

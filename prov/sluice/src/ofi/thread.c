@@ -240,10 +240,9 @@ static int start(void)
 	/* Scripts may know the thread by this name. */
 	err = thread.kick_fd < 0 ? -errno : sluice_thread_start(&thread.id, run, "sluice-backstop");
 	if (err) {
-		sluice_log_once(
-			"cannot start the progress thread: %s; raise ulimit -u, -v or -n, or "
-			"the container's process limit",
-			strerror(-err));
+		sluice_log_once("cannot start the progress thread: %s; raise ulimit -u, ulimit -v, "
+				"ulimit -n or the container's process limit",
+				strerror(-err));
 		if (thread.kick_fd >= 0)
 			close(thread.kick_fd);
 		return -FI_ENOMEM;

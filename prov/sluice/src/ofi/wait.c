@@ -10,7 +10,7 @@
 
 static void set_armed(struct sluice_waitable *waitable, bool armed)
 {
-	waitable->domain->sleepers += armed - waitable->bell->armed;
+	waitable->domain->armed_waitables += armed - waitable->bell->armed;
 	waitable->bell->armed = armed;
 }
 
@@ -72,9 +72,11 @@ static bool doze(struct sluice_domain *domain, struct sluice_waitable *waitable,
 	add_descriptors(domain, &sleep);
 	if (ringable)
 		waitable->sleepers++;
+	domain->sleepers++;
 	sluice_domain_unlock(domain);
 	undisturbed = sluice_sleep(&sleep);
 	sluice_lock(&domain->lock);
+	domain->sleepers--;
 	if (ringable && !--waitable->sleepers && waitable->epoll_fd < 0)
 		set_armed(waitable, false);
 	return undisturbed;

@@ -10,9 +10,13 @@
 /* What a sender may hold in copies, and in one. */
 #define COPY_POOL (32 * SLUICE_MIB)
 #define LARGEST_COPY (4 * SLUICE_MIB)
-/* Injects may overdraw that by so much each time that no copy has been fetched for so long. */
+/*
+ * Injects may overdraw that by so much each time that no copy has been fetched for a while. Beyond
+ * twice the pool the while grows, so that a flood at a rank that computes soon slows to 200 MB/s.
+ */
 #define OVERDRAFT (8 * SLUICE_MIB)
-#define OVERDRAFT_AFTER_NS SLUICE_MS
+#define STALL_PER_OVERDRAFT_NS SLUICE_MS
+#define LONGEST_STALL_NS (40 * SLUICE_MS)
 
 /* In a job too large for everyone's first share, a sender never uses part of its own. */
 uint32_t sluice_budget_first(const struct sluice_engine *engine)
@@ -83,6 +87,13 @@ bool sluice_on_budget(struct sluice_peer *peer, const void *envelope, size_t len
 	return true;
 }
 
+static uint64_t stall_before_overdraft(const struct sluice_engine *engine)
+{
+	size_t excess = engine->copied_bytes - sluice_min(engine->copied_bytes, 2 * COPY_POOL);
+
+	return sluice_min((1 + excess / OVERDRAFT) * STALL_PER_OVERDRAFT_NS, LONGEST_STALL_NS);
+}
+
 /*
  * With the pool full, injects wait for receivers that are taking their messages, which bounds the
  * memory of a producer that outruns its consumer. But receivers that take nothing may be waiting
@@ -103,7 +114,7 @@ bool sluice_budget_admit_inject(struct sluice_engine *engine, size_t len)
 			overdraft->stalled_bytes = engine->copied_bytes;
 			overdraft->stalled_ns = now_ns;
 		}
-		if (now_ns < overdraft->stalled_ns + OVERDRAFT_AFTER_NS)
+		if (now_ns < overdraft->stalled_ns + stall_before_overdraft(engine))
 			return false;
 		*overdraft = (struct sluice_overdraft){ .allowed_bytes = OVERDRAFT };
 	}

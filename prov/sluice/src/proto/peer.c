@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "proto/scheme.h"
 
-/* Bounds the walk at each tick; the rest are reached as the oldest finish. */
+/* With more operations than this in a list, it is cheaper to check on every peer. */
 #define CHECK_LIMIT 4096
 
 static const struct {
@@ -204,32 +204,51 @@ static void on_lost(struct sluice_peer *peer, struct sluice_route *route, int er
 	}
 }
 
-void sluice_peers_check(struct sluice_engine *engine)
+/* Checks on the peers of up to `limit` operations in each list. False if there are more. */
+static bool check_by_operation(struct sluice_engine *engine, size_t limit)
 {
-	int left = CHECK_LIMIT;
+	size_t left = limit;
 	struct sluice_op *op;
 
 	sluice_list_for_each_safe(&engine->active, op, link) {
 		if (!left--)
-			break;
+			return false;
 		if (op->peer->err)
 			end_active(op, op->peer);
 		else
 			op->peer->route->ops->expect(op->peer->route);
 	}
 	for (int tagged = 0; tagged < 2; tagged++) {
-		left = CHECK_LIMIT;
+		left = limit;
 		sluice_list_for_each_safe(&engine->matchers[tagged].posted, op, link) {
 			struct sluice_peer *peer = sluice_roster_find(&engine->peers, op->source);
 
 			if (!left--)
-				break;
+				return false;
 			if (peer && peer->err)
 				end_posted(op, peer);
 			else if (peer)
 				peer->route->ops->expect(peer->route);
 		}
 	}
+	return true;
+}
+
+void sluice_peers_check(struct sluice_engine *engine)
+{
+	struct sluice_peer *peer;
+	bool any_dead = false;
+
+	if (check_by_operation(engine, CHECK_LIMIT))
+		return;
+	sluice_roster_for_each(&engine->peers, peer) {
+		if (!peer->err)
+			peer->route->ops->expect(peer->route);
+		any_dead |= peer->err && peer->err != -FI_ESHUTDOWN;
+	}
+	/* Operations may have been posted for it since its death. */
+	if (any_dead)
+		check_by_operation(engine, SIZE_MAX);
 }
 
 const struct sluice_upcalls sluice_engine_upcalls = {

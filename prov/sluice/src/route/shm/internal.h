@@ -60,6 +60,7 @@ struct shm_route {
 	struct sluice_list waiting; /* in shm->waiting while the next move may be the peer's */
 	uint64_t wake_ns;	    /* when to wake it, unless `moves` has changed */
 	uint32_t moves;
+	uint8_t copy_waits; /* times in a row that it was not woken because it was copying */
 
 	uint32_t heartbeat;
 	uint64_t checked_ns, silent_ms;

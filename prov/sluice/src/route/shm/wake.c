@@ -6,6 +6,10 @@
 
 /* A few times what a wake-up costs the peer. */
 #define WAKE_AFTER_NS (30 * SLUICE_US)
+/*
+ * A peer may have been stopped in the middle of a copy, so that excuse lasts about a millisecond.
+ */
+#define MOST_COPY_WAITS 32
 
 void sluice_shm_wake(struct shm_route *route)
 {
@@ -42,6 +46,7 @@ void sluice_shm_wait_for_peer(struct shm_route *route)
 
 	if (!sluice_list_empty(&route->waiting) || route->err)
 		return;
+	route->copy_waits = 0;
 	start_timer(shm_of(route), route, sluice_clock_refresh(&env->clock));
 	sluice_env_poll_within(env, SLUICE_GRACE_TRANSFER_NS);
 }
@@ -64,6 +69,16 @@ static bool is_peers_move(struct shm_route *route)
 	return route->in.ring && atomic_load(&route->in.ring->writer_blocked);
 }
 
+static bool is_at_work(struct shm_route *route)
+{
+	if (route->moves != moves_of(route)) {
+		route->copy_waits = 0;
+		return true;
+	}
+	return route->header && atomic_load(&route->header->copying) &&
+	       route->copy_waits++ < MOST_COPY_WAITS;
+}
+
 uint64_t sluice_shm_wake_due(struct shm *shm)
 {
 	uint64_t now_ns = shm->carrier.env->clock.now_ns;
@@ -77,8 +92,7 @@ uint64_t sluice_shm_wake_due(struct shm *shm)
 		sluice_list_detach(&route->waiting);
 		if (route->err || !is_peers_move(route))
 			continue;
-		if (route->moves != moves_of(route) ||
-		    (route->header && atomic_load(&route->header->copying)))
+		if (is_at_work(route))
 			start_timer(shm, route, now_ns);
 		else
 			sluice_shm_wake(route);
