@@ -62,7 +62,7 @@ long sluice_file_number(long fallback, const char *format, ...)
 	return end == text ? fallback : number;
 }
 
-bool sluice_file_contains(const char *path, const char *text)
+static bool contains_bytes(const char *path, const char *text, size_t len)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	void *bytes = MAP_FAILED;
@@ -76,9 +76,19 @@ bool sluice_file_contains(const char *path, const char *text)
 	close(fd);
 	if (bytes == MAP_FAILED)
 		return false;
-	found = memmem(bytes, status.st_size, text, strlen(text));
+	found = memmem(bytes, status.st_size, text, len);
 	munmap(bytes, status.st_size);
 	return found;
+}
+
+bool sluice_file_contains(const char *path, const char *text)
+{
+	return contains_bytes(path, text, strlen(text));
+}
+
+bool sluice_file_has_symbol(const char *path, const char *name)
+{
+	return contains_bytes(path, name, strlen(name) + 1);
 }
 
 void sluice_folder_list(struct sluice_strings *names, const char *pattern, const char *format, ...)

@@ -14,6 +14,8 @@ char *sluice_file_text(const char *format, ...) SLUICE_PATH_FORMAT(1);
 long sluice_file_number(long fallback, const char *format, ...) SLUICE_PATH_FORMAT(2);
 
 bool sluice_file_contains(const char *path, const char *text);
+/* Looks for the name with its terminator, so that MPI_Init does not match MPI_Initialized. */
+bool sluice_file_has_symbol(const char *path, const char *name);
 
 /* Adds the names in a folder that match a shell pattern, in natural order. */
 void sluice_folder_list(struct sluice_strings *names, const char *pattern, const char *format, ...)

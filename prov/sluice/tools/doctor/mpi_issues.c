@@ -17,7 +17,9 @@ static const struct issue {
 	  "MPI_Alltoallw",
 	  "the wrong bytes are sent, or the rank crashes",
 	  "sluice run --pml ob1, or a newer Open MPI" },
-	{ SLUICE_OPEN_MPI, "4.1", "5", "windows under MPI_THREAD_MULTIPLE have only osc/rdma",
+	{ SLUICE_OPEN_MPI, "4.1", "5",
+	  "windows under MPI_THREAD_MULTIPLE have only osc/rdma, which sluice run also gives to a "
+	  "program that a script hides",
 	  "MPI_Compare_and_swap on a rank's own window can crash, and a dynamic window can hang",
 	  "ask for a lower thread level, and set OMPI_MCA_osc=sm,pt2pt; for mpi4py, set "
 	  "MPI4PY_RC_THREAD_LEVEL=serialized" },

@@ -27,7 +27,7 @@ struct sluice_plan {
 	size_t launcher_index, program_index; /* in `command`; the latter is 0 if not found */
 	struct sluice_mpi mpi;
 	bool uses_mpi4py;
-	bool may_use_threads; /* at the level MPI_THREAD_MULTIPLE */
+	bool below_thread_multiple; /* known of every rank */
 	struct sluice_assignment *assignments;
 	size_t count;
 	struct sluice_strings words; /* to execute */

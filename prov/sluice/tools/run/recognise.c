@@ -51,12 +51,30 @@ static char *find_executable(const char *word)
 	return sluice_path_search(word) ?: sluice_path_search(here);
 }
 
-/* The level that a program asks for cannot be read from it. OpenCoarrays' is known to be lower. */
-static bool may_use_threads(const char *program)
+/*
+ * The level that a program or its library gives MPI_Init_thread cannot be read from the file.
+ * OpenCoarrays' is known to be lower.
+ */
+static bool is_below_thread_multiple(const char *program)
 {
-	return (sluice_file_contains(program, "MPI_Init_thread") ||
-		sluice_file_contains(program, "mpi_init_thread")) &&
-	       !sluice_file_contains(program, "_gfortran_caf_init");
+	if (sluice_file_contains(program, "_gfortran_caf_init"))
+		return true;
+	/* Open MPI takes MPI_Init's level from this variable. */
+	if (getenv("OMPI_MPI_THREAD_LEVEL") || sluice_file_contains(program, "MPI_Init_thread") ||
+	    sluice_file_contains(program, "mpi_init_thread"))
+		return false;
+	return sluice_file_has_symbol(program, "MPI_Init") ||
+	       sluice_file_has_symbol(program, "mpi_init_") ||
+	       sluice_file_has_symbol(program, "mpi_init_f08_");
+}
+
+static bool has_several_programs(const struct sluice_plan *plan)
+{
+	for (size_t i = 0; plan->command[i]; i++) {
+		if (!strcmp(plan->command[i], ":"))
+			return true;
+	}
+	return false;
 }
 
 /* Returns the index of the first word that names an MPI program, or the number of words. */
@@ -69,7 +87,7 @@ static size_t find_program(struct sluice_plan *plan)
 
 		if (path && sluice_mpi_from_program(&plan->mpi, path)) {
 			plan->program_index = i;
-			plan->may_use_threads = may_use_threads(path);
+			plan->below_thread_multiple = is_below_thread_multiple(path);
 			break;
 		}
 	}
@@ -85,7 +103,7 @@ static void find_python(struct sluice_plan *plan)
 			continue;
 		plan->program_index = i;
 		plan->uses_mpi4py = true;
-		plan->may_use_threads = sluice_mpi4py_wants_threads();
+		plan->below_thread_multiple = !sluice_mpi4py_wants_threads();
 		/* With no launcher in sight, the script may be one, and start any MPI's program. */
 		if (!plan->launcher)
 			sluice_mpi_free(&plan->mpi);
@@ -138,6 +156,8 @@ bool sluice_plan_recognise(struct sluice_plan *plan)
 	find_launcher(plan, find_program(plan), &launchers);
 	if (!plan->mpi.kind && !plan->mpi.missing)
 		find_python(plan);
+	if (has_several_programs(plan))
+		plan->below_thread_multiple = false;
 	if (!plan->mpi.kind) {
 		/* Hydra starts MPICH's and Intel's programs alike, so it proves neither. */
 		if (!lend_library(plan, &launchers) && launchers.kind == SLUICE_MPICH &&

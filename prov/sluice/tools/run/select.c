@@ -24,12 +24,13 @@ static void avoid_osc_rdma_bugs(struct sluice_plan *plan)
 	sluice_plan_suggest(plan, "OMPI_MCA_osc_rdma_acc_use_amo", "0");
 	/*
 	 * Version 4 crashes on shared memory and deadlocks on dynamic windows, so osc/sm (priority
-	 * 100) goes first. So does osc/pt2pt (10) where it can: it refuses MPI_THREAD_MULTIPLE.
+	 * 100) goes first. So does osc/pt2pt (10) where it surely can: under MPI_THREAD_MULTIPLE it
+	 * fails the window, and Open MPI tries no other component.
 	 * Naming the components instead would fail in version 5, which has no pt2pt.
 	 */
 	if (plan->mpi.major < 5)
 		sluice_plan_suggest(plan, "OMPI_MCA_osc_rdma_priority",
-				    plan->may_use_threads ? "50" : "1");
+				    plan->below_thread_multiple ? "1" : "50");
 }
 
 /* Whether the launcher is given another value for that parameter of Open MPI. */
