@@ -19,6 +19,7 @@ struct sluice_assignment {
 struct sluice_choices {
 	bool mpi_shm, no_mpi_shm;
 	const char *pml;
+	bool observes; /* by counters or a trace */
 };
 
 struct sluice_plan {

@@ -78,6 +78,7 @@ static bool plan_links(struct sluice_plan *plan)
 	}
 	if (sluice_settings_load(&settings, NULL))
 		return false;
+	chosen.mpi.observes = chosen.stats || chosen.trace || settings.stats || settings.trace;
 	sluice_folder_list(&devices, "*", "/sys/class/infiniband");
 	if (settings.links != SLUICE_UNSET || !devices.count)
 		return true;

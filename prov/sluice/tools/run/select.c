@@ -71,6 +71,18 @@ static void select_open_mpi(struct sluice_plan *plan, const char *pml)
 	avoid_osc_rdma_bugs(plan);
 }
 
+/* Observing a job must not change its results, as MPIR_CVAR_NOLOCAL=1 can, so this only warns. */
+static void warn_of_unseen_traffic(const struct sluice_plan *plan,
+				   const struct sluice_choices *choices)
+{
+	if (!choices->observes || choices->mpi_shm || choices->no_mpi_shm ||
+	    getenv("MPIR_CVAR_NOLOCAL"))
+		return;
+	sluice_complain("%s keeps traffic within a node to itself, so counters and traces leave "
+			"that out; --no-mpi-shm gives it to sluice, and --mpi-shm omits this line",
+			plan->mpi.kind ? "MPICH" : "if the job's MPI is MPICH, it");
+}
+
 static void select_mpich(struct sluice_plan *plan, const struct sluice_choices *choices)
 {
 	sluice_plan_require(plan, "MPIR_CVAR_CH4_NETMOD", "ofi");
@@ -79,6 +91,7 @@ static void select_mpich(struct sluice_plan *plan, const struct sluice_choices *
 		sluice_plan_set(plan, "MPIR_CVAR_NOLOCAL", choices->mpi_shm ? "0" : "1");
 	else
 		sluice_plan_suggest(plan, "MPIR_CVAR_NOLOCAL", "0");
+	warn_of_unseen_traffic(plan, choices);
 }
 
 static bool is_listed(const char *word, const char *const *list)
