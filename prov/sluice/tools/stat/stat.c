@@ -15,6 +15,7 @@
 #define PATIENCE_MS 2000
 #define FIRST_INTERVAL_NS (250 * SLUICE_MS)
 #define LINES_AROUND_TABLE 13
+#define LINES_AROUND_RMA_TABLE 4
 
 struct view {
 	struct sluice_census now, before;
@@ -89,10 +90,42 @@ static void add_row(struct sluice_section *table, const struct view *view,
 		AS_COUNT(sluice_process_counter(process, "credit_stalls")),
 		AS_COUNT(sluice_process_counter(process, "retransmits")),
 		lookups ? AS_SHARE(hits, lookups) : "-",
-		AS_BYTES(sluice_process_counter(process, "pinned_bytes")),
-		AS_COUNT((uint64_t)(rma_rate(view, process) + rate(view, process, "rma_served"))),
-		AS_BYTES(rma_byte_rate(view, process) + rate(view, process, "rma_served_bytes")),
-		state);
+		AS_BYTES(sluice_process_counter(process, "pinned_bytes")), state);
+}
+
+static double rma_rate_at_both_ends(const struct view *view, const struct sluice_process *process)
+{
+	return rma_rate(view, process) + rate(view, process, "rma_served");
+}
+
+/* Scripts read the ranks' table by position, up to its free-text state, so it takes no columns. */
+static void add_one_sided(struct sluice_page *page, const struct view *view, size_t rows)
+{
+	struct sluice_section *table = sluice_page_add(page, "RMA and atomics");
+	const struct sluice_census *job = &view->now;
+	size_t active = 0;
+
+	sluice_section_table(table, "lrr", "who", "rma/s", "moved/s");
+	for (size_t i = 0; i < job->process_count; i++) {
+		const struct sluice_process *process = &job->processes[i];
+		double operations = rma_rate_at_both_ends(view, process);
+
+		if (operations > 0 && active++ < rows)
+			sluice_section_row(table, process->name, AS_COUNT((uint64_t)operations),
+					   AS_BYTES(rma_byte_rate(view, process) +
+						    rate(view, process, "rma_served_bytes")));
+	}
+	if (active > rows)
+		sluice_strings_add(&table->sentences, "%zu fit here; --once lists all.", rows);
+}
+
+static bool has_one_sided(const struct view *view)
+{
+	for (size_t i = 0; i < view->now.process_count; i++) {
+		if (rma_rate_at_both_ends(view, &view->now.processes[i]) > 0)
+			return true;
+	}
+	return false;
 }
 
 static void add_totals(struct sluice_section *table, const struct view *view)
@@ -126,9 +159,8 @@ static void add_ranks(struct sluice_section *table, const struct view *view, siz
 	add_totals(table, view);
 	if (crowded)
 		sluice_strings_add(&table->sentences, "%zu fit here; --once lists all.", rows);
-	sluice_section_table(table, "rrllrrrrrrrrrl", "rank", "pid", "program", "peers", "msg/s",
-			     "out/s", "in/s", "stalls", "resent", "hits", "pinned", "rma/s",
-			     "moved/s", "state");
+	sluice_section_table(table, "rrllrrrrrrrl", "rank", "pid", "program", "peers", "msg/s",
+			     "out/s", "in/s", "stalls", "resent", "hits", "pinned", "state");
 	for (int pass = 0; pass < 2; pass++) {
 		for (size_t i = 0; i < job->process_count && shown < rows; i++) {
 			const struct sluice_process *process = &job->processes[i];
@@ -147,15 +179,20 @@ static void show(const struct view *view, bool full_screen)
 	struct sluice_page page = { 0 };
 	struct sluice_section *table = sluice_page_add(&page, "Ranks");
 	struct winsize window;
+	bool one_sided = has_one_sided(view);
 	size_t rows = SIZE_MAX;
 
 	if (full_screen && !ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) && window.ws_row)
 		rows = sluice_max(window.ws_row, LINES_AROUND_TABLE + 4) - LINES_AROUND_TABLE;
+	if (one_sided)
+		rows = sluice_max((rows - LINES_AROUND_RMA_TABLE) / 2, 2);
 	if (view->now.process_count)
 		add_ranks(table, view, rows);
 	else
 		sluice_strings_add(&table->sentences,
 				   "None of your processes on this node is using sluice.");
+	if (one_sided)
+		add_one_sided(&page, view, rows);
 	sluice_waits_explain(&view->now, &page);
 	fputs(full_screen ? "\033[H\033[J" : "", stdout);
 	sluice_page_print(&page, stdout);
