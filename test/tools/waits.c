@@ -104,6 +104,16 @@ static void a_cycle_with_a_way_out_is_only_possible(void **state)
 	assert_contains(finding, "Possible deadlock: rank 0 -> rank 1 -> rank 0.");
 }
 
+static void a_cycle_with_omitted_waits_is_only_possible(void **state)
+{
+	STUCK(0, 1);
+	STUCK(1, 0);
+	sent.members[1].status.waits_omitted = 1;
+	explain();
+	assert_contains(finding, "Possible deadlock: rank 0 -> rank 1 -> rank 0.");
+	assert_contains(finding, "more waits than could be listed");
+}
+
 static void a_long_cycle_stays_one_line(void **state)
 {
 	for (int rank = 0; rank < 6144; rank++)
@@ -166,6 +176,7 @@ int main(void)
 		cmocka_unit_test(a_cycle_is_named_without_its_tail),
 		cmocka_unit_test(a_chain_leads_to_the_rank_that_computes),
 		cmocka_unit_test(a_cycle_with_a_way_out_is_only_possible),
+		cmocka_unit_test(a_cycle_with_omitted_waits_is_only_possible),
 		cmocka_unit_test(a_long_cycle_stays_one_line),
 		cmocka_unit_test(a_job_that_computes_is_not_stuck),
 		cmocka_unit_test(every_kind_of_wait_is_described),

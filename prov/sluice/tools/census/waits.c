@@ -11,6 +11,7 @@
 struct vertex {
 	bool stuck;
 	bool hopeful;	   /* it waits, perhaps through others, on something that may yet move */
+	bool way_out;	   /* hopeful by the waits that are listed */
 	uint32_t awaited;  /* its waits on processes that may lead to a cycle */
 	uint32_t walk;	   /* the first search for a cycle that came here, from 1 */
 	uint32_t *waiters; /* the stuck processes that wait on it */
@@ -208,6 +209,23 @@ static void name_causes(struct graph *graph)
 	}
 }
 
+/* A wait that a snapshot had no room for may be on anything. */
+static void allow_for_omitted_waits(struct graph *graph)
+{
+	const struct sluice_census *job = graph->job;
+
+	for (size_t i = 0; i < job->process_count; i++)
+		graph->vertices[i].way_out = graph->vertices[i].hopeful;
+	for (size_t i = 0; i < job->member_count; i++) {
+		uint32_t process = job->members[i].process;
+
+		if (job->members[i].status.waits_omitted && !graph->vertices[process].hopeful) {
+			graph->vertices[process].hopeful = true;
+			spread_hope(graph, process);
+		}
+	}
+}
+
 /* Afterwards only those whose waits lead into a cycle have any `awaited`. */
 static void remove_chains(struct graph *graph)
 {
@@ -257,12 +275,20 @@ static char *spell_cycle(const struct graph *graph, uint32_t start)
 	return sluice_strings_join(&steps, " -> ");
 }
 
+static const char *doubt_of(const struct vertex *vertex)
+{
+	if (vertex->way_out)
+		return ", but some also wait on a rank outside the cycle";
+	return vertex->hopeful ? ", but some have more waits than could be listed" : "";
+}
+
 static void name_cycles(struct graph *graph)
 {
 	size_t cycles = 0;
 
 	for (uint32_t i = 0; i < graph->job->process_count; i++) {
 		SLUICE_AUTO_FREE char *cycle = NULL;
+		const char *doubt;
 		uint32_t at = i;
 
 		for (; graph->vertices[at].awaited && !graph->vertices[at].walk;
@@ -271,12 +297,9 @@ static void name_cycles(struct graph *graph)
 		if (graph->vertices[at].walk != i + 1 || ++cycles > MOST_FINDINGS)
 			continue;
 		cycle = spell_cycle(graph, at);
-		sluice_strings_add(&graph->section->sentences,
-				   graph->vertices[at].hopeful ?
-					   "Possible deadlock: %s. Each waits on the next, but "
-					   "some also wait on a rank outside the cycle." :
-					   "Deadlock: %s. Each waits on the next.",
-				   cycle);
+		doubt = doubt_of(&graph->vertices[at]);
+		sluice_strings_add(&graph->section->sentences, "%s: %s. Each waits on the next%s.",
+				   *doubt ? "Possible deadlock" : "Deadlock", cycle, doubt);
 	}
 	if (cycles > MOST_FINDINGS)
 		sluice_strings_add(&graph->section->sentences, "There are %s more cycles.",
@@ -301,6 +324,7 @@ struct sluice_section *sluice_waits_explain(const struct sluice_census *job,
 				   AS_TIME(SLUICE_STUCK_NS), AS_COUNT(stuck),
 				   AS_COUNT(job->process_count));
 		name_causes(&graph);
+		allow_for_omitted_waits(&graph);
 		remove_chains(&graph);
 		name_cycles(&graph);
 	}
