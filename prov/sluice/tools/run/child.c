@@ -6,10 +6,12 @@
  */
 #include "run/child.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -36,10 +38,15 @@ static pid_t fork_dependent(void)
 	return pid;
 }
 
-static void __attribute__((noreturn)) run_witness(int out, const sigset_t *all)
+static void __attribute__((noreturn)) run_witness(int out, const sigset_t *all, const char *command)
 {
-	/* Or "killall sluice" would look like a signal to the group. */
+	/*
+	 * A signal sent by name, as by killall or pkill -f, must reach the witness only if it
+	 * reaches the launcher. So it drops this command's name and words, and keeps the
+	 * launcher's.
+	 */
 	prctl(PR_SET_NAME, "signal-witness");
+	memset(program_invocation_name, ' ', (size_t)(command - program_invocation_name));
 	for (;;) {
 		struct sighting sighting = { .signal = sigwaitinfo(all, NULL) };
 
@@ -49,7 +56,7 @@ static void __attribute__((noreturn)) run_witness(int out, const sigset_t *all)
 	}
 }
 
-static bool start_witness(struct sluice_child *child, const sigset_t *all)
+static bool start_witness(struct sluice_child *child, const sigset_t *all, const char *command)
 {
 	int ends[2];
 
@@ -58,12 +65,12 @@ static bool start_witness(struct sluice_child *child, const sigset_t *all)
 	child->witnessed = ends[0];
 	child->witness = fork_dependent();
 	if (!child->witness)
-		run_witness(ends[1], all);
+		run_witness(ends[1], all, command);
 	close(ends[1]);
 	return child->witness > 0;
 }
 
-pid_t sluice_child_fork(struct sluice_child *child)
+pid_t sluice_child_fork(struct sluice_child *child, const char *command)
 {
 	struct sigaction inherited;
 	sigset_t all, mask;
@@ -75,7 +82,7 @@ pid_t sluice_child_fork(struct sluice_child *child)
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL }, &inherited);
 	child->signals = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
 	fflush(NULL);
-	if (child->signals >= 0 && start_witness(child, &all))
+	if (child->signals >= 0 && start_witness(child, &all, command))
 		child->pid = fork_dependent();
 	if (child->pid <= 0) {
 		sigaction(SIGCHLD, &inherited, NULL);

@@ -16,8 +16,11 @@ struct sluice_child {
 	bool asked_to_stop;
 };
 
-/* Returns as fork() does. The child has the signal mask and actions that the caller had. */
-pid_t sluice_child_fork(struct sluice_child *child);
+/*
+ * Returns as fork() does. The child has the signal mask and actions that the caller had.
+ * `command` is the string in main()'s arguments at which the child's words begin.
+ */
+pid_t sluice_child_fork(struct sluice_child *child, const char *command);
 
 /* Passes signals on, and stops when the child does. Returns false once the child has ended. */
 bool sluice_child_attend(struct sluice_child *child);

@@ -199,7 +199,7 @@ static int execute_plan(const struct sluice_plan *plan)
 static int supervise(const struct sluice_plan *plan, struct sluice_proof *proof)
 {
 	struct sluice_child child;
-	pid_t pid = sluice_child_fork(&child);
+	pid_t pid = sluice_child_fork(&child, plan->command[0]);
 	int status;
 
 	if (pid < 0) {
