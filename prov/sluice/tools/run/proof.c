@@ -113,8 +113,13 @@ void sluice_proof_read(struct sluice_proof *proof)
 	}
 }
 
-static void complain(enum sluice_notice verdict)
+static void complain(enum sluice_notice verdict, bool failed)
 {
+	/* Its own error is the likelier reason, such as a mistyped program or a bad setting. */
+	if (failed && verdict == SLUICE_NOTICE_NONE) {
+		sluice_complain("no rank reported opening sluice before the job failed");
+		return;
+	}
 	switch (verdict) {
 	case SLUICE_NOTICE_NONE:
 		sluice_complain("no rank reported opening sluice, so the job did not use it; look "
@@ -137,10 +142,10 @@ static void complain(enum sluice_notice verdict)
 	}
 }
 
-void sluice_proof_conclude(struct sluice_proof *proof)
+void sluice_proof_conclude(struct sluice_proof *proof, bool failed)
 {
 	sluice_proof_read(proof);
-	complain(proof->verdict);
+	complain(proof->verdict, failed);
 	/* An enclosing `sluice run` hears of the ranks only from here. */
 	if (proof->verdict)
 		sluice_notice_send(getenv("FI_SLUICE_NOTIFY"), SLUICE_NOTICE_OPENED);

@@ -18,4 +18,4 @@ char *sluice_proof_open(struct sluice_proof *proof);
 void sluice_proof_read(struct sluice_proof *proof);
 
 /* For when the job has ended. Closes the sockets. */
-void sluice_proof_conclude(struct sluice_proof *proof);
+void sluice_proof_conclude(struct sluice_proof *proof, bool failed);

@@ -219,15 +219,23 @@ static int supervise(const struct sluice_plan *plan, struct sluice_proof *proof)
 	/* A job that was killed, or never started, has a better reason for not opening sluice. */
 	status = WIFEXITED(child.status) ? WEXITSTATUS(child.status) : EXIT_CANNOT_RUN;
 	if (proof->verdict || (status != EXIT_CANNOT_RUN && status != EXIT_NOT_FOUND))
-		sluice_proof_conclude(proof);
+		sluice_proof_conclude(proof, status != 0);
 	return sluice_child_finish(&child);
+}
+
+/* These return before the job has started. */
+static bool only_submits(const char *command)
+{
+	const char *name = basename(command);
+
+	return !strcmp(name, "sbatch") || !strcmp(name, "qsub") || !strcmp(name, "bsub");
 }
 
 static int follow_plan(struct sluice_plan *plan)
 {
 	struct sluice_proof proof;
-	SLUICE_AUTO_FREE char *notify =
-		chosen.print || chosen.no_check ? NULL : sluice_proof_open(&proof);
+	bool checks = !chosen.print && !chosen.no_check && !only_submits(plan->command[0]);
+	SLUICE_AUTO_FREE char *notify = checks ? sluice_proof_open(&proof) : NULL;
 
 	if (notify)
 		sluice_plan_set(plan, "FI_SLUICE_NOTIFY", notify);
