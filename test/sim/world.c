@@ -188,7 +188,8 @@ void sim_rank_open(struct sim_rank *rank)
 	double failure = sim_heap.failure;
 
 	sim_heap.failure = 0;
-	rank->watchdog = (struct sluice_watchdog){ SLUICE_NEVER, SLUICE_NEVER, false };
+	rank->watchdog =
+		(struct sluice_watchdog){ .due_ns = SLUICE_NEVER, .postpone_ns = SLUICE_NEVER };
 	rank->env = (struct sluice_env){ .clock = { .now_ns = sim_now_ns, .read = read_clock },
 					 .settings = &sim_world.settings,
 					 .watchdog = &rank->watchdog,

@@ -34,8 +34,11 @@ static inline void sluice_env_poll_within(struct sluice_env *env, uint64_t grace
 {
 	struct sluice_watchdog *watchdog = env->watchdog;
 
+	if (!watchdog)
+		return;
+	grace_ns = sluice_max(grace_ns, watchdog->least_grace_ns);
 	/* The first test is by a reading that may be old, and saves most callers a new one. */
-	if (watchdog && watchdog->due_ns > env->clock.now_ns + grace_ns &&
+	if (watchdog->due_ns > env->clock.now_ns + grace_ns &&
 	    watchdog->due_ns > sluice_clock_refresh(&env->clock) + grace_ns)
 		sluice_watchdog_set(watchdog, env->clock.now_ns, env->clock.now_ns + grace_ns);
 }

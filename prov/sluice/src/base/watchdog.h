@@ -33,8 +33,9 @@ static inline uint64_t sluice_next_tick(uint64_t now_ns)
 
 /* One for each domain, under its lock. Its owner starts the timer after the packets have left. */
 struct sluice_watchdog {
-	uint64_t due_ns;      /* SLUICE_NEVER while it is stopped */
-	uint64_t postpone_ns; /* a poll from then on sets it again */
+	uint64_t due_ns;	 /* SLUICE_NEVER while it is stopped */
+	uint64_t postpone_ns;	 /* a poll from then on sets it again */
+	uint64_t least_grace_ns; /* where the clock is slow to read, polls postpone less often */
 	bool changed;
 };
 

@@ -8,6 +8,8 @@
 /* Timers are this exact, and reading the clock takes about a hundredth of a polling rank's time. */
 #define REVIEW_INTERVAL_NS (4 * SLUICE_US)
 #define REVIEW_INTERVAL_READINGS 64
+/* A shorter grace time would expire between the reviews of a rank that polls. */
+#define LEAST_GRACE_READINGS (64 * REVIEW_INTERVAL_READINGS)
 /* For a sleeper that cannot be woken by all that it waits for. */
 #define BLIND_NAP_NS SLUICE_MS
 
@@ -41,11 +43,15 @@ int sluice_domain_progress_open(struct sluice_domain *domain)
 				strerror(-err));
 		return err;
 	}
-	domain->watchdog = (struct sluice_watchdog){ SLUICE_NEVER, SLUICE_NEVER, false };
 	sluice_clock_time_itself(&clock);
 	domain->review_interval_ns =
 		sluice_max(REVIEW_INTERVAL_NS, REVIEW_INTERVAL_READINGS * clock.cost_ns);
 	domain->review_interval_cycles = sluice_cycles_in(domain->review_interval_ns);
+	domain->watchdog = (struct sluice_watchdog){
+		.due_ns = SLUICE_NEVER,
+		.postpone_ns = SLUICE_NEVER,
+		.least_grace_ns = LEAST_GRACE_READINGS * clock.cost_ns,
+	};
 	sluice_list_init(&domain->service.endpoints);
 	return 0;
 }
@@ -68,7 +74,9 @@ static uint64_t grace_ends(struct sluice_domain *domain, uint64_t grace_ns, uint
 
 	sluice_list_for_each(&domain->endpoints, ep, link)
 		grace_ns = sluice_min(grace_ns, sluice_engine_grace(&ep->engine));
-	return grace_ns == SLUICE_NEVER ? SLUICE_NEVER : now_ns + grace_ns;
+	return grace_ns == SLUICE_NEVER ?
+		       SLUICE_NEVER :
+		       now_ns + sluice_max(grace_ns, domain->watchdog.least_grace_ns);
 }
 
 /*

@@ -74,7 +74,9 @@ static void leave_to_application(struct sluice_domain *domain, uint64_t now_ns)
 
 	if (now_ns > service->resume_ns + service->pause_ns)
 		service->pause_ns = SHORTEST_PAUSE_NS;
-	service->resume_ns = now_ns + service->pause_ns;
+	/* Wake-ups cost more on a slow machine, and the application's calls last longer. */
+	service->resume_ns =
+		now_ns + sluice_max(service->pause_ns, domain->watchdog.least_grace_ns / 4);
 	service->pause_ns = sluice_min(2 * service->pause_ns, LONGEST_PAUSE_NS);
 	service->signalled = false;
 	atomic_store(&domain->woken, true);

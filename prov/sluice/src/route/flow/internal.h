@@ -375,6 +375,8 @@ void sluice_flow_abandon(struct sluice_route *base, int err);
  */
 #define FLOW_WAKE_AFTER_NS (40 * SLUICE_US)
 #define FLOW_LONGEST_WAKE_AFTER_NS SLUICE_MS
+/* On a slow machine, such as an emulated one, a peer that polls takes longer to answer. */
+#define FLOW_WAKE_AFTER_READINGS 1024
 /* A grant is taken back from a sender that has been silent for this long. */
 #define FLOW_GRANT_LIFE_NS (100 * SLUICE_MS)
 
@@ -413,15 +415,18 @@ static inline uint64_t flow_loss_delay(const struct flow *flow, const struct flo
 
 static inline uint64_t flow_wake_delay(const struct flow *flow, const struct flow_route *route)
 {
+	uint64_t least_ns = FLOW_WAKE_AFTER_READINGS * flow->carrier.env->clock.cost_ns;
+	uint64_t delay_ns = sluice_min(FLOW_WAKE_AFTER_NS + 2 * (uint64_t)route->rtt_ns,
+				       FLOW_LONGEST_WAKE_AFTER_NS);
+
 	/*
 	 * A whole job may be making first contact with it, or be waiting in line for our own queue.
 	 * Then silence is usual, and that queue has no room for probes or their answers.
 	 */
 	if ((route->unheard && flow->carrier.env->job_size > flow->link->max_depth) ||
 	    (flow->crowded && flow->backlogged > flow->depth / 2))
-		return FLOW_LONGEST_WAKE_AFTER_NS;
-	return sluice_min(FLOW_WAKE_AFTER_NS + 2 * (uint64_t)route->rtt_ns,
-			  FLOW_LONGEST_WAKE_AFTER_NS);
+		delay_ns = FLOW_LONGEST_WAKE_AFTER_NS;
+	return sluice_max(delay_ns, least_ns);
 }
 
 /*
