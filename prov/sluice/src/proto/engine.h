@@ -11,7 +11,8 @@
 #include "mem/reduce.h"
 #include "proto/match.h"
 
-#define SLUICE_INJECT_LIMIT 4096
+/* Above this, MPICH and Intel MPI make each blocking send wait a round trip for its delivery. */
+#define SLUICE_INJECT_LIMIT 16384
 #define SLUICE_MAX_CARRIERS 4
 
 /* The smaller of the last two samples: it follows a change quickly and ignores one outlier. */
