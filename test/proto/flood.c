@@ -118,7 +118,7 @@ static void a_flood_at_a_rank_that_takes_nothing_grows_slowly(void **state)
 	flood_limit = UINT64_MAX;
 	sim_rank_wake(RANK(1));
 	sim_run(100 * SLUICE_MS);
-	assert_in_range(RANK(1)->engine.copied_bytes, 48 * SLUICE_MIB, 192 * SLUICE_MIB);
+	assert_in_range(RANK(1)->engine.copied_bytes, 48 * SLUICE_MIB, 200 * SLUICE_MIB);
 }
 
 static void a_deep_queue_hides_no_dead_peer(void **state)

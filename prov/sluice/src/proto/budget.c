@@ -12,11 +12,11 @@
 #define LARGEST_COPY (4 * SLUICE_MIB)
 /*
  * Injects may overdraw that by so much each time that no copy has been fetched for a while. Beyond
- * twice the pool the while grows, so that a flood at a rank that computes soon slows to 200 MB/s.
+ * twice the pool the while grows, so that a flood at a rank that computes soon slows to 1 GB/s.
  */
 #define OVERDRAFT (8 * SLUICE_MIB)
 #define STALL_PER_OVERDRAFT_NS SLUICE_MS
-#define LONGEST_STALL_NS (40 * SLUICE_MS)
+#define LONGEST_STALL_NS (8 * SLUICE_MS)
 
 /* In a job too large for everyone's first share, a sender never uses part of its own. */
 uint32_t sluice_budget_first(const struct sluice_engine *engine)
