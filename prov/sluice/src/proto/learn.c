@@ -5,6 +5,8 @@
 #define LONGEST_ABSENCE_NS (20 * SLUICE_MS)
 /* Shorter than this is the MPI's own overhead. */
 #define SHORTEST_ABSENCE_NS (2 * SLUICE_US)
+/* A progress thread that answers promptly hides how late its application is. Assume this much. */
+#define WOKEN_PEER_LATE_NS (100 * SLUICE_US)
 
 static void estimate_add(struct sluice_estimate *estimate, uint64_t ns)
 {
@@ -37,17 +39,21 @@ void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns)
 		return;
 	op->marks |= SLUICE_MARK_TIMED;
 	op->engine->timed++;
+	op->peer->route->peer_away = false;
 	op->due_ns = op->engine->posted_ns + expected_ns;
 }
 
 /* Counts until the last poll that found no answer: after it, we may have been the late one. */
 void sluice_learn_answered(struct sluice_op *op)
 {
-	uint64_t silent_ns = op->engine->polled_ns;
+	uint64_t silent_ns = op->engine->polled_ns, late_ns;
 
 	if (!(op->marks & SLUICE_MARK_TIMED))
 		return;
 	op->marks &= ~SLUICE_MARK_TIMED;
 	op->engine->timed--;
-	estimate_add(&op->peer->late, silent_ns - sluice_min(silent_ns, op->due_ns));
+	late_ns = silent_ns - sluice_min(silent_ns, op->due_ns);
+	if (op->peer->route->peer_away)
+		late_ns = sluice_max(late_ns, WOKEN_PEER_LATE_NS);
+	estimate_add(&op->peer->late, late_ns);
 }

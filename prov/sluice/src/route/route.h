@@ -143,6 +143,7 @@ struct sluice_route {
 	uint16_t max_envelope;
 	bool congested; /* too much is queued, so new messages should wait; it has no spot */
 	bool overdue;	/* set by commit(): the envelope waits for what a poll would likely bring */
+	bool peer_away; /* set when its progress thread answers for it; the owner clears it */
 	const struct sluice_costs *costs;
 	struct sluice_carrier *carrier;
 	struct sluice_addr addr;

@@ -313,8 +313,10 @@ static SLUICE_INLINE void on_datagram(struct flow *flow, const char *datagram, s
 	flow_note_heard(flow, route);
 	route->expected = false;
 	route->peer_congested = header->flags & SLUICE_PACKET_CONGESTED;
-	if (unlikely(header->flags & SLUICE_PACKET_AWAY))
+	if (unlikely(header->flags & SLUICE_PACKET_AWAY)) {
 		route->timing = false;
+		route->route.peer_away = true;
+	}
 	if (likely(!sluice_before(header->ack, route->acked))) {
 		route->limit = header->ack + header->allow;
 		if (header->ack != route->acked)
