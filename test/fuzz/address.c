@@ -19,7 +19,7 @@
 
 struct end {
 	struct sluice_env env;
-	struct sluice_commons commons;
+	struct sluice_pools pools;
 	struct sluice_engine engine;
 };
 
@@ -64,8 +64,8 @@ static void end_open(struct end *end, uint64_t incarnation)
 			  .incarnation = incarnation,
 			  .pid = getpid() },
 	};
-	sluice_commons_init(&end->commons);
-	fuzz_check(!sluice_engine_open(&end->engine, &end->env, &end->commons));
+	sluice_pools_init(&end->pools);
+	fuzz_check(!sluice_engine_open(&end->engine, &end->env, &end->pools));
 	fuzz_check(!sluice_shm_open(&end->env, &carrier));
 	sluice_engine_add_carrier(&end->engine, carrier);
 	fuzz_check(!sluice_udp_open(&end->env, &attr.link));
@@ -76,7 +76,7 @@ static void end_open(struct end *end, uint64_t incarnation)
 static void end_close(struct end *end)
 {
 	sluice_engine_close(&end->engine);
-	sluice_commons_free(&end->commons);
+	sluice_pools_free(&end->pools);
 }
 
 /* Returns whether the vector took it. */

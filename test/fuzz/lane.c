@@ -42,8 +42,8 @@ static int lane_expose(struct sluice_lane *lane, struct sluice_route *route,
 	return 0;
 }
 
-static void lane_conceal(struct sluice_lane *lane, struct sluice_route *route,
-			 struct sluice_exposure *exposure)
+static void lane_unexpose(struct sluice_lane *lane, struct sluice_route *route,
+			  struct sluice_exposure *exposure)
 {
 	fuzz_check(lane_of(lane)->exposures);
 	lane_of(lane)->exposures--;
@@ -88,8 +88,8 @@ static int lane_copy(struct sluice_lane *base, struct sluice_route *route, struc
 	return -EAGAIN;
 }
 
-static bool lane_note(struct sluice_lane *lane, struct sluice_route *route, const void *data,
-		      size_t len)
+static bool lane_control(struct sluice_lane *lane, struct sluice_route *route, const void *data,
+			 size_t len)
 {
 	return true;
 }
@@ -137,9 +137,9 @@ struct sluice_lane *fuzz_lane_open(bool offloaded, uint64_t secret)
 	static const struct sluice_lane_ops ops = {
 		.send_bulk = lane_send_bulk,
 		.expose = lane_expose,
-		.conceal = lane_conceal,
+		.unexpose = lane_unexpose,
 		.copy = lane_copy,
-		.note = lane_note,
+		.control = lane_control,
 		.lost = lane_lost,
 		.poll = lane_poll,
 		.arm = lane_arm,

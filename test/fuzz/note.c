@@ -129,13 +129,13 @@ static void start(struct world_route *route, bool read, struct fuzz_input *input
 /* The copy is exactly as long as the note, so that a sanitizer sees any read past its end. */
 static void forge(struct world_route *route, struct fuzz_input *input)
 {
-	struct fuzz_input note = fuzz_take(input, fuzz_number(input, 1) % 32);
+	struct fuzz_input control = fuzz_take(input, fuzz_number(input, 1) % 32);
 	struct sluice_lane *lane = route->from->lane;
-	void *copy = memcpy(malloc(note.size), note.data, note.size);
+	void *copy = memcpy(malloc(control.size), control.data, control.size);
 	const struct sluice_rc_pair *pair;
 
 	world.forged = true;
-	fuzz_check(lane->ops->note(lane, &route->route, copy, note.size));
+	fuzz_check(lane->ops->control(lane, &route->route, copy, control.size));
 	free(copy);
 	pair = route->lane_state;
 	fuzz_check(pair->chunks_heard - pair->chunks_landed <= SLUICE_RC_WINDOW);
@@ -143,12 +143,12 @@ static void forge(struct world_route *route, struct fuzz_input *input)
 
 static void alter(struct world_route *route, struct fuzz_input *input)
 {
-	union sluice_rc_note *note = world_next_note(route);
-	size_t at = fuzz_number(input, 1) % sizeof(*note);
+	union sluice_rc_control *control = world_next_control(route);
+	size_t at = fuzz_number(input, 1) % sizeof(*control);
 
-	if (note)
-		world.forged |=
-			fuzz_spoil(fuzz_take(input, 2), (char *)note + at, sizeof(*note) - at);
+	if (control)
+		world.forged |= fuzz_spoil(fuzz_take(input, 2), (char *)control + at,
+					   sizeof(*control) - at);
 }
 
 static void lose_each_other(void)
@@ -225,8 +225,8 @@ static void finish(void)
 		struct sluice_rc_lane *lane = lane_of(&world.nodes[i]);
 
 		fuzz_check(!lane->base.active && lane->places == world.nodes[i].queue_pairs);
-		fuzz_check(!lane->port.cq || __builtin_popcount(lane->port.workbench.free) ==
-						     SLUICE_RC_WORKBENCH_SLOTS);
+		fuzz_check(!lane->port.cq || __builtin_popcount(lane->port.local_bounce.free) ==
+						     SLUICE_RC_LOCAL_BOUNCE_SLOTS);
 		fuzz_check(world.forged || !world.nodes[i].env.counters.malformed);
 		fuzz_accepted += !i && world.nodes[i].env.counters.rc_bytes;
 	}

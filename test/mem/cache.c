@@ -10,8 +10,8 @@
 
 #include "../lib/unit.h"
 #include "hobble.h"
-#include "mem/heat.h"
 #include "mem/monitor.h"
+#include "mem/reuse.h"
 #include "replace.h"
 
 #define LEN (256 * SLUICE_KIB)
@@ -134,7 +134,7 @@ static int tear_down(void **state)
 
 static void reused_buffer_is_pinned_once(void **state)
 {
-	for (int i = 1; i < SLUICE_HEAT_USES; i++)
+	for (int i = 1; i < SLUICE_REUSE_USES; i++)
 		assert_int_equal(use(arena.base + 1, LEN, READ), 0);
 	for (int i = 0; i < 10; i++)
 		assert_int_equal(use(arena.base + 1, LEN, READ), 1);
@@ -142,13 +142,13 @@ static void reused_buffer_is_pinned_once(void **state)
 	assert_int_equal(use(arena.base, LEN, READ), 0);
 	assert_int_equal(counters.registrations, 1);
 	assert_int_equal(counters.cache_hits, 10);
-	assert_int_equal(counters.cache_misses, SLUICE_HEAT_USES + 1);
+	assert_int_equal(counters.cache_misses, SLUICE_REUSE_USES + 1);
 }
 
 static void freed_buffer_is_never_pinned_until_it_stays(void **state)
 {
 	for (int i = 0; i < 200; i++) {
-		for (int j = 1; j < SLUICE_HEAT_USES; j++)
+		for (int j = 1; j < SLUICE_REUSE_USES; j++)
 			assert_int_equal(use(arena.base, LEN, READ), 0);
 		by_munmap(&arena);
 	}
@@ -160,19 +160,19 @@ static void kept_buffers_earn_trust_and_a_freed_one_ends_it(void **state)
 	const size_t part = LEN / 4;
 
 	assert_int_equal(warm(arena.base, part, READ), 1);
-	for (int i = 1; i < SLUICE_HEAT_TRUSTED_USES; i++)
+	for (int i = 1; i < SLUICE_REUSE_TRUSTED_USES; i++)
 		assert_int_equal(use(arena.base + 2 * part, part, READ), 0);
 	assert_int_equal(use(arena.base + 2 * part, part, READ), 2);
 	for (int i = 0; i < 10; i++) {
 		by_munmap(&arena);
-		for (int j = 1; j < SLUICE_HEAT_USES; j++)
+		for (int j = 1; j < SLUICE_REUSE_USES; j++)
 			assert_int_equal(use(arena.base, part, READ), 0);
 	}
 }
 
 static void buffers_used_only_twice_use_up_the_trust(void **state)
 {
-	const size_t pieces = 4 * (size_t)SLUICE_HEAT_TRUST, piece = LEN / pieces;
+	const size_t pieces = 4 * (size_t)SLUICE_REUSE_TRUST, piece = LEN / pieces;
 	int pinned = 0;
 
 	assert_int_equal(warm(arena.base, piece, READ), 1);
@@ -180,7 +180,7 @@ static void buffers_used_only_twice_use_up_the_trust(void **state)
 		assert_int_equal(use(arena.base + i * piece, piece, READ), 0);
 		pinned += use(arena.base + i * piece, piece, READ) != 0;
 	}
-	assert_int_equal(pinned, SLUICE_HEAT_TRUST);
+	assert_int_equal(pinned, SLUICE_REUSE_TRUST);
 }
 
 /* Returns how many ways leave the old registration in use. */

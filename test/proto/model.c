@@ -33,7 +33,7 @@ static bool watch_envelope(struct sluice_peer *peer, const void *data, size_t le
 		  life_named(peer->incarnation)->rank->number);
 	if (!sluice_engine_upcalls.envelope(peer, data, len))
 		return false;
-	if (type == SLUICE_ENV_MESSAGE || type == SLUICE_ENV_ANNOUNCE)
+	if (type == SLUICE_ENV_MESSAGE || type == SLUICE_ENV_RTS)
 		model_arrive(life, life_named(peer->incarnation));
 	return true;
 }
@@ -89,7 +89,7 @@ static bool gave_up(const struct life *life, const struct life *other)
 
 	if (life->state != LIFE_RUNNING)
 		return true;
-	peer = sluice_roster_find(&life->rank->engine.peers, other->addr.incarnation);
+	peer = sluice_peer_table_find(&life->rank->engine.peers, other->addr.incarnation);
 	return peer && peer->err;
 }
 
@@ -192,7 +192,7 @@ struct life *model_adopt(struct sim_rank *rank)
 		.access = FI_REMOTE_READ | FI_REMOTE_WRITE,
 	};
 	sim_heap.failure = 0;
-	sim_check(!sluice_table_insert(&rank->commons.regions, life->region.key, &life->region));
+	sim_check(!sluice_table_insert(&rank->pools.regions, life->region.key, &life->region));
 	sim_heap.failure = failure;
 
 	rank->program = life;

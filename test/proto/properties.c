@@ -41,7 +41,7 @@ static struct {
 	unsigned int troubles;
 	bool mixed;
 	size_t longest;
-	uint64_t tags, gap_ns, races;
+	uint64_t tags, gap_ns, autotuners;
 	double receive_share, wildcards;
 	struct sim_event heal;
 } run;
@@ -189,7 +189,7 @@ static void random_cancel(struct life *life)
 }
 
 /* A receive and its message at about the same time, so that invite, revoke and message cross. */
-static void race(struct life *life)
+static void autotuner(struct life *life)
 {
 	struct filter filter = { random_peer(life), FI_TAGGED, sim_random(), 0 };
 	uint64_t trip_ns = 3 * (uint64_t)sim_net.latency_ns;
@@ -215,8 +215,8 @@ static void act(struct life *life)
 	model_collect(life);
 	if (run.mixed)
 		sim_world.settings.protocol = (int)sim_below(SLUICE_PROTOCOLS + 1) + SLUICE_UNSET;
-	if (dice < run.races)
-		race(life);
+	if (dice < run.autotuners)
+		autotuner(life);
 	else if (dice < 75 && sim_chance(run.receive_share))
 		random_recv(life);
 	else if (dice < 75)
@@ -361,8 +361,8 @@ static bool at_rest(struct life *life)
 
 		if (other->state == SIM_CLOSED)
 			continue;
-		ours = sluice_roster_find(&engine->peers, other->env.addr.incarnation);
-		theirs = sluice_roster_find(&other->engine.peers, life->addr.incarnation);
+		ours = sluice_peer_table_find(&engine->peers, other->env.addr.incarnation);
+		theirs = sluice_peer_table_find(&other->engine.peers, life->addr.incarnation);
 		if (ours && theirs && !model_broken(life, other->program) &&
 		    (ours->outgoing || ours->budget + theirs->owed != theirs->share))
 			return false;
@@ -460,7 +460,7 @@ static void check_and_close(void)
 		sim_check(!sim_world_count(retransmits) && !sim_net.counts.source_drops);
 }
 
-static void tally(void)
+static void comp_counter(void)
 {
 	for (int protocol = 0; protocol < SLUICE_PROTOCOLS; protocol++)
 		seen.by_protocol[protocol] += sim_world_sum(
@@ -511,7 +511,7 @@ static void run_seed(const struct scenario *scenario, uint64_t seed)
 				 .heal.fire = heal };
 	run.longest = ONE_OF(20000, brief ? 40000 : MODEL_MAX_LEN, 70000);
 	run.tags = ONE_OF(1, 4, 32);
-	run.races = ONE_OF(0, 10, 60);
+	run.autotuners = ONE_OF(0, 10, 60);
 	run.gap_ns = ONE_OF(500, 20000, 500000);
 	run.receive_share = ONE_OF(0.2, 0.5, 0.7);
 	run.wildcards = ONE_OF(0, 0.1, 0.5);
@@ -536,7 +536,7 @@ static void run_seed(const struct scenario *scenario, uint64_t seed)
 	play((int)(brief ? ONE_OF(30, 60, 120) : ONE_OF(30, 150, 400)));
 	settle();
 	check_and_close();
-	tally();
+	comp_counter();
 	sim_cancel(&run.heal);
 	sim_world_finish();
 	model_finish();

@@ -6,7 +6,7 @@
 
 #include "../mem/specimen.h"
 #include "../sim/story.h"
-#include "proto/race.h"
+#include "proto/autotune.h"
 #include "proto/scheme.h"
 
 #define AT_ONCE 5
@@ -121,7 +121,7 @@ static void start_access(struct transfer *transfer, struct sluice_rma_request *r
 						   .len = span.len,
 						   .key = key,
 						   .access = FI_REMOTE_READ | FI_REMOTE_WRITE };
-	assert_int_equal(sluice_table_insert(&RANK(1)->commons.regions, key, &transfer->region), 0);
+	assert_int_equal(sluice_table_insert(&RANK(1)->pools.regions, key, &transfer->region), 0);
 	request->spans = &span;
 	request->span_count = 1;
 	request->shape = far->shape;
@@ -161,7 +161,7 @@ static void start(struct transfer *transfer, uint64_t number)
 static void discard(struct transfer *transfer)
 {
 	if (transfer->verb != MESSAGE)
-		sluice_table_remove(&RANK(1)->commons.regions, transfer->region.key);
+		sluice_table_remove(&RANK(1)->pools.regions, transfer->region.key);
 	specimen_free(&transfer->ends[0]);
 	specimen_free(&transfer->ends[1]);
 }
@@ -343,9 +343,9 @@ static void a_reused_layout_takes_the_way_that_proves_faster(void **state)
 		costs.copy_ps_per_byte = slow_copy ? 5000 : 1;
 		costs.bulk_ps_per_byte = slow_copy ? 50000 : 0;
 		open_world(1, &costs, SLUICE_UNSET, SLUICE_UNSET, false);
-		listed_in(SLUICE_RACE_STINT - 2);
+		listed_in(SLUICE_AUTOTUNER_STINT - 2);
 		assert_int_equal(listed_in(2), slow_copy ? 2 : 0);
-		listed_in(SLUICE_RACE_USES);
+		listed_in(SLUICE_AUTOTUNER_USES);
 		assert_int_equal(listed_in(10), slow_copy ? 0 : 10);
 		sim_world_finish();
 	}

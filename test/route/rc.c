@@ -85,18 +85,19 @@ static void start_bulk(struct message *message)
 		sluice_flow_send_bulk(&message->route->route, &message->bulk);
 }
 
-static void conceal(struct message *message)
+static void unexpose(struct message *message)
 {
 	struct world_route *exposer = message->copy.write ? back(message->route) : message->route;
 
-	exposer->from->lane->ops->conceal(exposer->from->lane, &exposer->route, &message->exposure);
+	exposer->from->lane->ops->unexpose(exposer->from->lane, &exposer->route,
+					   &message->exposure);
 }
 
 static void copy_done(struct sluice_copy *copy, int err)
 {
 	struct message *message = container_of(copy, struct message, copy);
 
-	conceal(message);
+	unexpose(message);
 	if (err == -ECONNRESET) {
 		assert_false(world_joined(message->route->from, message->route->to) &&
 			     world_joined(message->route->to, message->route->from));
@@ -125,7 +126,7 @@ static void start_copy(struct message *message, bool write)
 					      .write = write,
 					      .done = copy_done };
 	if (near->ops->copy(near, &back(exposer)->route, &message->copy)) {
-		conceal(message);
+		unexpose(message);
 		start_bulk(message);
 	}
 }
@@ -159,7 +160,7 @@ static void connect_pair(int from, int to)
 {
 	start_bulk(prepare(0, from, to, CHUNK));
 	world_settle();
-	world.datagram_bytes = world.notes = 0;
+	world.datagram_bytes = world.controls = 0;
 }
 
 static void expect_all_done(void)
@@ -190,7 +191,7 @@ static void small_bulk_costs_nothing(void **state)
 	start_bulk(prepare(0, 0, 1, 4096));
 	world_settle();
 	expect_all_done();
-	assert_int_equal(world.notes + world.nodes[0].regions, 0);
+	assert_int_equal(world.controls + world.nodes[0].regions, 0);
 }
 
 static void bulk_goes_by_datagram_until_the_pair_is_up(void **state)
@@ -199,13 +200,13 @@ static void bulk_goes_by_datagram_until_the_pair_is_up(void **state)
 	world_settle();
 	assert_int_equal(world.datagram_bytes, MAX_LEN);
 
-	world.notes = 0;
+	world.controls = 0;
 	start_bulk(prepare(0, 1, 0, MAX_LEN - 1));
 	world_settle();
 	expect_all_done();
 	assert_int_equal(world.datagram_bytes, MAX_LEN);
 	assert_int_equal(counters(0)->rc_bytes, MAX_LEN - 1);
-	assert_in_range(world.notes, 2, 16);
+	assert_in_range(world.controls, 2, 16);
 }
 
 static void crossing_requests_make_one_pair(void **state)
@@ -232,7 +233,7 @@ static void cap_counts_accepted_pairs_and_wastes_none(void **state)
 	start_bulk(prepare(0, 5, 0, CHUNK));
 	world_settle();
 	expect_all_done();
-	assert_int_equal(world.notes, 0);
+	assert_int_equal(world.controls, 0);
 }
 
 static void peer_that_cannot_pin_declines_for_now(void **state)
@@ -292,21 +293,21 @@ static void reused_buffers_are_copied_directly(void **state)
 		skip();
 	connect_pair(0, 1);
 	for (int i = 0; i < 20; i++) {
-		world.notes = 0;
+		world.controls = 0;
 		start_copy(prepare(0, 0, 1, MAX_LEN), false);
 		world_settle();
 	}
 	expect_all_done();
-	assert_int_equal(world.notes, 0);
+	assert_int_equal(world.controls, 0);
 	assert_int_equal(copies, 17);
 	assert_int_equal(counters(0)->registrations, 1);
 	assert_int_equal(counters(1)->registrations, 1);
 }
 
-static void malformed_notes_close_the_pair_and_lose_nothing(void **state)
+static void malformed_control_messages_close_the_pair_and_lose_nothing(void **state)
 {
 	static const struct {
-		union sluice_rc_note note;
+		union sluice_rc_control control;
 		size_t len;
 	} bad[] = {
 		{ { 0 }, 0 },
@@ -329,7 +330,8 @@ static void malformed_notes_close_the_pair_and_lose_nothing(void **state)
 		world.now_ns += 4000 * SLUICE_SECOND;
 		connect_pair(0, 1);
 		start_bulk(prepare(0, 0, 1, MAX_LEN));
-		assert_true(lane->ops->note(lane, &route(0, 1)->route, &bad[i].note, bad[i].len));
+		assert_true(
+			lane->ops->control(lane, &route(0, 1)->route, &bad[i].control, bad[i].len));
 		world_settle();
 		expect_all_done();
 		assert_int_equal(counters(0)->malformed, i + 1);
@@ -410,7 +412,7 @@ int main(void)
 		TEST(stopped_peers_hold_up_nobody),
 		TEST(lost_peer_ends_its_transfers),
 		TEST(reused_buffers_are_copied_directly),
-		TEST(malformed_notes_close_the_pair_and_lose_nothing),
+		TEST(malformed_control_messages_close_the_pair_and_lose_nothing),
 		TEST(every_byte_lands_once_whatever_fails),
 	};
 	struct sluice_monitor_reader reader = { 0 };

@@ -29,7 +29,7 @@ struct ibv_qp {
 struct item {
 	struct sluice_list link;
 	union {
-		union sluice_rc_note note;
+		union sluice_rc_control control;
 		struct sluice_rc_work work;
 		struct sluice_rc_outcome outcome;
 	};
@@ -174,8 +174,9 @@ int sluice_rc_port_start(struct sluice_rc_port *port)
 	if (node_of(port)->cannot_pin)
 		return -ENOMEM;
 	if (!port->cq) {
-		open_slots(port, &port->outbox, SLUICE_RC_OUTBOX_SLOTS, SLUICE_REMOTE_READ);
-		open_slots(port, &port->workbench, SLUICE_RC_WORKBENCH_SLOTS, 0);
+		open_slots(port, &port->shared_bounce, SLUICE_RC_SHARED_BOUNCE_SLOTS,
+			   SLUICE_REMOTE_READ);
+		open_slots(port, &port->local_bounce, SLUICE_RC_LOCAL_BOUNCE_SLOTS, 0);
 		port->cq = (struct ibv_cq *)port;
 	}
 	return 0;
@@ -185,10 +186,10 @@ void sluice_rc_port_close(struct sluice_rc_port *port)
 {
 	if (!port->cq)
 		return;
-	sluice_rc_port_unpin(port, port->outbox.region);
-	sluice_rc_port_unpin(port, port->workbench.region);
-	free(port->outbox.base);
-	free(port->workbench.base);
+	sluice_rc_port_unpin(port, port->shared_bounce.region);
+	sluice_rc_port_unpin(port, port->local_bounce.region);
+	free(port->shared_bounce.base);
+	free(port->local_bounce.base);
 }
 
 bool sluice_rc_port_inherited(const struct sluice_rc_port *port)
@@ -210,8 +211,8 @@ int sluice_rc_port_create(struct sluice_rc_port *port, struct ibv_qp **qp,
 	*hello = (struct sluice_rc_hello){ .type = SLUICE_RC_HELLO,
 					   .reads = 1,
 					   .qpn = numbers,
-					   .outbox_key = port->outbox.region->key,
-					   .outbox = (uintptr_t)port->outbox.base };
+					   .shared_bounce_key = port->shared_bounce.region->key,
+					   .shared_bounce = (uintptr_t)port->shared_bounce.base };
 	return 0;
 }
 
@@ -310,15 +311,15 @@ void **sluice_flow_lane_state(struct sluice_route *route)
 	return &route_of(route)->lane_state;
 }
 
-void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len,
-			   unsigned int flags)
+void sluice_flow_send_control(struct sluice_route *route, const void *data, size_t len,
+			      unsigned int flags)
 {
-	struct item *item = push(&route_of(route)->notes);
+	struct item *item = push(&route_of(route)->controls);
 
-	assert_in_range(len, 1, sizeof(item->note));
-	memcpy(&item->note, data, len);
+	assert_in_range(len, 1, sizeof(item->control));
+	memcpy(&item->control, data, len);
 	item->len = len;
-	world.notes++;
+	world.controls++;
 }
 
 void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
@@ -326,21 +327,21 @@ void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
 	sluice_list_append(&route_of(base)->datagram_bulks, &bulk->link);
 }
 
-union sluice_rc_note *world_next_note(struct world_route *route)
+union sluice_rc_control *world_next_control(struct world_route *route)
 {
-	if (sluice_list_empty(&route->notes))
+	if (sluice_list_empty(&route->controls))
 		return NULL;
-	return &sluice_list_first(&route->notes, struct item, link)->note;
+	return &sluice_list_first(&route->controls, struct item, link)->control;
 }
 
-static bool deliver_note(struct world_route *route)
+static bool deliver_control(struct world_route *route)
 {
 	struct sluice_lane *lane = route->to->lane;
 	struct item item;
 
-	if (route->to->stopped || !pop(&route->notes, &item))
+	if (route->to->stopped || !pop(&route->controls, &item))
 		return false;
-	assert_true(lane->ops->note(lane, &reverse(route)->route, &item.note, item.len));
+	assert_true(lane->ops->control(lane, &reverse(route)->route, &item.control, item.len));
 	return true;
 }
 
@@ -381,7 +382,7 @@ static bool step(unsigned int odds)
 	for (struct world_node *node = world.nodes; node < world.nodes + world.count; node++) {
 		progress |= !world_random(odds) && poll_lane(node);
 		for (unsigned int i = 0; i < world.count; i++) {
-			progress |= !world_random(odds) && deliver_note(&node->routes[i]);
+			progress |= !world_random(odds) && deliver_control(&node->routes[i]);
 			progress |=
 				!world_random(4 * odds - 3) && deliver_datagrams(&node->routes[i]);
 		}
@@ -434,7 +435,7 @@ void world_open(unsigned int count, unsigned int seed, const struct sluice_upcal
 							      .addr.qpn = i };
 			route->from = node;
 			route->to = &world.nodes[i];
-			sluice_list_init(&route->notes);
+			sluice_list_init(&route->controls);
 			sluice_list_init(&route->datagram_bulks);
 		}
 	}
@@ -448,6 +449,6 @@ void world_close(void)
 		assert_int_equal(node->regions, 0);
 		discard(&node->outcomes);
 		for (unsigned int i = 0; i < world.count; i++)
-			discard(&node->routes[i].notes);
+			discard(&node->routes[i].controls);
 	}
 }

@@ -12,7 +12,7 @@ struct world_route {
 	struct sluice_route route;
 	struct world_node *from, *to;
 	void *lane_state;
-	struct sluice_list notes, datagram_bulks;
+	struct sluice_list controls, datagram_bulks;
 	unsigned int expectations;
 };
 
@@ -30,7 +30,7 @@ extern struct world {
 	struct world_node nodes[WORLD_NODES];
 	struct sluice_settings settings;
 	struct sluice_list queue_pairs;
-	uint64_t now_ns, datagram_bytes, notes;
+	uint64_t now_ns, datagram_bytes, controls;
 	unsigned int seed, count;
 	bool forged;		   /* a HELLO may have named the wrong queue pair */
 	unsigned int failure_odds; /* one request in this many fails; 0 for none */
@@ -44,6 +44,6 @@ void world_step(void);
 /* Steps until nothing more happens, with the time standing still. */
 void world_settle(void);
 /* The oldest note still on its way, or NULL. */
-union sluice_rc_note *world_next_note(struct world_route *route);
+union sluice_rc_control *world_next_control(struct world_route *route);
 /* Whether a queue pair exists from one node to the other. */
 bool world_joined(const struct world_node *from, const struct world_node *to);

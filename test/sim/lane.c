@@ -21,7 +21,7 @@ struct lane_bulk {
 };
 
 /* Offers a chunk; or without one, releases `len` bytes of the oldest bulk. */
-struct note {
+struct control {
 	uint64_t token, offset;
 	uint32_t name, len;
 };
@@ -43,7 +43,7 @@ struct transfer {
 	struct lane *lane;
 	struct sluice_route *route;
 	struct sluice_copy *copy; /* NULL when it reads an offered chunk */
-	struct note offer;
+	struct control offer;
 	char *chunk;
 	int err;
 };
@@ -79,13 +79,13 @@ static void offer_chunk(struct lane *lane, struct sluice_route *route, struct sl
 {
 	uint32_t len = sluice_min(bulk->len - bulk->sent, sim_lanes.chunk_bytes);
 	struct window *window = sim_resize(NULL, sizeof(*window) + len);
-	struct note offer = { ++last_token, bulk->sent, bulk->name, len };
+	struct control offer = { ++last_token, bulk->sent, bulk->name, len };
 
 	*window = (struct window){ .lane = lane, .route = route, .len = len, .token = offer.token };
 	sluice_list_append(&chunks, &window->link);
 	sluice_layout_gather(bulk->layout, bulk->sent, window->chunk, len);
 	bulk->sent += len;
-	sluice_flow_send_note(route, &offer, sizeof(offer), SLUICE_COMMIT_AWAITED);
+	sluice_flow_send_control(route, &offer, sizeof(offer), SLUICE_COMMIT_AWAITED);
 }
 
 static void offer_more(struct lane *lane, struct sluice_route *route)
@@ -176,8 +176,8 @@ static int lane_expose(struct sluice_lane *lane, struct sluice_route *route,
 	return 0;
 }
 
-static void lane_conceal(struct sluice_lane *lane, struct sluice_route *route,
-			 struct sluice_exposure *exposure)
+static void lane_unexpose(struct sluice_lane *lane, struct sluice_route *route,
+			  struct sluice_exposure *exposure)
 {
 	close_window(exposure->hold);
 	sim_lanes.exposures--;
@@ -279,19 +279,19 @@ static int lane_copy(struct sluice_lane *lane, struct sluice_route *route, struc
 	return 0;
 }
 
-static bool lane_note(struct sluice_lane *lane, struct sluice_route *route, const void *data,
-		      size_t len)
+static bool lane_control(struct sluice_lane *lane, struct sluice_route *route, const void *data,
+			 size_t len)
 {
-	struct note note;
+	struct control control;
 
 	if (!sim_lanes.chunk_bytes)
 		return true;
-	sim_check(len == sizeof(note));
-	memcpy(&note, data, len);
-	if (note.token)
-		start(lane_of(lane), route, note.len)->offer = note;
+	sim_check(len == sizeof(control));
+	memcpy(&control, data, len);
+	if (control.token)
+		start(lane_of(lane), route, control.len)->offer = control;
 	else
-		release(lane_of(lane), route, note.len);
+		release(lane_of(lane), route, control.len);
 	return true;
 }
 
@@ -307,10 +307,10 @@ static void destroy(struct transfer *transfer)
 static void land(struct transfer *transfer)
 {
 	struct sluice_route *route = transfer->route;
-	struct note offer = transfer->offer, receipt = { .len = offer.len };
+	struct control offer = transfer->offer, receipt = { .len = offer.len };
 
 	route->carrier->up->land(route->peer, offer.name, offer.offset, transfer->chunk, offer.len);
-	sluice_flow_send_note(route, &receipt, sizeof(receipt), 0);
+	sluice_flow_send_control(route, &receipt, sizeof(receipt), 0);
 }
 
 /* A chunk cannot be read only if its sender has given this end up, which silence will tell. */
@@ -392,9 +392,9 @@ static void lane_close(struct sluice_lane *lane)
 static const struct sluice_lane_ops lane_ops = {
 	.send_bulk = lane_send_bulk,
 	.expose = lane_expose,
-	.conceal = lane_conceal,
+	.unexpose = lane_unexpose,
 	.copy = lane_copy,
-	.note = lane_note,
+	.control = lane_control,
 	.lost = lane_lost,
 	.poll = lane_poll,
 	.arm = lane_arm,

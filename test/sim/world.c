@@ -175,7 +175,7 @@ void sim_rank_kill(struct sim_rank *rank)
 	sluice_engine_close(&rank->engine);
 	while (sim_rank_read(rank, &completion))
 		;
-	sluice_commons_free(&rank->commons);
+	sluice_pools_free(&rank->pools);
 	if (rank->credits)
 		sluice_credits_leave(rank->credits);
 	enter(rank, SIM_CLOSED);
@@ -205,13 +205,13 @@ void sim_rank_open(struct sim_rank *rank)
 	}
 	attr.link = sim_link_open(&rank->link, &rank->env);
 	attr.lane = sim_lane_open(&rank->link);
-	sluice_commons_init(&rank->commons);
-	sim_check(!sluice_engine_open(&rank->engine, &rank->env, &rank->commons));
+	sluice_pools_init(&rank->pools);
+	sim_check(!sluice_engine_open(&rank->engine, &rank->env, &rank->pools));
 	sim_check(!sluice_flow_open(&rank->env, &attr, &carrier));
 	sluice_engine_add_carrier(&rank->engine, carrier);
-	sluice_list_init(&rank->outbox.ops);
+	sluice_list_init(&rank->comp_queue.ops);
 	for (int kind = 0; kind < SLUICE_OP_OWN; kind++)
-		rank->engine.sinks[kind].outbox = &rank->outbox;
+		rank->engine.sinks[kind].comp_queue = &rank->comp_queue;
 	rank->engine.remote_access = FI_REMOTE_READ | FI_REMOTE_WRITE;
 	sim_heap.failure = failure;
 	enter(rank, SIM_WAITING);
@@ -219,7 +219,7 @@ void sim_rank_open(struct sim_rank *rank)
 
 bool sim_rank_read(struct sim_rank *rank, struct sim_completion *completion)
 {
-	struct sluice_op *op = sluice_outbox_first(&rank->outbox);
+	struct sluice_op *op = sluice_comp_queue_first(&rank->comp_queue);
 
 	if (!op)
 		return false;
@@ -228,7 +228,7 @@ bool sim_rank_read(struct sim_rank *rank, struct sim_completion *completion)
 		completion->err = op->err;
 		completion->olen = op->olen;
 	}
-	sluice_outbox_drop(&rank->commons, op);
+	sluice_comp_queue_drop(&rank->pools, op);
 	return true;
 }
 

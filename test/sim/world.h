@@ -25,9 +25,9 @@ struct sim_rank {
 	int number;
 	struct sluice_env env;
 	struct sluice_watchdog watchdog;
-	struct sluice_commons commons;
+	struct sluice_pools pools;
 	struct sluice_engine engine;
-	struct sluice_outbox outbox; /* for every kind of operation */
+	struct sluice_comp_queue comp_queue; /* for every kind of operation */
 	struct sluice_credits *credits;
 	void *program; /* the test's */
 };

@@ -26,15 +26,15 @@ static uint64_t id_of(const struct node *node)
 
 static struct sluice_status snapshot(const struct node *node)
 {
-	struct sluice_census job = { 0 };
+	struct sluice_snapshot job = { 0 };
 	struct sluice_status status;
 	uint32_t member;
 
 	assert_true(sluice_query_node(&job, &(long){ getpid() }, 1, RIG_PATIENCE_MS));
-	member = sluice_census_find(&job, id_of(node));
+	member = sluice_snapshot_find(&job, id_of(node));
 	assert_int_not_equal(member, SLUICE_ABSENT);
 	status = job.members[member].status;
-	sluice_census_free(&job);
+	sluice_snapshot_free(&job);
 	return status;
 }
 

@@ -1,5 +1,5 @@
 /* Pairing, clocks, the summary and the tuner, on traces whose truth is known. */
-#include "census/timeline.h"
+#include "snapshot/timeline.h"
 
 #include <glob.h>
 #include <unistd.h>

@@ -1,17 +1,17 @@
 /* Who waits on whom, from snapshots that have been through JSON Lines and back. */
-#include "census/waits.h"
+#include "snapshot/waits.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "../lib/synthetic.h"
 #include "../lib/unit.h"
-#include "census/lines.h"
+#include "snapshot/lines.h"
 
 #define ANY (-1)
 #define END (-2)
 
-static struct sluice_census sent, received;
+static struct sluice_snapshot sent, received;
 static char *finding;
 
 /* The rank waits on those in the list. */
@@ -31,7 +31,7 @@ static void add(int rank, enum sluice_activity activity, const int *awaited)
 		sluice_status_add_wait(&status, *awaited == ANY ? NULL : &peer, SLUICE_WAIT_RECEIVE,
 				       UINT64_MAX, 8);
 	}
-	sluice_census_add(&sent, &status);
+	sluice_snapshot_add(&sent, &status);
 }
 
 #define STUCK(rank, ...) add(rank, SLUICE_POLLING, (const int[]){ __VA_ARGS__, END })
@@ -41,7 +41,7 @@ static bool read_text(const char *text)
 	FILE *in = fmemopen((void *)text, strlen(text), "r");
 	bool usable;
 
-	sluice_census_free(&received);
+	sluice_snapshot_free(&received);
 	usable = sluice_lines_read(&received, in);
 	fclose(in);
 	return usable;
@@ -55,7 +55,7 @@ static char *write_text(void)
 
 	sluice_lines_write(&sent, out);
 	fclose(out);
-	sluice_census_free(&sent);
+	sluice_snapshot_free(&sent);
 	return text;
 }
 
@@ -81,7 +81,7 @@ static void a_cycle_is_named_without_its_tail(void **state)
 	explain();
 	assert_contains(finding, "Deadlock: rank 1 -> rank 2 -> rank 3 -> rank 1.");
 	assert_string_equal(received.nodes->host, "a\"\\<b>\n");
-	assert_int_equal(sluice_census_counter(&received, "retransmits"), 28);
+	assert_int_equal(sluice_snapshot_counter(&received, "retransmits"), 28);
 	assert_int_equal(received.members->status.waits->tag, UINT64_MAX);
 }
 

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/host.h"
-#include "mem/heat.h"
 #include "mem/monitor.h"
+#include "mem/reuse.h"
 #include "mem/stopwatch.h"
 
 /* For the device's queues, which count against the limit too. */
@@ -20,7 +20,7 @@ struct sluice_cache {
 	struct sluice_cache_attr attr;
 	struct sluice_span_set entries;
 	struct sluice_list by_age, retired;
-	struct sluice_heat heat;
+	struct sluice_reuse reuse;
 	struct sluice_monitor_reader reader;
 	bool blind;    /* the monitor cannot run */
 	uint64_t uses; /* serves as the time */
@@ -80,7 +80,7 @@ static void forget(struct sluice_cache *cache, struct sluice_span changed)
 
 	sluice_span_set_for_each(&cache->entries, changed, span)
 		retire(cache, entry_of(span));
-	sluice_heat_forget(&cache->heat, changed);
+	sluice_reuse_forget(&cache->reuse, changed);
 }
 
 void sluice_cache_sweep(struct sluice_cache *cache)
@@ -194,7 +194,7 @@ refund:
 static struct sluice_registration *miss(struct sluice_cache *cache, struct sluice_span wanted,
 					unsigned int rights)
 {
-	struct sluice_sighting *hot = sluice_heat_use(&cache->heat, wanted, rights, cache->uses);
+	struct sluice_sighting *hot = sluice_reuse_use(&cache->reuse, wanted, rights, cache->uses);
 	struct sluice_registration *entry;
 
 	cache->attr.counters->cache_misses++;
@@ -204,9 +204,9 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
 	entry = find(cache, wanted, 0);
 	entry = insert(cache, wanted, hot->rights | (entry ? entry->rights : 0), hot->since);
 	if (entry)
-		sluice_heat_pinned(&cache->heat, hot);
+		sluice_reuse_pinned(&cache->reuse, hot);
 	else
-		sluice_heat_refused(hot);
+		sluice_reuse_refused(hot);
 	return entry;
 }
 
@@ -273,7 +273,7 @@ struct sluice_cache *sluice_cache_open(const struct sluice_cache_attr *attr)
 	cache->attr = *attr;
 	sluice_list_init(&cache->by_age);
 	sluice_list_init(&cache->retired);
-	sluice_heat_init(&cache->heat);
+	sluice_reuse_init(&cache->reuse);
 	committed += attr->reserved;
 	return cache;
 }
@@ -287,7 +287,7 @@ void sluice_cache_close(struct sluice_cache *cache)
 	sluice_list_for_each_safe(&cache->retired, entry, link)
 		destroy(cache, entry);
 	sluice_span_set_free(&cache->entries);
-	sluice_heat_free(&cache->heat);
+	sluice_reuse_free(&cache->reuse);
 	sluice_monitor_leave(&cache->reader);
 	committed -= cache->attr.reserved;
 	free(cache);

@@ -89,7 +89,7 @@ int sluice_ep_assemble(struct sluice_ep *ep)
 	ep->env.addr.incarnation = sluice_host_random();
 	ep->env.addr.pid = getpid();
 	ep->env.addr.rank = sluice_host_rank() + 1;
-	err = sluice_engine_open(&ep->engine, &ep->env, &ep->domain->commons);
+	err = sluice_engine_open(&ep->engine, &ep->env, &ep->domain->pools);
 	if (err)
 		return err;
 

@@ -30,26 +30,26 @@ static uint64_t cntr_read(struct fid_cntr *fid)
 {
 	struct sluice_cntr *cntr = cntr_of(&fid->fid);
 
-	return read_value(cntr, &cntr->tally.succeeded, &cntr->seen_succeeded);
+	return read_value(cntr, &cntr->comp_counter.succeeded, &cntr->seen_succeeded);
 }
 
 static uint64_t cntr_readerr(struct fid_cntr *fid)
 {
 	struct sluice_cntr *cntr = cntr_of(&fid->fid);
 
-	return read_value(cntr, &cntr->tally.failed, &cntr->seen_failed);
+	return read_value(cntr, &cntr->comp_counter.failed, &cntr->seen_failed);
 }
 
 static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t amount)
 {
 	struct sluice_cntr *cntr = cntr_of(&fid->fid);
-	uint64_t *value = errors ? &cntr->tally.failed : &cntr->tally.succeeded;
+	uint64_t *value = errors ? &cntr->comp_counter.failed : &cntr->comp_counter.succeeded;
 
 	sluice_lock(&cntr->wait.domain->lock);
 	*value = amount + (add ? *value : 0);
 	if (errors && !*value)
 		cntr->seen_failed = 0;
-	sluice_bell_ring(&cntr->tally.bell);
+	sluice_wait_signal_raise(&cntr->comp_counter.wait_signal);
 	sluice_domain_unlock(cntr->wait.domain);
 	return 0;
 }
@@ -79,8 +79,8 @@ static bool goal_settled(void *argument)
 {
 	struct goal *goal = argument;
 
-	return goal->cntr->tally.succeeded >= goal->threshold ||
-	       goal->cntr->tally.failed != goal->cntr->seen_failed;
+	return goal->cntr->comp_counter.succeeded >= goal->threshold ||
+	       goal->cntr->comp_counter.failed != goal->cntr->seen_failed;
 }
 
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
@@ -92,10 +92,10 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
 	sluice_lock(&cntr->wait.domain->lock);
 	if (!sluice_domain_wait(cntr->wait.domain, &cntr->wait, goal_settled, &goal, timeout_ms)) {
 		err = -FI_ETIMEDOUT;
-	} else if (cntr->tally.succeeded < threshold) {
+	} else if (cntr->comp_counter.succeeded < threshold) {
 		err = -FI_EAVAIL;
 		if (!cntr->wait.sleepers)
-			cntr->seen_failed = cntr->tally.failed;
+			cntr->seen_failed = cntr->comp_counter.failed;
 	}
 	sluice_domain_unlock_idle(cntr->wait.domain, err == -FI_ETIMEDOUT);
 	return err;
@@ -105,7 +105,7 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
 static bool cntr_changed(void *argument)
 {
 	struct sluice_cntr *cntr = argument;
-	uint64_t total = cntr->tally.succeeded + cntr->tally.failed;
+	uint64_t total = cntr->comp_counter.succeeded + cntr->comp_counter.failed;
 	bool changed =
 		total != cntr->seen_succeeded + cntr->seen_failed && total != cntr->tried_total;
 
@@ -118,9 +118,10 @@ int sluice_cntr_trywait(struct fid *fid)
 	return sluice_waitable_try(&cntr_of(fid)->wait, cntr_changed, cntr_of(fid));
 }
 
-static void cntr_ring(struct sluice_bell *bell)
+static void cntr_ring(struct sluice_wait_signal *wait_signal)
 {
-	sluice_waitable_ring(&container_of(bell, struct sluice_cntr, tally.bell)->wait);
+	sluice_waitable_ring(
+		&container_of(wait_signal, struct sluice_cntr, comp_counter.wait_signal)->wait);
 }
 
 static int cntr_control(struct fid *fid, int command, void *argument)
@@ -169,14 +170,14 @@ int sluice_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struc
 	if (!cntr)
 		return -FI_ENOMEM;
 	err = sluice_waitable_init(&cntr->wait, container_of(domain, struct sluice_domain, fid),
-				   &cntr->tally.bell, attr->wait_obj);
+				   &cntr->comp_counter.wait_signal, attr->wait_obj);
 	if (err) {
 		free(cntr);
 		return err;
 	}
 	cntr->fid.fid = (struct fid){ FI_CLASS_CNTR, context, &cntr_fid_ops };
 	cntr->fid.ops = &cntr_ops;
-	cntr->tally.bell.ring = cntr_ring;
+	cntr->comp_counter.wait_signal.ring = cntr_ring;
 	cntr->wait.domain->users++;
 	*fid = &cntr->fid;
 	return 0;

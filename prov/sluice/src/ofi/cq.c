@@ -1,7 +1,7 @@
 /* Completion queues. */
 #include <stdlib.h>
 
-#include "ofi/lookout.h"
+#include "ofi/status_server.h"
 #include "ofi/wait.h"
 
 /* A read that finds completions waiting makes progress only once in this many. */
@@ -23,7 +23,7 @@ static fi_addr_t source_of(const struct sluice_op *op)
 static SLUICE_INLINE ssize_t take(struct sluice_domain *domain, struct sluice_cq *cq, char *buf,
 				  size_t entry_size, size_t count, fi_addr_t *sources)
 {
-	struct sluice_op *op = sluice_outbox_first(&cq->outbox);
+	struct sluice_op *op = sluice_comp_queue_first(&cq->comp_queue);
 	size_t taken = 0;
 
 	if (!op || unlikely(op->marks & SLUICE_MARK_FAILED))
@@ -35,8 +35,8 @@ static SLUICE_INLINE ssize_t take(struct sluice_domain *domain, struct sluice_cq
 		if (sources)
 			sources[taken] = source_of(op);
 		domain->just_received = op->kind == SLUICE_OP_RECV;
-		sluice_outbox_drop(&domain->commons, op);
-	} while (++taken < count && (op = sluice_outbox_first(&cq->outbox)) &&
+		sluice_comp_queue_drop(&domain->pools, op);
+	} while (++taken < count && (op = sluice_comp_queue_first(&cq->comp_queue)) &&
 		 likely(!(op->marks & SLUICE_MARK_FAILED)));
 	return (ssize_t)taken;
 }
@@ -50,7 +50,7 @@ static SLUICE_INLINE bool poll_for_read(struct sluice_domain *domain, struct slu
 	domain->just_received = false;
 	if (unlikely(!count))
 		return !sluice_domain_progress(domain);
-	if (!sluice_list_empty(&cq->outbox.ops))
+	if (!sluice_list_empty(&cq->comp_queue.ops))
 		return !(++cq->reads % READS_PER_PROGRESS) && !sluice_domain_progress(domain);
 	/*
 	 * MPIs read until the queue is empty, and a poll then would only delay the message just
@@ -71,10 +71,10 @@ static SLUICE_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t
 
 	sluice_lock(&domain->lock);
 	if (domain->traced)
-		sluice_lookout_poll_begin(domain);
+		sluice_status_server_poll_begin(domain);
 	idle = poll_for_read(domain, cq, count);
 	if (domain->traced)
-		sluice_lookout_poll_end(domain);
+		sluice_status_server_poll_end(domain);
 	result = take(domain, cq, buf, cq->entry_size, count, sources);
 	sluice_domain_unlock_idle(domain, idle && result < 0);
 	return result;
@@ -94,7 +94,7 @@ static ssize_t cq_read_tagged(struct fid_cq *fid, void *buf, size_t count)
 
 	if (unlikely(!sluice_trylock_biased(&domain->lock)))
 		return cq_read(fid, buf, count);
-	if (unlikely(domain->crowded)) {
+	if (unlikely(domain->oversubscribed)) {
 		sluice_domain_unlock_biased(domain);
 		return cq_read(fid, buf, count);
 	}
@@ -111,7 +111,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	struct sluice_op *op;
 
 	sluice_lock(&cq->wait.domain->lock);
-	op = sluice_outbox_first(&cq->outbox);
+	op = sluice_comp_queue_first(&cq->comp_queue);
 	if (op && op->marks & SLUICE_MARK_FAILED) {
 		memcpy(entry, &op->entry, sizeof(op->entry));
 		entry->olen = op->olen;
@@ -120,7 +120,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 		if (!entry->err_data_size)
 			entry->err_data = NULL;
 		entry->err_data_size = 0;
-		sluice_outbox_drop(&cq->wait.domain->commons, op);
+		sluice_comp_queue_drop(&cq->wait.domain->pools, op);
 		result = 1;
 	}
 	sluice_domain_unlock(cq->wait.domain);
@@ -134,7 +134,7 @@ struct waiter {
 
 static bool cq_ready(const struct sluice_cq *cq)
 {
-	return cq->signalled || !sluice_list_empty(&cq->outbox.ops);
+	return cq->signalled || !sluice_list_empty(&cq->comp_queue.ops);
 }
 
 static bool wait_is_over(void *argument)
@@ -152,13 +152,13 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 
 	sluice_lock(&cq->wait.domain->lock);
 	if (unlikely(cq->wait.domain->traced))
-		sluice_lookout_poll_begin(cq->wait.domain);
+		sluice_status_server_poll_begin(cq->wait.domain);
 	cq->waiters++;
 	sluice_domain_wait(cq->wait.domain, &cq->wait, wait_is_over,
 			   &(struct waiter){ cq, cq->signals }, timeout_ms);
 	cq->waiters--;
 	if (unlikely(cq->wait.domain->traced))
-		sluice_lookout_poll_end(cq->wait.domain);
+		sluice_status_server_poll_end(cq->wait.domain);
 	result = take(cq->wait.domain, cq, buf, cq->entry_size, count, sources);
 	if (result == -FI_EAGAIN)
 		cq->signalled = false;
@@ -181,7 +181,7 @@ static int cq_signal(struct fid_cq *fid)
 		cq->signals++;
 	else
 		cq->signalled = true;
-	sluice_bell_ring(&cq->outbox.bell);
+	sluice_wait_signal_raise(&cq->comp_queue.wait_signal);
 	sluice_domain_unlock(cq->wait.domain);
 	return 0;
 }
@@ -206,9 +206,10 @@ static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *e
 	return sluice_describe_error(prov_errno, buf, len);
 }
 
-static void cq_ring(struct sluice_bell *bell)
+static void cq_ring(struct sluice_wait_signal *wait_signal)
 {
-	sluice_waitable_ring(&container_of(bell, struct sluice_cq, outbox.bell)->wait);
+	sluice_waitable_ring(
+		&container_of(wait_signal, struct sluice_cq, comp_queue.wait_signal)->wait);
 }
 
 static int cq_control(struct fid *fid, int command, void *argument)
@@ -227,8 +228,8 @@ static int cq_close(struct fid *fid)
 	if (cq->wait.users)
 		return -FI_EBUSY;
 	sluice_lock(&domain->lock);
-	while ((op = sluice_outbox_first(&cq->outbox)))
-		sluice_outbox_drop(&domain->commons, op);
+	while ((op = sluice_comp_queue_first(&cq->comp_queue)))
+		sluice_comp_queue_drop(&domain->pools, op);
 	sluice_domain_unlock(domain);
 	sluice_waitable_free(&cq->wait);
 	domain->users--;
@@ -270,7 +271,7 @@ int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 	if (!cq)
 		return -FI_ENOMEM;
 	err = sluice_waitable_init(&cq->wait, container_of(domain, struct sluice_domain, fid),
-				   &cq->outbox.bell, attr->wait_obj);
+				   &cq->comp_queue.wait_signal, attr->wait_obj);
 	if (err) {
 		free(cq);
 		return err;
@@ -284,8 +285,8 @@ int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 		cq->ops.read = cq_read_tagged;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait.interruptible = true;
-	cq->outbox.bell.ring = cq_ring;
-	sluice_list_init(&cq->outbox.ops);
+	cq->comp_queue.wait_signal.ring = cq_ring;
+	sluice_list_init(&cq->comp_queue.ops);
 	cq->wait.domain->users++;
 	*fid = &cq->fid;
 	return 0;

@@ -16,7 +16,7 @@ static int domain_close(struct fid *fid)
 	if (domain->users)
 		return -FI_EBUSY;
 	sluice_domain_progress_close(domain);
-	sluice_commons_free(&domain->commons);
+	sluice_pools_free(&domain->pools);
 	sluice_profile_free(&domain->profile);
 	sluice_lock_destroy(&domain->lock);
 	domain->fabric->users--;
@@ -102,7 +102,7 @@ int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
 		sluice_profile_load(&domain->profile, domain->settings.profile, sluice_host_rank());
 	sluice_lock_init(&domain->lock);
 	sluice_list_init(&domain->endpoints);
-	sluice_commons_init(&domain->commons);
+	sluice_pools_init(&domain->pools);
 	*fid = &domain->fid;
 	return 0;
 }

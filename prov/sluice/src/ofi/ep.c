@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "base/notice.h"
-#include "ofi/lookout.h"
+#include "ofi/status_server.h"
 #include "ofi/thread.h"
 #include "ofi/wait.h"
 #include "proto/plain.h"
@@ -51,17 +51,17 @@ static int bind_cq(struct sluice_ep *ep, struct sluice_cq *cq, uint64_t flags)
 		ep->tx_cq = cq;
 		ep->tx_always = always;
 		ep->tx_flags |= always;
-		sinks[SLUICE_OP_SEND].outbox = &cq->outbox;
-		sinks[SLUICE_OP_WRITE].outbox = &cq->outbox;
-		sinks[SLUICE_OP_READ].outbox = &cq->outbox;
+		sinks[SLUICE_OP_SEND].comp_queue = &cq->comp_queue;
+		sinks[SLUICE_OP_WRITE].comp_queue = &cq->comp_queue;
+		sinks[SLUICE_OP_READ].comp_queue = &cq->comp_queue;
 		cq->wait.users++;
 	}
 	if (flags & FI_RECV) {
 		ep->rx_cq = cq;
 		ep->rx_always = always;
 		ep->rx_flags |= always;
-		sinks[SLUICE_OP_RECV].outbox = &cq->outbox;
-		sinks[SLUICE_OP_REMOTE_WRITE].outbox = &cq->outbox;
+		sinks[SLUICE_OP_RECV].comp_queue = &cq->comp_queue;
+		sinks[SLUICE_OP_REMOTE_WRITE].comp_queue = &cq->comp_queue;
 		cq->wait.users++;
 	}
 	return 0;
@@ -81,7 +81,7 @@ static int bind_cntr(struct sluice_ep *ep, struct sluice_cntr *cntr, uint64_t fl
 	for (int kind = 0; kind < SLUICE_OP_OWN; kind++) {
 		if (flags & counted_as[kind]) {
 			ep->cntrs[kind] = cntr;
-			ep->engine.sinks[kind].tally = &cntr->tally;
+			ep->engine.sinks[kind].comp_counter = &cntr->comp_counter;
 			cntr->wait.users++;
 		}
 	}
@@ -147,7 +147,7 @@ static int ep_enable(struct sluice_ep *ep)
 		err = sluice_progress_thread_reserve();
 	if (err)
 		return err;
-	sluice_lookout_start(ep);
+	sluice_status_server_start(ep);
 	sluice_lock(&ep->domain->lock);
 	ep->engine.profile = ep->domain->profile.count ? &ep->domain->profile : NULL;
 	ep->enabled = true;
@@ -212,7 +212,7 @@ static void orphan_completions(struct sluice_ep *ep, struct sluice_cq *cq)
 
 	if (!cq)
 		return;
-	sluice_list_for_each(&cq->outbox.ops, op, link) {
+	sluice_list_for_each(&cq->comp_queue.ops, op, link) {
 		if (op->engine == &ep->engine)
 			op->engine = NULL;
 	}
@@ -227,7 +227,7 @@ static int ep_close(struct fid *fid)
 
 	if (sluice_domain_inherited(domain))
 		return 0;
-	sluice_lookout_stop(ep);
+	sluice_status_server_stop(ep);
 	if (ep->enabled) {
 		sluice_lock(&domain->lock);
 		drain(ep);

@@ -27,7 +27,7 @@ static int mr_close(struct fid *fid)
 		return 0;
 	sluice_lock(&domain->lock);
 	if (mr->region.access)
-		sluice_table_remove(&domain->commons.regions, mr->region.key);
+		sluice_table_remove(&domain->pools.regions, mr->region.key);
 	if (mr->region.users)
 		sluice_domain_wait(domain, NULL, mr_unused, mr, -1);
 	if (mr->cntr)
@@ -51,7 +51,7 @@ static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 		return -FI_EBADFLAGS;
 	sluice_lock(&mr->domain->lock);
 	mr->cntr = cntr;
-	mr->region.writes = &cntr->tally;
+	mr->region.writes = &cntr->comp_counter;
 	cntr->wait.users++;
 	sluice_domain_unlock(mr->domain);
 	return 0;
@@ -72,9 +72,9 @@ static int publish(struct sluice_domain *domain, struct sluice_region *region)
 	}
 	if (!region->access)
 		return 0;
-	if (sluice_table_find(&domain->commons.regions, region->key))
+	if (sluice_table_find(&domain->pools.regions, region->key))
 		return -FI_ENOKEY;
-	return sluice_table_insert(&domain->commons.regions, region->key, region);
+	return sluice_table_insert(&domain->pools.regions, region->key, region);
 }
 
 static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,

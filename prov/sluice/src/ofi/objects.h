@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/lock.h"
-#include "base/patience.h"
+#include "base/spin_limit.h"
 #include "link/verbs/verbs.h"
 #include "ofi/abi.h"
 #include "proto/engine.h"
@@ -40,11 +40,11 @@ struct sluice_domain {
 	struct sluice_list endpoints; /* the enabled ones */
 	uint64_t reviewed_cycles, review_interval_cycles;
 	struct sluice_watchdog watchdog;
-	bool crowded; /* ranks outnumber CPUs, so idle polling yields */
+	bool oversubscribed; /* ranks outnumber CPUs, so idle polling yields */
 	bool traced;
 	bool just_received; /* the last call read a receive's completion */
-	struct sluice_patience patience;
-	struct sluice_commons commons;
+	struct sluice_spin_limit spin_limit;
+	struct sluice_pools pools;
 
 	uint64_t review_interval_ns;
 	int watchdog_fd;
@@ -102,7 +102,7 @@ struct sluice_av {
 /* What lets threads sleep on a completion queue or a counter. */
 struct sluice_waitable {
 	struct sluice_domain *domain;
-	struct sluice_bell *bell;
+	struct sluice_wait_signal *wait_signal;
 	int event_fd; /* -1 until it is needed */
 	int epoll_fd; /* for FI_WAIT_FD, else -1 */
 	enum fi_wait_obj kind;
@@ -115,7 +115,7 @@ struct sluice_waitable {
 struct sluice_cq {
 	struct fid_cq fid;
 	struct fi_ops_cq ops;
-	struct sluice_outbox outbox;
+	struct sluice_comp_queue comp_queue;
 	struct sluice_waitable wait;
 	size_t entry_size;
 	unsigned int reads;
@@ -125,7 +125,7 @@ struct sluice_cq {
 
 struct sluice_cntr {
 	struct fid_cntr fid;
-	struct sluice_tally tally;
+	struct sluice_comp_counter comp_counter;
 	struct sluice_waitable wait;
 	uint64_t seen_succeeded, seen_failed; /* by the application's last read */
 	uint64_t tried_total;		      /* at the last fi_trywait() */
@@ -149,7 +149,7 @@ struct sluice_ep {
 	struct sluice_cntr *cntrs[SLUICE_OP_KINDS];
 	struct sluice_device *device;
 	struct sluice_credits *credits;
-	struct sluice_lookout *lookout;
+	struct sluice_status_server *status_server;
 };
 
 extern struct fi_provider sluice_provider;

@@ -115,7 +115,7 @@ bool sluice_domain_review(struct sluice_domain *domain)
 		ranks = sluice_max(ranks, ep->env.host_peers + 1);
 		now_ns = ep->env.clock.now_ns;
 	}
-	domain->crowded = ranks > domain->cpus;
+	domain->oversubscribed = ranks > domain->cpus;
 	if (woken || now_ns >= domain->watchdog.postpone_ns)
 		postpone_watchdog(domain, now_ns);
 	atomic_store_explicit(&domain->polled_ns, now_ns, memory_order_relaxed);

@@ -45,11 +45,11 @@ static SLUICE_INLINE bool sluice_domain_progress(struct sluice_domain *domain)
 /* Unlocks after a poll, and lets another rank run if this one found nothing to do. */
 static SLUICE_INLINE void sluice_domain_unlock_idle(struct sluice_domain *domain, bool idle)
 {
-	bool yield = domain->crowded && sluice_patience_runs_out(&domain->patience, idle);
+	bool yield = domain->oversubscribed && sluice_spin_limit_reached(&domain->spin_limit, idle);
 
 	sluice_domain_unlock(domain);
 	if (unlikely(yield))
-		sluice_patience_yield(&domain->patience);
+		sluice_spin_limit_yield(&domain->spin_limit);
 }
 
 /* Whether the application has polled just now, and is likely to go on. Needs no lock. */

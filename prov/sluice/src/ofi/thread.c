@@ -17,8 +17,8 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "ofi/lookout.h"
 #include "ofi/progress.h"
+#include "ofi/status_server.h"
 
 /*
  * After leaving a wake-up to the application, the thread ignores its domain for this long. The time
@@ -188,7 +188,7 @@ static void *run(void *unused)
 		if (ticks)
 			tick_ns = sluice_next_tick(now_ns);
 		if (ticks || any_ready(&sleep, 1, end_status_fd))
-			sluice_lookout_serve(now_ns, ticks);
+			sluice_status_server_serve(now_ns, ticks);
 		pthread_mutex_lock(&thread.lock);
 		if (thread.stopping)
 			break;
@@ -196,7 +196,7 @@ static void *run(void *unused)
 		make_room(&sleep);
 		sluice_sleep_begin(&sleep, tick_ns);
 		sluice_sleep_add(&sleep, thread.kick_fd);
-		sluice_lookout_add_descriptors(&sleep);
+		sluice_status_server_add_descriptors(&sleep);
 		end_status_fd = sleep.count;
 		sluice_list_for_each(&thread.domains, domain, service.link)
 			attend(domain, &sleep);

@@ -10,8 +10,8 @@
 
 static void set_armed(struct sluice_waitable *waitable, bool armed)
 {
-	waitable->domain->armed_waitables += armed - waitable->bell->armed;
-	waitable->bell->armed = armed;
+	waitable->domain->armed_waitables += armed - waitable->wait_signal->armed;
+	waitable->wait_signal->armed = armed;
 }
 
 /* False while other sleepers have yet to see the last ring. */
@@ -125,13 +125,15 @@ static int epoll_change(int epoll_fd, int fd, bool add)
 }
 
 int sluice_waitable_init(struct sluice_waitable *waitable, struct sluice_domain *domain,
-			 struct sluice_bell *bell, enum fi_wait_obj kind)
+			 struct sluice_wait_signal *wait_signal, enum fi_wait_obj kind)
 {
 	int err;
 
-	*waitable = (struct sluice_waitable){
-		.domain = domain, .bell = bell, .event_fd = -1, .epoll_fd = -1, .kind = kind
-	};
+	*waitable = (struct sluice_waitable){ .domain = domain,
+					      .wait_signal = wait_signal,
+					      .event_fd = -1,
+					      .epoll_fd = -1,
+					      .kind = kind };
 	if (kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC || kind == FI_WAIT_YIELD)
 		return 0;
 	if (kind != FI_WAIT_FD)

@@ -11,7 +11,7 @@ bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *wa
 			bool (*ready)(void *argument), void *argument, int timeout_ms);
 
 int sluice_waitable_init(struct sluice_waitable *waitable, struct sluice_domain *domain,
-			 struct sluice_bell *bell, enum fi_wait_obj kind);
+			 struct sluice_wait_signal *wait_signal, enum fi_wait_obj kind);
 void sluice_waitable_free(struct sluice_waitable *waitable);
 void sluice_waitable_ring(struct sluice_waitable *waitable);
 /* Adds or removes an endpoint's descriptors, for FI_WAIT_FD. */

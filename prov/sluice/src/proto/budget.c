@@ -67,12 +67,12 @@ void sluice_budget_review(struct sluice_peer *peer)
 	review(peer, 0, false);
 }
 
-void sluice_budget_starved(struct sluice_peer *peer, const struct sluice_wire_announce *announce)
+void sluice_budget_starved(struct sluice_peer *peer, const struct sluice_wire_rts *rts)
 {
-	bool asked = announce->message.flags & SLUICE_WIRE_ASK;
-	uint64_t wanted_share = announce->len <= SLUICE_LARGEST_BUDGET ? 4 * announce->len : 0;
+	bool asked = rts->message.flags & SLUICE_WIRE_ASK;
+	uint64_t wanted_share = rts->len <= SLUICE_LARGEST_BUDGET ? 4 * rts->len : 0;
 
-	peer->flooding = announce->message.flags & SLUICE_WIRE_FLOOD;
+	peer->flooding = rts->message.flags & SLUICE_WIRE_FLOOD;
 	review(peer, sluice_max(wanted_share, asked ? 2 * (uint64_t)peer->share : 0), asked);
 }
 

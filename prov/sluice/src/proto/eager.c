@@ -47,8 +47,8 @@ int sluice_eager_send_as(struct sluice_departure *departure, enum sluice_protoco
 	bool copying = injected || (worth_copying(op->peer, &departure->known) &&
 				    sluice_op_add_storage(op, op->layout.len));
 	uint32_t id = op->id;
-	int err = sluice_send_announce(
-		departure, protocol, SLUICE_COMMIT_MORE | (injected ? SLUICE_COMMIT_COMPLETES : 0));
+	int err = sluice_send_rts(departure, protocol,
+				  SLUICE_COMMIT_MORE | (injected ? SLUICE_COMMIT_COMPLETES : 0));
 
 	if (err)
 		return err;
@@ -80,10 +80,10 @@ static int eager_send(struct sluice_departure *departure)
 	return err;
 }
 
-static void eager_accept(struct sluice_op *op, const struct sluice_wire_announce *announce)
+static void eager_accept(struct sluice_op *op, const struct sluice_wire_rts *rts)
 {
-	sluice_budget_refund(op->peer, announce->len);
-	op->wire_len = announce->len;
+	sluice_budget_refund(op->peer, rts->len);
+	op->wire_len = rts->len;
 	sluice_transfer_await(op, true);
 }
 

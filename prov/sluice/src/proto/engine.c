@@ -9,19 +9,19 @@
 #define QUIET_READINGS 400
 
 int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
-		       struct sluice_commons *commons)
+		       struct sluice_pools *pools)
 {
 	struct sluice_carrier *self;
 	int err = sluice_self_open(env, &self);
 
 	if (err)
 		return err;
-	*engine = (struct sluice_engine){ .env = env, .commons = commons };
+	*engine = (struct sluice_engine){ .env = env, .pools = pools };
 	engine->long_receive =
 		1 +
 		(env->settings->protocol == SLUICE_INVITE ? SLUICE_TINY : SLUICE_ALWAYS_BUFFERED);
 	engine->tick_ns = sluice_next_tick(sluice_clock_refresh(&env->clock));
-	engine->peers = SLUICE_ROSTER(struct sluice_peer, incarnation);
+	engine->peers = SLUICE_PEER_TABLE(struct sluice_peer, incarnation);
 	sluice_list_init(&engine->active);
 	sluice_list_init(&engine->claimed);
 	sluice_index_init(&engine->claimed_by_context);
@@ -72,7 +72,7 @@ static bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
 	if (now_ns >= engine->tick_ns) {
 		engine->tick_ns = sluice_next_tick(now_ns);
 		sluice_peers_check(engine);
-		sluice_buffers_sweep(&engine->commons->buffers, now_ns);
+		sluice_buffers_sweep(&engine->pools->buffers, now_ns);
 	}
 	return worked;
 }
@@ -192,9 +192,9 @@ void sluice_engine_close(struct sluice_engine *engine)
 
 	/* Exposures go back while their routes exist, and routes let go before operations do. */
 	sluice_list_for_each(&engine->active, op, link)
-		sluice_transfer_conceal(op);
+		sluice_transfer_unexpose(op);
 	sluice_list_for_each(&engine->matchers[true].posted, op, link)
-		sluice_transfer_conceal(op);
+		sluice_transfer_unexpose(op);
 	for (int i = engine->carrier_count; i--;)
 		engine->carriers[i]->ops->close(engine->carriers[i]);
 	drop_ops(&engine->active);
@@ -205,12 +205,13 @@ void sluice_engine_close(struct sluice_engine *engine)
 		drop_ops(&engine->matchers[tagged].posted);
 		drop_messages(&engine->matchers[tagged].unexpected);
 	}
-	sluice_roster_for_each(&engine->peers, peer) {
+	sluice_peer_table_for_each(&engine->peers, peer)
+	{
 		sluice_describe_free(peer);
 		free(peer->invites);
 	}
-	sluice_roster_free(&engine->peers);
+	sluice_peer_table_free(&engine->peers);
 	sluice_table_free(&engine->neighbours);
 	sluice_table_free(&engine->descriptions);
-	free(engine->races);
+	free(engine->autotuners);
 }

@@ -6,8 +6,8 @@
 
 #include <rdma/fi_rma.h>
 
+#include "base/peer_table.h"
 #include "base/profile.h"
-#include "base/roster.h"
 #include "mem/reduce.h"
 #include "proto/match.h"
 
@@ -57,13 +57,13 @@ struct sluice_overdraft {
 };
 
 struct sluice_sink {
-	struct sluice_outbox *outbox;
-	struct sluice_tally *tally;
+	struct sluice_comp_queue *comp_queue;
+	struct sluice_comp_counter *comp_counter;
 };
 
 struct sluice_engine {
 	struct sluice_env *env;
-	struct sluice_commons *commons;
+	struct sluice_pools *pools;
 	struct sluice_carrier *carriers[SLUICE_MAX_CARRIERS], *busy;
 	int carrier_count;
 
@@ -86,9 +86,9 @@ struct sluice_engine {
 	struct sluice_index claimed_by_context;
 	struct sluice_table neighbours;	  /* the set of processes that env->host_peers counts */
 	struct sluice_table descriptions; /* of shapes, by peer */
-	struct sluice_roster peers;
-	struct sluice_races *races;	   /* of layouts, once one has entered */
-	struct sluice_matcher matchers[2]; /* untagged, tagged */
+	struct sluice_peer_table peers;
+	struct sluice_autotuners *autotuners; /* of layouts, once one has entered */
+	struct sluice_matcher matchers[2];    /* untagged, tagged */
 	struct sluice_probes probes;
 };
 
@@ -120,7 +120,7 @@ struct sluice_rma_request {
 
 /* Starts with a route to itself, for which env->addr must have its incarnation. */
 int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
-		       struct sluice_commons *commons);
+		       struct sluice_pools *pools);
 /* Takes ownership. A peer gets the first carrier added that reaches it. */
 void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carrier *carrier);
 

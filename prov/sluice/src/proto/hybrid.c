@@ -47,12 +47,12 @@ static int hybrid_send(struct sluice_departure *departure)
 	/* A copy that can be read does not need its sender again. A device must pin it first. */
 	if (is_long || (op->layout.len && !departure->known.costs->offloaded))
 		sluice_transfer_expose(op, op->layout.len, SLUICE_PEER_READS);
-	err = sluice_send_announce(departure, SLUICE_HYBRID,
-				   completes ? SLUICE_COMMIT_COMPLETES : SLUICE_COMMIT_AWAITED);
+	err = sluice_send_rts(departure, SLUICE_HYBRID,
+			      completes ? SLUICE_COMMIT_COMPLETES : SLUICE_COMMIT_AWAITED);
 	/* Nobody counts on a long send being buffered, and a retry would copy it all again. */
 	if (err == -FI_EBUSY && is_long) {
 		completes = false;
-		err = sluice_send_announce(departure, SLUICE_HYBRID, SLUICE_COMMIT_AWAITED);
+		err = sluice_send_rts(departure, SLUICE_HYBRID, SLUICE_COMMIT_AWAITED);
 	}
 	if (err)
 		return err;

@@ -10,9 +10,8 @@
 /* Checked for its type and least length. False without memory, and then nothing was done. */
 typedef bool sluice_handler(struct sluice_peer *peer, const void *envelope, size_t len);
 
-sluice_handler sluice_on_message, sluice_on_announce, sluice_on_grant, sluice_on_done,
-	sluice_on_invite, sluice_on_revoke, sluice_on_revoked, sluice_on_budget, sluice_on_fetch,
-	sluice_on_rma;
+sluice_handler sluice_on_message, sluice_on_rts, sluice_on_cts, sluice_on_fin, sluice_on_rtr,
+	sluice_on_revoke, sluice_on_revoked, sluice_on_budget, sluice_on_fetch, sluice_on_rma;
 
 static inline struct sluice_counters *sluice_counters_of(struct sluice_engine *engine)
 {
@@ -56,7 +55,7 @@ static inline struct sluice_op *sluice_op_new(struct sluice_engine *engine,
 					      enum sluice_op_kind kind, void *context,
 					      uint64_t flags, uint32_t marks)
 {
-	struct sluice_op *op = sluice_slab_get(&engine->commons->ops);
+	struct sluice_op *op = sluice_slab_get(&engine->pools->ops);
 
 	return likely(op) ? sluice_op_init(op, engine, kind, context, flags, marks) : NULL;
 }
@@ -77,16 +76,16 @@ static inline uint32_t sluice_marks_for(uint64_t flags)
 	return flags & FI_COMPLETION ? SLUICE_MARK_REPORT : 0;
 }
 
-static inline void sluice_op_report(struct sluice_op *op, struct sluice_outbox *outbox)
+static inline void sluice_op_report(struct sluice_op *op, struct sluice_comp_queue *comp_queue)
 {
-	sluice_list_append(&outbox->ops, &op->link);
-	sluice_bell_ring(&outbox->bell);
+	sluice_list_append(&comp_queue->ops, &op->link);
+	sluice_wait_signal_raise(&comp_queue->wait_signal);
 }
 
 /* Whether a completion need only be put in the outbox. */
 static inline bool sluice_sink_is_plain(const struct sluice_sink *sink)
 {
-	return sink->outbox && !sink->tally && !sink->outbox->bell.armed;
+	return sink->comp_queue && !sink->comp_counter && !sink->comp_queue->wait_signal.armed;
 }
 
 static inline void sluice_op_finish(struct sluice_op *op)
@@ -94,8 +93,8 @@ static inline void sluice_op_finish(struct sluice_op *op)
 	struct sluice_engine *engine = op->engine;
 	struct sluice_sink *sink = &engine->sinks[op->kind];
 
-	if (likely(op->marks == SLUICE_MARK_REPORT && sink->outbox && !sink->tally))
-		sluice_op_report(op, sink->outbox);
+	if (likely(op->marks == SLUICE_MARK_REPORT && sink->comp_queue && !sink->comp_counter))
+		sluice_op_report(op, sink->comp_queue);
 	else
 		sluice_op_finish_slowly(op);
 }
@@ -134,18 +133,18 @@ static inline uint32_t sluice_peer_under_way(const struct sluice_peer *peer)
 void sluice_transfer_begin(struct sluice_op *op, struct sluice_peer *peer);
 void sluice_transfer_begin_outgoing(struct sluice_op *op, struct sluice_peer *peer);
 bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access access);
-void sluice_transfer_conceal(struct sluice_op *op);
+void sluice_transfer_unexpose(struct sluice_op *op);
 /* Sends wire_len bytes as a bulk. */
 void sluice_transfer_push(struct sluice_op *op, uint32_t name, bool urgent);
 /* Gets wire_len bytes to the peer's remote_id: by writing if there is a key, else as a bulk. */
 void sluice_transfer_give(struct sluice_op *op, const struct sluice_key *key);
 /* Gets wire_len bytes from the peer's remote_id: by reading if there is a key, else by a grant. */
 void sluice_transfer_take(struct sluice_op *op, const struct sluice_key *key);
-void sluice_transfer_grant(struct sluice_op *op);
+void sluice_transfer_send_cts(struct sluice_op *op);
 /* Waits for wire_len bytes, under our own name or (`named`) the peer's remote_id. */
 void sluice_transfer_await(struct sluice_op *op, bool named);
-void sluice_transfer_tell_done(struct sluice_peer *peer, uint32_t id,
-			       enum sluice_wire_status status);
+void sluice_transfer_send_fin(struct sluice_peer *peer, uint32_t id,
+			      enum sluice_wire_status status);
 void sluice_transfer_finish_and_tell(struct sluice_op *op);
 bool sluice_transfer_land(struct sluice_peer *peer, uint32_t name, uint64_t offset,
 			  const void *data, size_t len);
@@ -154,7 +153,7 @@ bool sluice_transfer_land(struct sluice_peer *peer, uint32_t name, uint64_t offs
 
 /* Grants half of an exposed receive and reads the rest. False if it cannot, and did nothing. */
 bool sluice_share_begin(struct sluice_op *op, const struct sluice_key *key);
-void sluice_share_write(struct sluice_op *op, const struct sluice_wire_grant *grant);
+void sluice_share_write(struct sluice_op *op, const struct sluice_wire_cts *cts);
 /* The sender has said how its half went. */
 void sluice_share_end(struct sluice_op *op, bool written);
 
@@ -169,7 +168,7 @@ bool sluice_recv_place(struct sluice_matcher *matcher, struct sluice_op *op);
 void sluice_recv_describe(struct sluice_op *op, struct sluice_peer *peer,
 			  const struct sluice_wire_message *message, uint64_t len);
 void sluice_recv_accept(struct sluice_op *op, struct sluice_peer *peer,
-			const struct sluice_wire_announce *announce);
+			const struct sluice_wire_rts *rts);
 /* Ends a posted receive with an error. */
 void sluice_recv_abort(struct sluice_op *op, int err);
 /* Cancels a posted receive as soon as no peer can be writing to it. */
@@ -189,7 +188,7 @@ struct sluice_op *sluice_multi_leave(struct sluice_op *op);
 /* unexpected.c */
 
 /* With `payload`, the whole message is here. False without memory. */
-bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_announce *announce,
+bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_rts *rts,
 			    const void *payload);
 /* Gives a message that is on no list to a receive, and frees it. */
 void sluice_unexpected_deliver(struct sluice_unexpected *message, struct sluice_op *op);
@@ -207,7 +206,7 @@ uint32_t sluice_budget_first(const struct sluice_engine *engine);
 /* Sends the peer what it is owed, if that is worth an envelope, and sizes its share. */
 void sluice_budget_review(struct sluice_peer *peer);
 /* As that, for a peer that announced a message for which it had no budget. */
-void sluice_budget_starved(struct sluice_peer *peer, const struct sluice_wire_announce *announce);
+void sluice_budget_starved(struct sluice_peer *peer, const struct sluice_wire_rts *rts);
 /* Whether an inject that has no budget may be copied now. If not, it is to be tried again. */
 bool sluice_budget_admit_inject(struct sluice_engine *engine, size_t len);
 /* Whether copies for injects of this length threaten to fill the pool. */
@@ -231,13 +230,13 @@ static inline void sluice_budget_refund(struct sluice_peer *peer, uint64_t len)
 
 /* invite.c */
 
-struct sluice_wire_invite;
+struct sluice_wire_rtr;
 
 /* Offers a receive that was just posted to its source, if that is safe and worthwhile. */
 void sluice_invite_offer(struct sluice_op *op, struct sluice_peer *peer);
 /* An invited receive has matched; `announce` is NULL for a message in one envelope. */
-void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_announce *announce);
+void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_rts *rts);
 /* The live invite that a message would use. */
-struct sluice_wire_invite *sluice_invite_find(struct sluice_peer *peer, bool tagged, uint64_t tag);
+struct sluice_wire_rtr *sluice_invite_find(struct sluice_peer *peer, bool tagged, uint64_t tag);
 /* Every message to a peer that has ever invited passes here, before it is counted as sent. */
 void sluice_invite_note_send(struct sluice_peer *peer, bool tagged, uint64_t tag);

@@ -19,7 +19,7 @@ struct sluice_invites {
 	uint32_t live_count;
 	uint32_t first_recorded;
 	uint64_t recent_tags[RECENT_TAGS]; /* by message number */
-	struct sluice_wire_invite live[LIVE_INVITES];
+	struct sluice_wire_rtr live[LIVE_INVITES];
 };
 
 static uint64_t invite_cost(const struct sluice_case *known)
@@ -96,7 +96,7 @@ static bool invite_wanted(struct sluice_op *op, struct sluice_peer *peer, bool *
 void sluice_invite_offer(struct sluice_op *op, struct sluice_peer *peer)
 {
 	struct sluice_engine *engine = op->engine;
-	struct sluice_wire_invite invite = { .type = SLUICE_ENV_INVITE, .id = op->id };
+	struct sluice_wire_rtr invite = { .type = SLUICE_ENV_RTR, .id = op->id };
 	bool to_write;
 
 	if (peer->err || !invite_wanted(op, peer, &to_write) ||
@@ -119,14 +119,14 @@ void sluice_invite_offer(struct sluice_op *op, struct sluice_peer *peer)
 	sluice_peer_tell(peer, &invite, sizeof(invite), 0);
 }
 
-void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_announce *announce)
+void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_rts *rts)
 {
 	struct sluice_peer *peer = op->peer;
-	bool used = announce && announce->protocol == SLUICE_INVITE;
+	bool used = rts && rts->protocol == SLUICE_INVITE;
 
 	op->marks &= ~(SLUICE_MARK_INVITED | SLUICE_MARK_REVOKING);
 	/* It may now finish by the quick way, while the answer to a revoke is still to come. */
-	if (!announce)
+	if (!rts)
 		sluice_op_rename(op);
 	if (used) {
 		peer->wasted_invites = 0;
@@ -135,16 +135,16 @@ void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_announc
 		if (peer->wasted_invites < WASTE_LIMIT)
 			peer->wasted_invites++;
 	}
-	if (!used || !(announce->message.flags & SLUICE_WIRE_KEY))
-		sluice_transfer_conceal(op);
+	if (!used || !(rts->message.flags & SLUICE_WIRE_KEY))
+		sluice_transfer_unexpose(op);
 }
 
-static void invite_accept(struct sluice_op *op, const struct sluice_wire_announce *announce)
+static void invite_accept(struct sluice_op *op, const struct sluice_wire_rts *rts)
 {
-	if (!(announce->message.flags & SLUICE_WIRE_KEY)) {
-		op->wire_len = announce->len;
+	if (!(rts->message.flags & SLUICE_WIRE_KEY)) {
+		op->wire_len = rts->len;
 		sluice_transfer_await(op, true);
-	} else if (op->marks & SLUICE_MARK_WRITABLE && announce->invite_id == op->id) {
+	} else if (op->marks & SLUICE_MARK_WRITABLE && rts->invite_id == op->id) {
 		sluice_transfer_await(op, false);
 	} else {
 		sluice_peer_malformed(op->peer);
@@ -165,18 +165,18 @@ bool sluice_on_revoked(struct sluice_peer *peer, const void *envelope, size_t le
 
 /* The sender's side. */
 
-static bool invite_fits(const struct sluice_wire_invite *invite, uint64_t tag)
+static bool invite_fits(const struct sluice_wire_rtr *invite, uint64_t tag)
 {
 	return !((invite->tag ^ tag) & ~invite->ignore);
 }
 
-static void invite_drop(struct sluice_invites *invites, struct sluice_wire_invite *invite)
+static void invite_drop(struct sluice_invites *invites, struct sluice_wire_rtr *invite)
 {
 	*invite = invites->live[--invites->live_count];
 }
 
 /* Whether a message that passed the invite on the way may have taken its receive. */
-static bool invite_crossed(const struct sluice_peer *peer, const struct sluice_wire_invite *invite)
+static bool invite_crossed(const struct sluice_peer *peer, const struct sluice_wire_rtr *invite)
 {
 	const struct sluice_invites *invites = peer->invites;
 	uint32_t crossing = peer->messages_sent - invite->next_message;
@@ -190,9 +190,9 @@ static bool invite_crossed(const struct sluice_peer *peer, const struct sluice_w
 	return false;
 }
 
-bool sluice_on_invite(struct sluice_peer *peer, const void *envelope, size_t len)
+bool sluice_on_rtr(struct sluice_peer *peer, const void *envelope, size_t len)
 {
-	const struct sluice_wire_invite *invite = envelope;
+	const struct sluice_wire_rtr *invite = envelope;
 
 	peer->away_ns = invite->away_ns;
 	if (!peer->invites) {
@@ -220,7 +220,7 @@ bool sluice_on_revoke(struct sluice_peer *peer, const void *envelope, size_t len
 	return true;
 }
 
-struct sluice_wire_invite *sluice_invite_find(struct sluice_peer *peer, bool tagged, uint64_t tag)
+struct sluice_wire_rtr *sluice_invite_find(struct sluice_peer *peer, bool tagged, uint64_t tag)
 {
 	struct sluice_invites *invites = peer->invites;
 
@@ -233,7 +233,7 @@ struct sluice_wire_invite *sluice_invite_find(struct sluice_peer *peer, bool tag
 
 void sluice_invite_note_send(struct sluice_peer *peer, bool tagged, uint64_t tag)
 {
-	struct sluice_wire_invite *invite = sluice_invite_find(peer, tagged, tag);
+	struct sluice_wire_rtr *invite = sluice_invite_find(peer, tagged, tag);
 
 	peer->invites->recent_tags[peer->messages_sent % RECENT_TAGS] = tag;
 	if (invite)
@@ -249,9 +249,9 @@ static int invite_send(struct sluice_departure *departure)
 		return sluice_eager_send_as(departure, SLUICE_INVITE);
 	if (op->marks & SLUICE_MARK_STORAGE)
 		sluice_op_use_storage(op, 0);
-	departure->announce.message.flags |= SLUICE_WIRE_KEY;
-	departure->announce.invite_id = departure->invite.id;
-	err = sluice_send_announce(departure, SLUICE_INVITE, 0);
+	departure->rts.message.flags |= SLUICE_WIRE_KEY;
+	departure->rts.invite_id = departure->invite.id;
+	err = sluice_send_rts(departure, SLUICE_INVITE, 0);
 	if (err)
 		return err;
 	op->remote_id = departure->invite.id;

@@ -273,8 +273,7 @@ static bool view_add(struct sluice_matcher *matcher, int view, struct sluice_une
 	struct sluice_index_node *node = node_in_view(matcher, message, view);
 
 	if (node)
-		pattern_add(&matcher->views[view], node, message->source,
-			    message->announce.message.tag);
+		pattern_add(&matcher->views[view], node, message->source, message->rts.message.tag);
 	else
 		forget_unexpected(matcher);
 	return node;
@@ -353,7 +352,7 @@ static int view_for(struct sluice_matcher *matcher, uint64_t source, uint64_t ig
 static bool is_wanted(const struct sluice_unexpected *message, uint64_t source, uint64_t tag,
 		      uint64_t ignore)
 {
-	return !((message->announce.message.tag ^ tag) & ~ignore) &&
+	return !((message->rts.message.tag ^ tag) & ~ignore) &&
 	       (message->source == source || !source);
 }
 

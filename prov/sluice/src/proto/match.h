@@ -22,7 +22,7 @@ struct sluice_side_node {
 /* A message that no receive has matched. Matching a tiny one reads only up to `node`. */
 struct sluice_unexpected {
 	char tiny[SLUICE_TINY];
-	struct sluice_wire_announce announce;
+	struct sluice_wire_rts rts;
 	bool came_whole; /* into `tiny`, with its envelope */
 	struct sluice_peer *peer;
 	struct sluice_list link;

@@ -10,24 +10,24 @@ static void number_op(void *object, uint32_t number)
 	((struct sluice_op *)object)->id = number;
 }
 
-void sluice_commons_init(struct sluice_commons *commons)
+void sluice_pools_init(struct sluice_pools *pools)
 {
-	*commons = (struct sluice_commons){ 0 };
-	sluice_slab_init(&commons->ops, sizeof(struct sluice_op), NUMBER_MASK, number_op);
-	sluice_slab_init(&commons->unexpected, sizeof(struct sluice_unexpected), UINT32_MAX, NULL);
+	*pools = (struct sluice_pools){ 0 };
+	sluice_slab_init(&pools->ops, sizeof(struct sluice_op), NUMBER_MASK, number_op);
+	sluice_slab_init(&pools->unexpected, sizeof(struct sluice_unexpected), UINT32_MAX, NULL);
 }
 
-void sluice_commons_free(struct sluice_commons *commons)
+void sluice_pools_free(struct sluice_pools *pools)
 {
-	sluice_slab_free(&commons->ops);
-	sluice_slab_free(&commons->unexpected);
-	sluice_buffers_free(&commons->buffers);
-	sluice_table_free(&commons->regions);
+	sluice_slab_free(&pools->ops);
+	sluice_slab_free(&pools->unexpected);
+	sluice_buffers_free(&pools->buffers);
+	sluice_table_free(&pools->regions);
 }
 
 struct sluice_op *sluice_op_find(struct sluice_peer *peer, uint32_t id)
 {
-	struct sluice_op *op = sluice_slab_at(&peer->engine->commons->ops, id & NUMBER_MASK);
+	struct sluice_op *op = sluice_slab_at(&peer->engine->pools->ops, id & NUMBER_MASK);
 
 	if (!op || op->id != id || !(op->marks & (SLUICE_MARK_ACTIVE | SLUICE_MARK_INVITED)))
 		return NULL;
@@ -54,7 +54,7 @@ bool sluice_op_keep_layout(struct sluice_op *op)
 	if (op->layout.kind == SLUICE_SHAPED) {
 		sluice_shape_get(op->layout.shape);
 	} else {
-		struct iovec *iov = sluice_buffer_get(&op->engine->commons->buffers, iov_bytes(op));
+		struct iovec *iov = sluice_buffer_get(&op->engine->pools->buffers, iov_bytes(op));
 
 		if (!iov)
 			return false;
@@ -70,14 +70,14 @@ void sluice_op_drop_layout(struct sluice_op *op)
 	if (op->layout.kind == SLUICE_SHAPED)
 		sluice_shape_put(op->layout.shape);
 	else
-		sluice_buffer_put(&op->engine->commons->buffers, (void *)op->layout.iov,
+		sluice_buffer_put(&op->engine->pools->buffers, (void *)op->layout.iov,
 				  iov_bytes(op));
 	op->marks &= ~SLUICE_MARK_IOV;
 }
 
 bool sluice_op_add_storage(struct sluice_op *op, size_t len)
 {
-	op->storage = sluice_buffer_get(&op->engine->commons->buffers, len);
+	op->storage = sluice_buffer_get(&op->engine->pools->buffers, len);
 	if (!op->storage)
 		return false;
 	op->storage_len = len;
@@ -88,7 +88,7 @@ bool sluice_op_add_storage(struct sluice_op *op, size_t len)
 
 void sluice_op_drop_storage(struct sluice_op *op)
 {
-	sluice_buffer_put(&op->engine->commons->buffers, op->storage, op->storage_len);
+	sluice_buffer_put(&op->engine->pools->buffers, op->storage, op->storage_len);
 	op->engine->copied_bytes -= op->storage_len;
 	op->marks &= ~SLUICE_MARK_STORAGE;
 }
@@ -131,7 +131,7 @@ static void undo(struct sluice_op *op)
 {
 	uint32_t marks = op->marks;
 
-	sluice_transfer_conceal(op);
+	sluice_transfer_unexpose(op);
 	if (marks & SLUICE_MARK_ACTIVE)
 		sluice_list_remove(&op->link);
 	if (marks & SLUICE_MARK_OUTGOING)
@@ -162,17 +162,17 @@ static void undo(struct sluice_op *op)
 void sluice_op_discard(struct sluice_op *op)
 {
 	undo(op);
-	sluice_slab_put(&op->engine->commons->ops, op);
+	sluice_slab_put(&op->engine->pools->ops, op);
 }
 
-static void count(struct sluice_tally *tally, const struct sluice_op *op)
+static void count(struct sluice_comp_counter *comp_counter, const struct sluice_op *op)
 {
 	/* A probe that misses is an answer, not a failure. */
 	if (!(op->marks & SLUICE_MARK_FAILED))
-		tally->succeeded++;
+		comp_counter->succeeded++;
 	else if (op->err != -FI_ENOMSG)
-		tally->failed++;
-	sluice_bell_ring(&tally->bell);
+		comp_counter->failed++;
+	sluice_wait_signal_raise(&comp_counter->wait_signal);
 }
 
 /* Once for each region, however many of the spans lie in it. */
@@ -200,16 +200,16 @@ static void finish_one(struct sluice_op *op)
 		sluice_observe_finish(op);
 	if (unlikely(op->marks & SLUICE_MARK_SCHEME))
 		sluice_scheme_unpack(op);
-	if (sink->tally && !(op->marks & SLUICE_MARK_MULTI))
-		count(sink->tally, op);
+	if (sink->comp_counter && !(op->marks & SLUICE_MARK_MULTI))
+		count(sink->comp_counter, op);
 	if (op->kind == SLUICE_OP_REMOTE_WRITE && !(op->marks & SLUICE_MARK_FAILED))
 		count_in_regions(op);
-	if (!reported || !sink->outbox) {
+	if (!reported || !sink->comp_queue) {
 		sluice_op_discard(op);
 		return;
 	}
 	undo(op);
-	sluice_op_report(op, sink->outbox);
+	sluice_op_report(op, sink->comp_queue);
 }
 
 void sluice_op_finish_slowly(struct sluice_op *op)

@@ -33,7 +33,7 @@ enum sluice_op_kind {
 enum sluice_op_state {
 	SLUICE_IDLE,
 	SLUICE_POSTED,
-	SLUICE_ANNOUNCED,
+	SLUICE_AWAITING_PEER,
 	SLUICE_MOVING,
 	SLUICE_LANDING
 };
@@ -46,7 +46,7 @@ enum sluice_op_marks {
 	SLUICE_MARK_MULTI = 1 << 3,   /* a multi-receive buffer */
 	SLUICE_MARK_INVITED = 1 << 4, /* peer */
 	SLUICE_MARK_REVOKING = 1 << 5,
-	SLUICE_MARK_AWAITS_DONE = 1 << 6,
+	SLUICE_MARK_AWAITS_FIN = 1 << 6,
 	SLUICE_MARK_WRITABLE = 1 << 7,	/* the exposure lets the peer write */
 	SLUICE_MARK_FETCHABLE = 1 << 8, /* a hybrid send's copy, which close must not lose */
 	SLUICE_MARK_FAILED = 1 << 9,	/* err, olen */
@@ -122,20 +122,20 @@ struct sluice_op {
 };
 
 /* Lets a sleeping thread hear of a completion. */
-struct sluice_bell {
+struct sluice_wait_signal {
 	bool armed;
-	void (*ring)(struct sluice_bell *bell);
+	void (*ring)(struct sluice_wait_signal *wait_signal);
 };
 
 /* Finished operations, oldest first. Being the operations themselves, they cannot overflow it. */
-struct sluice_outbox {
+struct sluice_comp_queue {
 	struct sluice_list ops;
-	struct sluice_bell bell;
+	struct sluice_wait_signal wait_signal;
 };
 
-struct sluice_tally {
+struct sluice_comp_counter {
 	uint64_t succeeded, failed;
-	struct sluice_bell bell;
+	struct sluice_wait_signal wait_signal;
 };
 
 /* Memory open to RMA. Peers call its first byte `start`. */
@@ -144,36 +144,36 @@ struct sluice_region {
 	uint64_t start, len, key;
 	uint64_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 	uint32_t users;	 /* transfers under way */
-	struct sluice_tally *writes;
+	struct sluice_comp_counter *writes;
 };
 
 /* What the engines of one domain share. It outlives them, as do unread completions. */
-struct sluice_commons {
+struct sluice_pools {
 	struct sluice_slab ops, unexpected;
 	struct sluice_buffers buffers;
 	struct sluice_table regions; /* by key */
 };
 
-void sluice_commons_init(struct sluice_commons *commons);
-void sluice_commons_free(struct sluice_commons *commons);
+void sluice_pools_init(struct sluice_pools *pools);
+void sluice_pools_free(struct sluice_pools *pools);
 
-static inline void sluice_bell_ring(struct sluice_bell *bell)
+static inline void sluice_wait_signal_raise(struct sluice_wait_signal *wait_signal)
 {
-	if (unlikely(bell->armed))
-		bell->ring(bell);
+	if (unlikely(wait_signal->armed))
+		wait_signal->ring(wait_signal);
 }
 
-static inline struct sluice_op *sluice_outbox_first(struct sluice_outbox *outbox)
+static inline struct sluice_op *sluice_comp_queue_first(struct sluice_comp_queue *comp_queue)
 {
-	if (sluice_list_empty(&outbox->ops))
+	if (sluice_list_empty(&comp_queue->ops))
 		return NULL;
-	sluice_assume(outbox->ops.next);
-	return sluice_list_first(&outbox->ops, struct sluice_op, link);
+	sluice_assume(comp_queue->ops.next);
+	return sluice_list_first(&comp_queue->ops, struct sluice_op, link);
 }
 
 /* Takes an operation whose completion has been read out of its outbox, and frees it. */
-static inline void sluice_outbox_drop(struct sluice_commons *commons, struct sluice_op *op)
+static inline void sluice_comp_queue_drop(struct sluice_pools *pools, struct sluice_op *op)
 {
 	sluice_list_remove(&op->link);
-	sluice_slab_put(&commons->ops, op);
+	sluice_slab_put(&pools->ops, op);
 }

@@ -12,10 +12,10 @@ static const struct {
 	size_t least_len;
 } handlers[SLUICE_ENV_TYPES] = {
 	[SLUICE_ENV_MESSAGE] = { sluice_on_message, sizeof(struct sluice_wire_message) },
-	[SLUICE_ENV_ANNOUNCE] = { sluice_on_announce, sizeof(struct sluice_wire_announce) },
-	[SLUICE_ENV_GRANT] = { sluice_on_grant, sizeof(struct sluice_wire_grant) },
-	[SLUICE_ENV_DONE] = { sluice_on_done, sizeof(struct sluice_wire_done) },
-	[SLUICE_ENV_INVITE] = { sluice_on_invite, sizeof(struct sluice_wire_invite) },
+	[SLUICE_ENV_RTS] = { sluice_on_rts, sizeof(struct sluice_wire_rts) },
+	[SLUICE_ENV_CTS] = { sluice_on_cts, sizeof(struct sluice_wire_cts) },
+	[SLUICE_ENV_FIN] = { sluice_on_fin, sizeof(struct sluice_wire_fin) },
+	[SLUICE_ENV_RTR] = { sluice_on_rtr, sizeof(struct sluice_wire_rtr) },
 	[SLUICE_ENV_REVOKE] = { sluice_on_revoke, sizeof(struct sluice_wire_word) },
 	[SLUICE_ENV_REVOKED] = { sluice_on_revoked, sizeof(struct sluice_wire_word) },
 	[SLUICE_ENV_BUDGET] = { sluice_on_budget, sizeof(struct sluice_wire_word) },
@@ -128,13 +128,13 @@ int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr
 	struct sluice_route *route;
 	struct sluice_peer *peer;
 
-	*found = sluice_roster_find(&engine->peers, addr->incarnation);
+	*found = sluice_peer_table_find(&engine->peers, addr->incarnation);
 	if (*found)
 		return 0;
 	err = find_route(engine, addr, &route);
 	if (err)
 		return err;
-	peer = sluice_roster_add(&engine->peers, addr->incarnation);
+	peer = sluice_peer_table_add(&engine->peers, addr->incarnation);
 	if (!peer)
 		return -FI_ENOMEM;
 	peer->route = route;
@@ -170,7 +170,7 @@ static void end_posted(struct sluice_op *op, struct sluice_peer *peer)
 static void end_active(struct sluice_op *op, struct sluice_peer *peer)
 {
 	sluice_op_fail(op, peer->err);
-	op->marks &= ~SLUICE_MARK_AWAITS_DONE;
+	op->marks &= ~SLUICE_MARK_AWAITS_FIN;
 	if (op->state != SLUICE_MOVING)
 		sluice_op_finish(op);
 }
@@ -221,7 +221,8 @@ static bool check_by_operation(struct sluice_engine *engine, size_t limit)
 	for (int tagged = 0; tagged < 2; tagged++) {
 		left = limit;
 		sluice_list_for_each_safe(&engine->matchers[tagged].posted, op, link) {
-			struct sluice_peer *peer = sluice_roster_find(&engine->peers, op->source);
+			struct sluice_peer *peer =
+				sluice_peer_table_find(&engine->peers, op->source);
 
 			if (!left--)
 				return false;
@@ -241,7 +242,8 @@ void sluice_peers_check(struct sluice_engine *engine)
 
 	if (check_by_operation(engine, CHECK_LIMIT))
 		return;
-	sluice_roster_for_each(&engine->peers, peer) {
+	sluice_peer_table_for_each(&engine->peers, peer)
+	{
 		if (!peer->err)
 			peer->route->ops->expect(peer->route);
 		any_dead |= peer->err && peer->err != -FI_ESHUTDOWN;

@@ -54,7 +54,7 @@ static SLUICE_INLINE uint64_t sluice_entry_flags(uint64_t direction,
 /* Fixed once the engine is set up, so the owner may keep the answer. */
 static inline bool sluice_sends_can_be_plain(const struct sluice_engine *engine)
 {
-	return !engine->trace && !engine->sinks[SLUICE_OP_SEND].tally;
+	return !engine->trace && !engine->sinks[SLUICE_OP_SEND].comp_counter;
 }
 
 /* Only a shorter receive can be plain. This is fixed too. */
@@ -72,7 +72,7 @@ static SLUICE_INLINE bool sluice_send_is_plain(const struct sluice_engine *engin
 	return request->layout.len <= SLUICE_TINY && request->layout.kind == SLUICE_CONTIGUOUS &&
 	       !(request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE)) && !peer->err &&
 	       peer->route->spot &&
-	       (!(request->flags & FI_COMPLETION) || sluice_slab_has_spare(&engine->commons->ops));
+	       (!(request->flags & FI_COMPLETION) || sluice_slab_has_spare(&engine->pools->ops));
 }
 
 /* False if the route refuses it. */
@@ -86,7 +86,7 @@ static SLUICE_INLINE bool sluice_send_plain(struct sluice_engine *engine, struct
 	if (unlikely(!sluice_send_commit(engine, peer, request, SLUICE_COMMIT_COMPLETES)))
 		return false;
 	if (request->flags & FI_COMPLETION)
-		sluice_op_finish(sluice_op_init(sluice_slab_take(&engine->commons->ops), engine,
+		sluice_op_finish(sluice_op_init(sluice_slab_take(&engine->pools->ops), engine,
 						SLUICE_OP_SEND, request->context,
 						sluice_entry_flags(FI_SEND, request),
 						SLUICE_MARK_REPORT));
@@ -109,14 +109,14 @@ static SLUICE_INLINE bool sluice_recv_is_plain(const struct sluice_engine *engin
 {
 	return request->layout.kind == SLUICE_CONTIGUOUS &&
 	       !(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV)) &&
-	       sluice_slab_has_spare(&engine->commons->ops);
+	       sluice_slab_has_spare(&engine->pools->ops);
 }
 
 static SLUICE_INLINE void sluice_recv_plain(struct sluice_engine *engine, uint64_t source,
 					    const struct sluice_request *request)
 {
 	struct sluice_matcher *matcher = &engine->matchers[!!(request->flags & FI_TAGGED)];
-	struct sluice_op *op = sluice_slab_take(&engine->commons->ops);
+	struct sluice_op *op = sluice_slab_take(&engine->pools->ops);
 
 	sluice_recv_init(op, engine, source, request);
 	sluice_layout_contiguous(&op->layout, request->layout.base, request->layout.len);

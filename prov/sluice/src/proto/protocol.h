@@ -26,21 +26,21 @@ struct sluice_case {
 struct sluice_departure {
 	struct sluice_op *op;
 	struct sluice_case known;
-	struct sluice_wire_announce announce;
-	struct sluice_wire_invite invite; /* if known.invited */
+	struct sluice_wire_rts rts;
+	struct sluice_wire_rtr invite; /* if known.invited */
 };
 
 struct sluice_protocol_ops {
 	/* Nanoseconds that the two sides would spend on the message, as sluice_cost() adds them. */
 	uint64_t (*cost)(const struct sluice_case *known);
 	/*
-	 * Announces the message with sluice_send_announce() and begins its transfer. -FI_EAGAIN
+	 * Announces the message with sluice_send_rts() and begins its transfer. -FI_EAGAIN
 	 * after correcting `known` asks for another choice, and -FI_EBUSY for progress and a retry;
 	 * no error has sent anything.
 	 */
 	int (*send)(struct sluice_departure *departure);
 	/* A receive has matched: remote_id is set, and wire_len is what fits its buffer. */
-	void (*accept)(struct sluice_op *op, const struct sluice_wire_announce *announce);
+	void (*accept)(struct sluice_op *op, const struct sluice_wire_rts *rts);
 };
 
 extern const struct sluice_protocol_ops sluice_eager, sluice_hybrid, sluice_stream, sluice_read,
@@ -54,13 +54,13 @@ int sluice_choose_forced(const struct sluice_peer *peer, bool sending, uint64_t 
 enum sluice_protocol sluice_choose(const struct sluice_case *known, int forced);
 
 /* Returns 0, -FI_ENOMEM, or -FI_EBUSY if the route refuses a send that completes. */
-int sluice_send_announce(struct sluice_departure *departure, enum sluice_protocol protocol,
-			 unsigned int commit_flags);
+int sluice_send_rts(struct sluice_departure *departure, enum sluice_protocol protocol,
+		    unsigned int commit_flags);
 /* The steps of the eager protocol, which an invite without a key shares. */
 int sluice_eager_send_as(struct sluice_departure *departure, enum sluice_protocol protocol);
 uint64_t sluice_eager_push_cost(const struct sluice_case *known);
 /* Reads if the announcement has a key, and grants if not. */
-void sluice_read_accept(struct sluice_op *op, const struct sluice_wire_announce *announce);
+void sluice_read_accept(struct sluice_op *op, const struct sluice_wire_rts *rts);
 
 /* The parts that costs are made of. */
 

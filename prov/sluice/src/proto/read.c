@@ -26,12 +26,12 @@ static int read_send(struct sluice_departure *departure)
 		departure->known.exposable = false;
 		return -FI_EAGAIN;
 	}
-	return sluice_send_announce(departure, SLUICE_READ, SLUICE_COMMIT_AWAITED);
+	return sluice_send_rts(departure, SLUICE_READ, SLUICE_COMMIT_AWAITED);
 }
 
-void sluice_read_accept(struct sluice_op *op, const struct sluice_wire_announce *announce)
+void sluice_read_accept(struct sluice_op *op, const struct sluice_wire_rts *rts)
 {
-	sluice_transfer_take(op, announce->message.flags & SLUICE_WIRE_KEY ? &announce->key : NULL);
+	sluice_transfer_take(op, rts->message.flags & SLUICE_WIRE_KEY ? &rts->key : NULL);
 }
 
 const struct sluice_protocol_ops sluice_read = { read_cost, read_send, sluice_read_accept };

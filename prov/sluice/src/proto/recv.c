@@ -50,14 +50,14 @@ void sluice_recv_describe(struct sluice_op *op, struct sluice_peer *peer,
 }
 
 void sluice_recv_accept(struct sluice_op *op, struct sluice_peer *peer,
-			const struct sluice_wire_announce *announce)
+			const struct sluice_wire_rts *rts)
 {
 	sluice_transfer_begin(op, peer);
-	op->remote_id = announce->id;
-	op->wire_len = sluice_min(announce->len, op->layout.len);
+	op->remote_id = rts->id;
+	op->wire_len = sluice_min(rts->len, op->layout.len);
 	if (sluice_scheme_needed(op))
 		sluice_scheme_begin_landing(op, op->wire_len);
-	sluice_protocols[announce->protocol]->accept(op, announce);
+	sluice_protocols[rts->protocol]->accept(op, rts);
 }
 
 /* Takes the receive for an arriving message off its queue, if there is one. */
@@ -86,11 +86,9 @@ take_posted(struct sluice_peer *peer, const struct sluice_wire_message *message,
 static SLUICE_NOINLINE bool hold_message(struct sluice_peer *peer,
 					 const struct sluice_wire_message *message, size_t len)
 {
-	struct sluice_wire_announce announce = { .message = *message,
-						 .protocol = SLUICE_EAGER,
-						 .len = len };
+	struct sluice_wire_rts rts = { .message = *message, .protocol = SLUICE_EAGER, .len = len };
 
-	return sluice_unexpected_hold(peer, &announce, message + 1);
+	return sluice_unexpected_hold(peer, &rts, message + 1);
 }
 
 static SLUICE_NOINLINE bool match_message(struct sluice_peer *peer,
@@ -124,7 +122,7 @@ static SLUICE_INLINE void finish_plain(struct sluice_engine *engine, struct slui
 				       const void *payload, size_t len)
 {
 	describe_whole(engine, op, peer, message, len);
-	sluice_list_append(&engine->sinks[SLUICE_OP_RECV].outbox->ops, &op->link);
+	sluice_list_append(&engine->sinks[SLUICE_OP_RECV].comp_queue->ops, &op->link);
 	sluice_copy_tiny(op->layout.base, payload, len);
 }
 
@@ -156,25 +154,25 @@ bool sluice_on_message(struct sluice_peer *peer, const void *envelope, size_t le
 	return match_message(peer, envelope, len - sizeof(struct sluice_wire_message));
 }
 
-bool sluice_on_announce(struct sluice_peer *peer, const void *envelope, size_t len)
+bool sluice_on_rts(struct sluice_peer *peer, const void *envelope, size_t len)
 {
-	const struct sluice_wire_announce announce = *(const struct sluice_wire_announce *)envelope;
+	const struct sluice_wire_rts rts = *(const struct sluice_wire_rts *)envelope;
 	struct sluice_op *op;
 
-	if (announce.protocol >= SLUICE_PROTOCOLS || announce.id & SLUICE_NAME_YOURS)
+	if (rts.protocol >= SLUICE_PROTOCOLS || rts.id & SLUICE_NAME_YOURS)
 		return sluice_peer_malformed(peer);
-	op = take_posted(peer, &announce.message, announce.len);
+	op = take_posted(peer, &rts.message, rts.len);
 	if (op) {
 		if (op->marks & SLUICE_MARK_INVITED)
-			sluice_invite_settle(op, &announce);
-		describe(op, peer, &announce.message, announce.len);
+			sluice_invite_settle(op, &rts);
+		describe(op, peer, &rts.message, rts.len);
 		count_seen(op, peer);
-		sluice_recv_accept(op, peer, &announce);
-	} else if (!sluice_unexpected_hold(peer, &announce, NULL)) {
+		sluice_recv_accept(op, peer, &rts);
+	} else if (!sluice_unexpected_hold(peer, &rts, NULL)) {
 		return false;
 	}
-	if (announce.message.flags & SLUICE_WIRE_STARVED)
-		sluice_budget_starved(peer, &announce);
+	if (rts.message.flags & SLUICE_WIRE_STARVED)
+		sluice_budget_starved(peer, &rts);
 	return true;
 }
 
@@ -189,7 +187,7 @@ static SLUICE_NOINLINE void post_multi(struct sluice_matcher *matcher, struct sl
 		struct sluice_unexpected *message = sluice_match_unexpected(
 			matcher, buffer->source, buffer->entry.tag, buffer->ignore);
 		struct sluice_op *op =
-			message ? sluice_multi_carve(buffer, message->announce.len) : NULL;
+			message ? sluice_multi_carve(buffer, message->rts.len) : NULL;
 
 		if (!op)
 			return;
@@ -200,7 +198,7 @@ static SLUICE_NOINLINE void post_multi(struct sluice_matcher *matcher, struct sl
 
 static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluice_op *op)
 {
-	struct sluice_peer *peer = sluice_roster_find(&engine->peers, op->source);
+	struct sluice_peer *peer = sluice_peer_table_find(&engine->peers, op->source);
 
 	/* If its announcement has come, the device can read while the program computes. */
 	if (peer && peer->route->costs->offloaded)
@@ -213,14 +211,14 @@ static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluic
 static SLUICE_INLINE void give(struct sluice_unexpected *message, struct sluice_op *op)
 {
 	struct sluice_engine *engine = op->engine;
-	size_t len = message->announce.len;
+	size_t len = message->rts.len;
 
 	if (unlikely(!message->came_whole || engine->trace || !is_plain(engine, op, len))) {
 		sluice_unexpected_deliver(message, op);
 		return;
 	}
-	finish_plain(engine, op, message->peer, &message->announce.message, message->tiny, len);
-	sluice_slab_put(&engine->commons->unexpected, message);
+	finish_plain(engine, op, message->peer, &message->rts.message, message->tiny, len);
+	sluice_slab_put(&engine->pools->unexpected, message);
 	engine->held_count--;
 }
 
@@ -255,7 +253,7 @@ static int post(struct sluice_engine *engine, uint64_t source, struct sluice_req
 
 	if (request->flags & (FI_PEEK | FI_CLAIM))
 		return sluice_unexpected_probe(engine, source, request);
-	op = sluice_slab_get(&engine->commons->ops);
+	op = sluice_slab_get(&engine->pools->ops);
 	if (!op)
 		return -FI_ENOMEM;
 	sluice_recv_init(op, engine, source, request);

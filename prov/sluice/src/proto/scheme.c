@@ -2,7 +2,7 @@
 #include "proto/scheme.h"
 
 #include "mem/shape.h"
-#include "proto/race.h"
+#include "proto/autotune.h"
 
 /* Pinning a buffer pins its gaps too. This allows any face of a grid of 256 cells a side. */
 #define MAX_SPARSENESS 512
@@ -22,7 +22,7 @@ struct sluice_scheme_state {
 
 static struct sluice_buffers *buffers_of(const struct sluice_op *op)
 {
-	return &op->engine->commons->buffers;
+	return &op->engine->pools->buffers;
 }
 
 static const struct sluice_costs *costs_of(const struct sluice_op *op)
@@ -195,7 +195,7 @@ static enum sluice_way way_for(const struct sluice_op *op, size_t remote_blocks)
 		return SLUICE_WAY_ESTIMATED;
 	for (size_t i = 0; i < ARRAY_SIZE(traits); i++)
 		name = name * 0x9e3779b97f4a7c15 + traits[i];
-	return sluice_race_use(&op->engine->races, name, &op->engine->env->clock);
+	return sluice_autotuner_use(&op->engine->autotuners, name, &op->engine->env->clock);
 }
 
 /*
@@ -304,7 +304,7 @@ static bool expose_described(struct sluice_op *op, enum sluice_access access)
 	op->exposure.key.shape = shape ? sluice_describe(op->peer, shape, true) : 0;
 	sluice_shape_put(shape);
 	if (!op->exposure.key.shape)
-		route->ops->conceal(route, &op->exposure);
+		route->ops->unexpose(route, &op->exposure);
 	return op->exposure.key.shape;
 }
 

@@ -37,26 +37,26 @@ static int send_and_follow(struct sluice_op *op, struct sluice_request *request)
 	return 0;
 }
 
-int sluice_send_announce(struct sluice_departure *departure, enum sluice_protocol protocol,
-			 unsigned int commit_flags)
+int sluice_send_rts(struct sluice_departure *departure, enum sluice_protocol protocol,
+		    unsigned int commit_flags)
 {
-	const struct sluice_wire_message *message = &departure->announce.message;
+	const struct sluice_wire_message *message = &departure->rts.message;
 	bool asks = message->flags & SLUICE_WIRE_ASK;
 	struct sluice_op *op = departure->op;
 	struct sluice_route *route = op->peer->route;
-	struct sluice_wire_announce *announce = route->ops->reserve(route, sizeof(*announce));
+	struct sluice_wire_rts *rts = route->ops->reserve(route, sizeof(*rts));
 
-	if (!announce)
+	if (!rts)
 		return -FI_ENOMEM;
-	*announce = departure->announce;
-	announce->protocol = protocol;
+	*rts = departure->rts;
+	rts->protocol = protocol;
 	if (op->marks & SLUICE_MARK_EXPOSED) {
-		announce->message.flags |= SLUICE_WIRE_KEY;
-		announce->key = op->exposure.key;
+		rts->message.flags |= SLUICE_WIRE_KEY;
+		rts->key = op->exposure.key;
 	}
-	if (!route->ops->commit(route, sizeof(*announce), commit_flags))
+	if (!route->ops->commit(route, sizeof(*rts), commit_flags))
 		return -FI_EBUSY;
-	op->state = SLUICE_ANNOUNCED;
+	op->state = SLUICE_AWAITING_PEER;
 	op->peer->asked_for_budget |= asks;
 	sluice_send_count(sluice_counters_of(op->engine), op->peer,
 			  message->flags & SLUICE_WIRE_TAGGED, message->tag, op->layout.len);
@@ -83,8 +83,8 @@ static bool needs_budget(const struct sluice_peer *peer, const struct sluice_req
 static void look_for_invite(struct sluice_departure *departure)
 {
 	struct sluice_peer *peer = departure->op->peer;
-	const struct sluice_wire_message *message = &departure->announce.message;
-	const struct sluice_wire_invite *invite =
+	const struct sluice_wire_message *message = &departure->rts.message;
+	const struct sluice_wire_rtr *invite =
 		sluice_invite_find(peer, message->flags & SLUICE_WIRE_TAGGED, message->tag);
 
 	if (!invite)
@@ -103,8 +103,8 @@ static void survey(struct sluice_departure *departure, struct sluice_op *op,
 	size_t len = request->layout.len;
 
 	departure->op = op;
-	departure->announce = (struct sluice_wire_announce){ .id = op->id, .len = len };
-	sluice_send_describe(&departure->announce.message, SLUICE_ENV_ANNOUNCE, request);
+	departure->rts = (struct sluice_wire_rts){ .id = op->id, .len = len };
+	sluice_send_describe(&departure->rts.message, SLUICE_ENV_RTS, request);
 	departure->known = (struct sluice_case){
 		.costs = peer->route->costs,
 		.len = len,
@@ -118,7 +118,7 @@ static void survey(struct sluice_departure *departure, struct sluice_op *op,
 		.exposable = len > 0,
 	};
 	if (!departure->known.budgeted)
-		departure->announce.message.flags |=
+		departure->rts.message.flags |=
 			SLUICE_WIRE_STARVED | (needs_budget(peer, request) ? SLUICE_WIRE_ASK : 0) |
 			(sluice_budget_is_flood(op->engine, len) ? SLUICE_WIRE_FLOOD : 0);
 	if (request->flags & FI_MATCH_COMPLETE)
@@ -152,7 +152,7 @@ static void watch(struct sluice_departure *departure, struct sluice_engine *engi
 	uint64_t expected_ns = 4 * (uint64_t)known->costs->latency_ns;
 
 	sluice_learn_posted(engine, SLUICE_OP_SEND);
-	if (op->id != departure->announce.id || protocol == SLUICE_INVITE)
+	if (op->id != departure->rts.id || protocol == SLUICE_INVITE)
 		return;
 	if (op->marks & SLUICE_MARK_EXPOSED && protocol != SLUICE_WRITE)
 		expected_ns += sluice_max(2 * sluice_one_sided_ns(known),
@@ -270,7 +270,7 @@ static int send_short(struct sluice_engine *engine, struct sluice_peer *peer,
 	struct sluice_op *op = NULL;
 	int err;
 
-	if (request->flags & FI_COMPLETION || engine->sinks[SLUICE_OP_SEND].tally) {
+	if (request->flags & FI_COMPLETION || engine->sinks[SLUICE_OP_SEND].comp_counter) {
 		op = new_send(engine, request);
 		if (unlikely(!op))
 			return -FI_ENOMEM;

@@ -49,19 +49,17 @@ bool sluice_share_begin(struct sluice_op *op, const struct sluice_key *key)
 		return false;
 	op->marks |= SLUICE_MARK_SHARED;
 	op->wire_len = half;
-	sluice_transfer_grant(op);
+	sluice_transfer_send_cts(op);
 	op->wire_len = whole;
 	op->missing = copy_part(op, key, half, whole - half, false) ? half : whole;
 	return true;
 }
 
-void sluice_share_write(struct sluice_op *op, const struct sluice_wire_grant *grant)
+void sluice_share_write(struct sluice_op *op, const struct sluice_wire_cts *cts)
 {
-	bool written =
-		can_share(op, &grant->key) && copy_part(op, &grant->key, 0, grant->len, true);
+	bool written = can_share(op, &cts->key) && copy_part(op, &cts->key, 0, cts->len, true);
 
-	sluice_transfer_tell_done(op->peer, grant->id,
-				  written ? SLUICE_WIRE_OK : SLUICE_WIRE_DENIED);
+	sluice_transfer_send_fin(op->peer, cts->id, written ? SLUICE_WIRE_OK : SLUICE_WIRE_DENIED);
 	sluice_peer_await(op->peer);
 }
 
@@ -72,7 +70,7 @@ void sluice_share_end(struct sluice_op *op, bool written)
 		sluice_memcheck_written(&op->layout, op->wire_len);
 		sluice_transfer_finish_and_tell(op);
 	} else {
-		sluice_transfer_conceal(op);
-		sluice_transfer_grant(op);
+		sluice_transfer_unexpose(op);
+		sluice_transfer_send_cts(op);
 	}
 }

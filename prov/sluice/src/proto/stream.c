@@ -18,10 +18,10 @@ static uint64_t stream_cost(const struct sluice_case *known)
 
 static int stream_send(struct sluice_departure *departure)
 {
-	return sluice_send_announce(departure, SLUICE_STREAM, SLUICE_COMMIT_AWAITED);
+	return sluice_send_rts(departure, SLUICE_STREAM, SLUICE_COMMIT_AWAITED);
 }
 
-static void stream_accept(struct sluice_op *op, const struct sluice_wire_announce *announce)
+static void stream_accept(struct sluice_op *op, const struct sluice_wire_rts *rts)
 {
 	sluice_transfer_take(op, NULL);
 }

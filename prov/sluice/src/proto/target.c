@@ -30,8 +30,7 @@ static enum sluice_wire_status resolve(struct access *access, const struct sluic
 
 	for (int i = 0; i < access->header.spans; i++) {
 		struct sluice_wire_span span = spans[i];
-		struct sluice_region *region =
-			sluice_table_find(&engine->commons->regions, span.key);
+		struct sluice_region *region = sluice_table_find(&engine->pools->regions, span.key);
 
 		if (!region)
 			return SLUICE_WIRE_BAD_KEY;
@@ -141,16 +140,16 @@ static void serve_at_once(struct access *access, struct sluice_op *op)
 	uint8_t type = access->header.type;
 	bool fetches = type == SLUICE_ENV_READ ||
 		       (type == SLUICE_ENV_ATOMIC && access->header.form != SLUICE_REDUCE_PLAIN);
-	size_t len = sizeof(struct sluice_wire_done) + (fetches ? op->wire_len : 0);
-	struct sluice_wire_done *done = route->ops->reserve(route, len);
+	size_t len = sizeof(struct sluice_wire_fin) + (fetches ? op->wire_len : 0);
+	struct sluice_wire_fin *done = route->ops->reserve(route, len);
 
 	if (!done) {
 		route->ops->abandon(route, -FI_ENOMEM);
 		return;
 	}
-	*done = (struct sluice_wire_done){ .type = SLUICE_ENV_DONE,
-					   .your_id = op->remote_id,
-					   .away_ns = op->engine->away[SLUICE_OP_RECV].ns };
+	*done = (struct sluice_wire_fin){ .type = SLUICE_ENV_FIN,
+					  .your_id = op->remote_id,
+					  .away_ns = op->engine->away[SLUICE_OP_RECV].ns };
 	if (type == SLUICE_ENV_ATOMIC)
 		apply_atomic(access, fetches ? (char *)(done + 1) : NULL);
 	else if (type == SLUICE_ENV_READ)
@@ -168,7 +167,7 @@ static void serve(struct access *access, struct sluice_op *op)
 
 	if (access->header.type == SLUICE_ENV_READ) {
 		if (op->wire_len >
-		    access->peer->route->max_envelope - sizeof(struct sluice_wire_done)) {
+		    access->peer->route->max_envelope - sizeof(struct sluice_wire_fin)) {
 			if (sluice_scheme_needed(op))
 				sluice_scheme_begin_sending(op);
 			sluice_transfer_give(op, key);
@@ -204,7 +203,7 @@ bool sluice_on_rma(struct sluice_peer *peer, const void *envelope, size_t len)
 	access.body_len = len - header_len;
 	status = resolve(&access, (const void *)((const char *)envelope + sizeof(access.header)));
 	if (status) {
-		sluice_transfer_tell_done(peer, access.header.id, status);
+		sluice_transfer_send_fin(peer, access.header.id, status);
 		return true;
 	}
 	if (!well_formed(&access))

@@ -31,23 +31,22 @@ bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access
 	return true;
 }
 
-void sluice_transfer_conceal(struct sluice_op *op)
+void sluice_transfer_unexpose(struct sluice_op *op)
 {
 	if (!(op->marks & SLUICE_MARK_EXPOSED))
 		return;
 	if (op->exposure.key.shape)
 		sluice_describe_release(op->peer, op->exposure.key.shape);
-	op->peer->route->ops->conceal(op->peer->route, &op->exposure);
+	op->peer->route->ops->unexpose(op->peer->route, &op->exposure);
 	op->marks &= ~(SLUICE_MARK_EXPOSED | SLUICE_MARK_WRITABLE);
 }
 
-void sluice_transfer_tell_done(struct sluice_peer *peer, uint32_t id,
-			       enum sluice_wire_status status)
+void sluice_transfer_send_fin(struct sluice_peer *peer, uint32_t id, enum sluice_wire_status status)
 {
-	struct sluice_wire_done done = { .type = SLUICE_ENV_DONE,
-					 .status = status,
-					 .your_id = id,
-					 .away_ns = peer->engine->away[SLUICE_OP_RECV].ns };
+	struct sluice_wire_fin done = { .type = SLUICE_ENV_FIN,
+					.status = status,
+					.your_id = id,
+					.away_ns = peer->engine->away[SLUICE_OP_RECV].ns };
 
 	sluice_peer_tell(peer, &done, sizeof(done), 0);
 }
@@ -56,7 +55,7 @@ void sluice_transfer_finish_and_tell(struct sluice_op *op)
 {
 	if (op->marks & SLUICE_MARK_SCHEME)
 		sluice_scheme_unpack(op);
-	sluice_transfer_tell_done(op->peer, op->remote_id, SLUICE_WIRE_OK);
+	sluice_transfer_send_fin(op->peer, op->remote_id, SLUICE_WIRE_OK);
 	sluice_op_finish(op);
 }
 
@@ -69,8 +68,8 @@ static void bulk_done(struct sluice_bulk *bulk, int err)
 	sluice_learn_answered(op);
 	if (err)
 		sluice_op_fail(op, err);
-	if (!err && op->marks & SLUICE_MARK_AWAITS_DONE) {
-		op->state = SLUICE_ANNOUNCED;
+	if (!err && op->marks & SLUICE_MARK_AWAITS_FIN) {
+		op->state = SLUICE_AWAITING_PEER;
 		sluice_peer_await(op->peer);
 	} else {
 		sluice_op_finish(op);
@@ -124,23 +123,23 @@ void sluice_transfer_give(struct sluice_op *op, const struct sluice_key *key)
 		sluice_transfer_push(op, op->remote_id | SLUICE_NAME_YOURS, true);
 }
 
-bool sluice_on_grant(struct sluice_peer *peer, const void *envelope, size_t len)
+bool sluice_on_cts(struct sluice_peer *peer, const void *envelope, size_t len)
 {
-	const struct sluice_wire_grant grant = *(const struct sluice_wire_grant *)envelope;
-	struct sluice_op *op = sluice_op_find(peer, grant.your_id);
+	const struct sluice_wire_cts cts = *(const struct sluice_wire_cts *)envelope;
+	struct sluice_op *op = sluice_op_find(peer, cts.your_id);
 
-	if (!op || op->state != SLUICE_ANNOUNCED || !grant.len || grant.len > op->layout.len)
+	if (!op || op->state != SLUICE_AWAITING_PEER || !cts.len || cts.len > op->layout.len)
 		return sluice_peer_malformed(peer);
-	peer->away_ns = grant.away_ns;
+	peer->away_ns = cts.away_ns;
 	sluice_learn_answered(op);
-	if (grant.flags & SLUICE_WIRE_SHARED) {
-		sluice_share_write(op, &grant);
+	if (cts.flags & SLUICE_WIRE_SHARED) {
+		sluice_share_write(op, &cts);
 		return true;
 	}
-	sluice_transfer_conceal(op);
-	op->remote_id = grant.id;
-	op->wire_len = grant.len;
-	sluice_transfer_give(op, grant.flags & SLUICE_WIRE_KEY ? &grant.key : NULL);
+	sluice_transfer_unexpose(op);
+	op->remote_id = cts.id;
+	op->wire_len = cts.len;
+	sluice_transfer_give(op, cts.flags & SLUICE_WIRE_KEY ? &cts.key : NULL);
 	return true;
 }
 
@@ -167,21 +166,21 @@ void sluice_transfer_await(struct sluice_op *op, bool named)
 	}
 }
 
-void sluice_transfer_grant(struct sluice_op *op)
+void sluice_transfer_send_cts(struct sluice_op *op)
 {
-	struct sluice_wire_grant grant = { .type = SLUICE_ENV_GRANT,
-					   .your_id = op->remote_id,
-					   .id = op->id,
-					   .away_ns = op->engine->away[SLUICE_OP_RECV].ns,
-					   .len = op->wire_len };
+	struct sluice_wire_cts cts = { .type = SLUICE_ENV_CTS,
+				       .your_id = op->remote_id,
+				       .id = op->id,
+				       .away_ns = op->engine->away[SLUICE_OP_RECV].ns,
+				       .len = op->wire_len };
 
 	if (op->marks & SLUICE_MARK_WRITABLE) {
-		grant.flags =
+		cts.flags =
 			SLUICE_WIRE_KEY | (op->marks & SLUICE_MARK_SHARED ? SLUICE_WIRE_SHARED : 0);
-		grant.key = op->exposure.key;
+		cts.key = op->exposure.key;
 	}
 	sluice_transfer_await(op, false);
-	sluice_peer_tell(op->peer, &grant, sizeof(grant), SLUICE_COMMIT_AWAITED);
+	sluice_peer_tell(op->peer, &cts, sizeof(cts), SLUICE_COMMIT_AWAITED);
 }
 
 static void read_done(struct sluice_copy *copy, int err)
@@ -189,7 +188,7 @@ static void read_done(struct sluice_copy *copy, int err)
 	struct sluice_op *op = container_of(copy, struct sluice_op, copy);
 
 	if (err) {
-		sluice_transfer_grant(op);
+		sluice_transfer_send_cts(op);
 		return;
 	}
 	sluice_memcheck_written(&op->layout, op->wire_len);
@@ -201,7 +200,7 @@ void sluice_transfer_take(struct sluice_op *op, const struct sluice_key *key)
 	if (!op->wire_len)
 		sluice_transfer_finish_and_tell(op);
 	else if (!start_copy(op, key, false, read_done))
-		sluice_transfer_grant(op);
+		sluice_transfer_send_cts(op);
 }
 
 static struct sluice_op *find_landing(struct sluice_peer *peer, uint32_t name)
@@ -260,12 +259,12 @@ static bool expects_done(const struct sluice_op *op, uint8_t status, size_t len)
 		return op->kind == SLUICE_OP_READ && (status || len == op->wire_len);
 	if (op->state == SLUICE_LANDING)
 		return op->marks & SLUICE_MARK_WRITABLE;
-	return !len && (op->state == SLUICE_ANNOUNCED || op->marks & SLUICE_MARK_AWAITS_DONE);
+	return !len && (op->state == SLUICE_AWAITING_PEER || op->marks & SLUICE_MARK_AWAITS_FIN);
 }
 
-bool sluice_on_done(struct sluice_peer *peer, const void *envelope, size_t len)
+bool sluice_on_fin(struct sluice_peer *peer, const void *envelope, size_t len)
 {
-	const struct sluice_wire_done *done = envelope;
+	const struct sluice_wire_fin *done = envelope;
 	struct sluice_op *op = sluice_op_find(peer, done->your_id);
 
 	len -= sizeof(*done);
@@ -283,7 +282,7 @@ bool sluice_on_done(struct sluice_peer *peer, const void *envelope, size_t len)
 		sluice_layout_scatter(&op->layout, 0, done + 1, len);
 	else if (op->state == SLUICE_LANDING)
 		sluice_memcheck_written(&op->layout, op->wire_len);
-	op->marks &= ~SLUICE_MARK_AWAITS_DONE;
+	op->marks &= ~SLUICE_MARK_AWAITS_FIN;
 	/* A bulk that is still with the route finishes the operation when it comes back. */
 	if (op->state != SLUICE_MOVING)
 		sluice_op_finish(op);

@@ -2,24 +2,24 @@
 #include "proto/observe.h"
 #include "proto/protocol.h"
 
-static bool comes_unasked(const struct sluice_wire_announce *announce)
+static bool comes_unasked(const struct sluice_wire_rts *rts)
 {
-	return announce->protocol == SLUICE_EAGER || (announce->protocol == SLUICE_INVITE &&
-						      !(announce->message.flags & SLUICE_WIRE_KEY));
+	return rts->protocol == SLUICE_EAGER ||
+	       (rts->protocol == SLUICE_INVITE && !(rts->message.flags & SLUICE_WIRE_KEY));
 }
 
 static bool add_payload(struct sluice_unexpected *message)
 {
 	struct sluice_engine *engine = message->peer->engine;
 	struct sluice_counters *counters = sluice_counters_of(engine);
-	uint64_t len = message->announce.len;
+	uint64_t len = message->rts.len;
 
 	if (len <= SLUICE_TINY) {
 		message->payload = message->tiny;
 		return true;
 	}
 	message->payload =
-		len <= PTRDIFF_MAX ? sluice_buffer_get(&engine->commons->buffers, len) : NULL;
+		len <= PTRDIFF_MAX ? sluice_buffer_get(&engine->pools->buffers, len) : NULL;
 	if (!message->payload)
 		return false;
 	engine->held_bytes += len;
@@ -38,21 +38,21 @@ static bool add_holder(struct sluice_unexpected *message)
 		sluice_op_discard(op);
 		return false;
 	}
-	sluice_layout_contiguous(&op->layout, message->payload, message->announce.len);
+	sluice_layout_contiguous(&op->layout, message->payload, message->rts.len);
 	op->marks |= SLUICE_MARK_HOLDER;
 	op->held = message;
-	op->remote_id = message->announce.id;
-	op->wire_len = message->announce.len;
+	op->remote_id = message->rts.id;
+	op->wire_len = message->rts.len;
 	message->holder = op;
 	sluice_transfer_begin(op, message->peer);
 	return true;
 }
 
-bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_announce *announce,
+bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_rts *rts,
 			    const void *payload)
 {
 	struct sluice_engine *engine = peer->engine;
-	struct sluice_unexpected *message = sluice_slab_get(&engine->commons->unexpected);
+	struct sluice_unexpected *message = sluice_slab_get(&engine->pools->unexpected);
 
 	if (!message)
 		return false;
@@ -61,21 +61,21 @@ bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_a
 	message->payload = NULL;
 	message->holder = NULL;
 	message->err = 0;
-	message->announce = *announce;
-	message->came_whole = payload && announce->len <= SLUICE_TINY;
-	if (payload ? !add_payload(message) : comes_unasked(announce) && !add_holder(message)) {
-		sluice_slab_put(&engine->commons->unexpected, message);
+	message->rts = *rts;
+	message->came_whole = payload && rts->len <= SLUICE_TINY;
+	if (payload ? !add_payload(message) : comes_unasked(rts) && !add_holder(message)) {
+		sluice_slab_put(&engine->pools->unexpected, message);
 		return false;
 	}
 	message->number = peer->messages_seen++;
 	if (payload)
-		sluice_copy_bytes(message->payload, payload, announce->len);
+		sluice_copy_bytes(message->payload, payload, rts->len);
 	else if (message->holder)
 		sluice_transfer_await(message->holder, true);
-	sluice_match_hold(&engine->matchers[announce->message.flags & SLUICE_WIRE_TAGGED], message);
+	sluice_match_hold(&engine->matchers[rts->message.flags & SLUICE_WIRE_TAGGED], message);
 	sluice_counters_of(engine)->unexpected++;
 	engine->held_count++;
-	if (!peer->reviewed && announce->len > SLUICE_TINY)
+	if (!peer->reviewed && rts->len > SLUICE_TINY)
 		sluice_budget_review(peer);
 	return true;
 }
@@ -85,11 +85,10 @@ void sluice_unexpected_free(struct sluice_unexpected *message)
 	struct sluice_engine *engine = message->peer->engine;
 
 	if (message->payload && message->payload != message->tiny) {
-		sluice_buffer_put(&engine->commons->buffers, message->payload,
-				  message->announce.len);
-		engine->held_bytes -= message->announce.len;
+		sluice_buffer_put(&engine->pools->buffers, message->payload, message->rts.len);
+		engine->held_bytes -= message->rts.len;
 	}
-	sluice_slab_put(&engine->commons->unexpected, message);
+	sluice_slab_put(&engine->pools->unexpected, message);
 	engine->held_count--;
 }
 
@@ -114,11 +113,11 @@ static void take_over(struct sluice_op *holder, struct sluice_op *op)
 
 void sluice_unexpected_deliver(struct sluice_unexpected *message, struct sluice_op *op)
 {
-	const struct sluice_wire_announce *announce = &message->announce;
+	const struct sluice_wire_rts *rts = &message->rts;
 	struct sluice_peer *peer = message->peer;
 
 	if (op->kind == SLUICE_OP_RECV)
-		sluice_recv_describe(op, peer, &announce->message, announce->len);
+		sluice_recv_describe(op, peer, &rts->message, rts->len);
 	if (unlikely(peer->engine->trace) && op->kind == SLUICE_OP_RECV)
 		sluice_observe_match(op, peer, message->number);
 	if (message->holder) {
@@ -130,10 +129,10 @@ void sluice_unexpected_deliver(struct sluice_unexpected *message, struct sluice_
 		sluice_layout_scatter(&op->layout, 0, message->payload, op->entry.len);
 		sluice_op_finish(op);
 	} else {
-		sluice_recv_accept(op, peer, announce);
+		sluice_recv_accept(op, peer, rts);
 	}
-	if (announce->protocol == SLUICE_EAGER)
-		sluice_budget_refund(peer, announce->len);
+	if (rts->protocol == SLUICE_EAGER)
+		sluice_budget_refund(peer, rts->len);
 	sluice_unexpected_free(message);
 }
 
@@ -143,7 +142,7 @@ static bool fetch_all(struct sluice_list *messages, struct sluice_peer *peer)
 
 	sluice_list_for_each(messages, message, link) {
 		if (message->peer != peer || message->payload ||
-		    message->announce.protocol != SLUICE_HYBRID)
+		    message->rts.protocol != SLUICE_HYBRID)
 			continue;
 		if (!add_holder(message))
 			return false;
@@ -184,10 +183,10 @@ static void unclaim(struct sluice_engine *engine, struct sluice_unexpected *mess
 
 static void report_peek(struct sluice_op *op, const struct sluice_unexpected *message)
 {
-	const struct sluice_wire_message *header = &message->announce.message;
+	const struct sluice_wire_message *header = &message->rts.message;
 
 	op->source = message->source;
-	op->entry.len = message->announce.len;
+	op->entry.len = message->rts.len;
 	op->entry.tag = header->tag;
 	if (header->flags & SLUICE_WIRE_DATA) {
 		op->entry.flags |= FI_REMOTE_CQ_DATA;

@@ -5,10 +5,10 @@
 
 enum sluice_envelope_type {
 	SLUICE_ENV_MESSAGE = 1,
-	SLUICE_ENV_ANNOUNCE,
-	SLUICE_ENV_GRANT,
-	SLUICE_ENV_DONE,
-	SLUICE_ENV_INVITE,
+	SLUICE_ENV_RTS,
+	SLUICE_ENV_CTS,
+	SLUICE_ENV_FIN,
+	SLUICE_ENV_RTR,
 	SLUICE_ENV_REVOKE,
 	SLUICE_ENV_REVOKED,
 	SLUICE_ENV_BUDGET,
@@ -46,7 +46,7 @@ struct SLUICE_PACKED sluice_wire_message {
 };
 static_assert(sizeof(struct sluice_wire_message) == 18, "wire size");
 
-struct SLUICE_PACKED sluice_wire_announce {
+struct SLUICE_PACKED sluice_wire_rts {
 	struct sluice_wire_message message;
 	uint8_t protocol;
 	uint32_t id;
@@ -54,16 +54,16 @@ struct SLUICE_PACKED sluice_wire_announce {
 	uint64_t len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_announce) == 52, "wire size");
+static_assert(sizeof(struct sluice_wire_rts) == 52, "wire size");
 
-struct SLUICE_PACKED sluice_wire_grant {
+struct SLUICE_PACKED sluice_wire_cts {
 	uint8_t type, flags;
 	uint32_t your_id, id;
 	uint32_t away_ns; /* how long this receiver computes after it posts */
 	uint64_t len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_grant) == 39, "wire size");
+static_assert(sizeof(struct sluice_wire_cts) == 39, "wire size");
 
 enum sluice_wire_status {
 	SLUICE_WIRE_OK,
@@ -73,14 +73,14 @@ enum sluice_wire_status {
 };
 
 /* This side has finished with that operation. What it fetched or read may follow. */
-struct SLUICE_PACKED sluice_wire_done {
+struct SLUICE_PACKED sluice_wire_fin {
 	uint8_t type, status;
 	uint32_t your_id;
 	uint32_t away_ns;
 };
-static_assert(sizeof(struct sluice_wire_done) == 10, "wire size");
+static_assert(sizeof(struct sluice_wire_fin) == 10, "wire size");
 
-struct SLUICE_PACKED sluice_wire_invite {
+struct SLUICE_PACKED sluice_wire_rtr {
 	uint8_t type, flags;
 	uint32_t id;
 	uint32_t next_message; /* the first that had not arrived when the receive was posted */
@@ -88,7 +88,7 @@ struct SLUICE_PACKED sluice_wire_invite {
 	uint64_t tag, ignore, len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_invite) == 55, "wire size");
+static_assert(sizeof(struct sluice_wire_rtr) == 55, "wire size");
 
 /* REVOKE and REVOKED name an invite; BUDGET gives bytes; FETCH carries 0. */
 struct SLUICE_PACKED sluice_wire_word {

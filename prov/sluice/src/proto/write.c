@@ -47,14 +47,14 @@ static int write_send(struct sluice_departure *departure)
 
 	if (shared_cost(known) < whole_cost(known))
 		sluice_transfer_expose(departure->op, known->len, SLUICE_PEER_READS);
-	return sluice_send_announce(departure, SLUICE_WRITE, SLUICE_COMMIT_AWAITED);
+	return sluice_send_rts(departure, SLUICE_WRITE, SLUICE_COMMIT_AWAITED);
 }
 
-static void write_accept(struct sluice_op *op, const struct sluice_wire_announce *announce)
+static void write_accept(struct sluice_op *op, const struct sluice_wire_rts *rts)
 {
 	if (op->wire_len)
 		sluice_transfer_expose(op, op->wire_len, SLUICE_PEER_WRITES);
-	if (!(announce->message.flags & SLUICE_WIRE_KEY) || !sluice_share_begin(op, &announce->key))
+	if (!(rts->message.flags & SLUICE_WIRE_KEY) || !sluice_share_begin(op, &rts->key))
 		sluice_transfer_take(op, NULL);
 }
 

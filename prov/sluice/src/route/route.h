@@ -131,7 +131,7 @@ struct sluice_route_ops {
 	/* These three are called only if costs has copy_ps_per_byte. An error means: use bulk. */
 	int (*expose)(struct sluice_route *route, struct sluice_layout *layout, size_t len,
 		      enum sluice_access access, struct sluice_exposure *exposure);
-	void (*conceal)(struct sluice_route *route, struct sluice_exposure *exposure);
+	void (*unexpose)(struct sluice_route *route, struct sluice_exposure *exposure);
 	int (*copy)(struct sluice_route *route, struct sluice_copy *copy);
 };
 

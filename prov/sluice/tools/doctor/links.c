@@ -7,11 +7,11 @@
 #include "base/log.h"
 #include "common/files.h"
 #include "common/term.h"
-#include "crew/crew.h"
-#include "crew/traffic.h"
 #include "doctor/exam.h"
 #include "link/udp/udp.h"
 #include "link/verbs/verbs.h"
+#include "workers/traffic.h"
+#include "workers/workers.h"
 
 #define PREFIX "FI_SLUICE_"
 #define TRANSFER_LIMIT_S 60
@@ -96,7 +96,7 @@ static void check_pool(struct sluice_exam *exam, const struct sluice_settings *s
 	}
 }
 
-static void try_link(struct sluice_exam *exam, struct sluice_crew *crew, const char *link,
+static void try_link(struct sluice_exam *exam, struct sluice_workers *workers, const char *link,
 		     const char *device)
 {
 	SLUICE_AUTO_FREE char *label =
@@ -111,9 +111,9 @@ static void try_link(struct sluice_exam *exam, struct sluice_crew *crew, const c
 	sluice_strings_add(&step.environment, PREFIX "LINKS=%s", link);
 	if (device)
 		sluice_strings_add(&step.environment, PREFIX "DEVICE?=%s", device);
-	for (size_t i = 0; i < crew->count; i++)
-		sluice_group_add(&pair, &crew->members[i]);
-	failed = sluice_crew_step(crew, &step, &pair);
+	for (size_t i = 0; i < workers->count; i++)
+		sluice_group_add(&pair, &workers->members[i]);
+	failed = sluice_workers_step(workers, &step, &pair);
 	sluice_strings_free(&step.environment);
 	if (failed) {
 		sluice_exam_find(exam, SLUICE_BROKEN, "transfer", "%s: %s", label,
@@ -130,7 +130,7 @@ static void try_link(struct sluice_exam *exam, struct sluice_crew *crew, const c
 			 (double)sluice_group_counters(&pair).recv_bytes / SLUICE_MIB);
 }
 
-static void check_verbs(struct sluice_exam *exam, struct sluice_crew *crew,
+static void check_verbs(struct sluice_exam *exam, struct sluice_workers *workers,
 			const struct sluice_settings *settings)
 {
 	struct sluice_device_info infos[SLUICE_MAX_DEVICES];
@@ -157,11 +157,11 @@ static void check_verbs(struct sluice_exam *exam, struct sluice_crew *crew,
 				 info->port, why, info->mtu, info->gid_index,
 				 inet_ntop(AF_INET6, info->gid, gid, sizeof(gid)), info->reason);
 		check_pool(exam, settings, info);
-		try_link(exam, crew, "verbs", info->name);
+		try_link(exam, workers, "verbs", info->name);
 	}
 }
 
-static void check_udp(struct sluice_exam *exam, struct sluice_crew *crew,
+static void check_udp(struct sluice_exam *exam, struct sluice_workers *workers,
 		      const struct sluice_settings *settings)
 {
 	struct sluice_udp_iface iface;
@@ -173,14 +173,14 @@ static void check_udp(struct sluice_exam *exam, struct sluice_crew *crew,
 	}
 	sluice_exam_find(exam, SLUICE_FINE, "interface", "UDP uses %s (%s, MTU %u), since %s",
 			 iface.name, sluice_ip_describe(&iface.ip, ip), iface.mtu, iface.reason);
-	try_link(exam, crew, "udp", NULL);
+	try_link(exam, workers, "udp", NULL);
 }
 
 void sluice_check_links(struct sluice_exam *exam)
 {
 	static sluice_job_fn *const jobs[] = { sluice_traffic_ring };
 	struct sluice_settings settings;
-	struct sluice_crew crew = { 0 };
+	struct sluice_workers workers = { 0 };
 
 	sluice_log_redirect(keep_message);
 	if (sluice_settings_load(&settings, NULL)) {
@@ -189,17 +189,17 @@ void sluice_check_links(struct sluice_exam *exam)
 	}
 	check_variables(exam);
 	/* The workers are forked before this process has touched a device. */
-	if (!sluice_crew_fork(&crew, 2, jobs, ARRAY_SIZE(jobs))) {
+	if (!sluice_workers_fork(&workers, 2, jobs, ARRAY_SIZE(jobs))) {
 		sluice_exam_find(exam, SLUICE_BROKEN, "transfer", "no process could be started");
 		sluice_exam_advise(exam, "no link was tried", "raise ulimit -u");
 	} else {
 		/* Unset, every bit is on. */
 		if (settings.links & SLUICE_LINK_VERBS)
-			check_verbs(exam, &crew, &settings);
+			check_verbs(exam, &workers, &settings);
 		if (settings.links & SLUICE_LINK_UDP)
-			check_udp(exam, &crew, &settings);
+			check_udp(exam, &workers, &settings);
 		if (settings.links & SLUICE_LINK_SHM)
-			try_link(exam, &crew, "shm", NULL);
+			try_link(exam, &workers, "shm", NULL);
 	}
-	sluice_crew_dismiss(&crew);
+	sluice_workers_dismiss(&workers);
 }

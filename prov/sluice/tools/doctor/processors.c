@@ -9,27 +9,27 @@
 /* Shallow states wake within this; C6 and its kin take from 100 to 800. */
 #define WAKE_LIMIT_US 20
 
-struct census {
+struct snapshot {
 	unsigned int scaled, not_performance, with_idle_states, sleepy;
 	long deepest_us;
 	char *governor, *deepest;
 };
 
-static void count_governor(struct census *census, const char *cpu)
+static void count_governor(struct snapshot *snapshot, const char *cpu)
 {
 	char *governor = sluice_file_text("%s/cpufreq/scaling_governor", cpu);
 
-	census->scaled += !!governor;
+	snapshot->scaled += !!governor;
 	if (governor && strcmp(governor, "performance") != 0) {
-		census->not_performance++;
-		free(census->governor);
-		census->governor = governor;
+		snapshot->not_performance++;
+		free(snapshot->governor);
+		snapshot->governor = governor;
 	} else {
 		free(governor);
 	}
 }
 
-static void count_idle_states(struct census *census, const char *cpu)
+static void count_idle_states(struct snapshot *snapshot, const char *cpu)
 {
 	SLUICE_AUTO_STRINGS struct sluice_strings states = { 0 };
 	bool sleepy = false;
@@ -42,14 +42,14 @@ static void count_idle_states(struct census *census, const char *cpu)
 		if (wake_us <= WAKE_LIMIT_US || sluice_file_number(0, "%s/disable", state))
 			continue;
 		sleepy = true;
-		if (wake_us > census->deepest_us) {
-			census->deepest_us = wake_us;
-			free(census->deepest);
-			census->deepest = sluice_file_text("%s/name", state);
+		if (wake_us > snapshot->deepest_us) {
+			snapshot->deepest_us = wake_us;
+			free(snapshot->deepest);
+			snapshot->deepest = sluice_file_text("%s/name", state);
 		}
 	}
-	census->with_idle_states += !!states.count;
-	census->sleepy += sleepy;
+	snapshot->with_idle_states += !!states.count;
+	snapshot->sleepy += sleepy;
 }
 
 static bool leads_its_core(const char *cpu, int number)
@@ -75,31 +75,32 @@ static void judge_threads(struct sluice_exam *exam)
 					      "turn SMT (Hyper-Threading) off in the BIOS");
 }
 
-static void judge_governor(struct sluice_exam *exam, const struct census *census)
+static void judge_governor(struct sluice_exam *exam, const struct snapshot *snapshot)
 {
-	if (!census->not_performance) {
+	if (!snapshot->not_performance) {
 		sluice_exam_find(exam, SLUICE_FINE, "governor", "%s",
-				 census->scaled ? "performance" :
-						  "the kernel does not set the clock speed");
+				 snapshot->scaled ? "performance" :
+						    "the kernel does not set the clock speed");
 		return;
 	}
-	sluice_exam_find(exam, SLUICE_SLOW, "governor", "%s on %u of %u CPUs", census->governor,
-			 census->not_performance, exam->cpus);
+	sluice_exam_find(exam, SLUICE_SLOW, "governor", "%s on %u of %u CPUs", snapshot->governor,
+			 snapshot->not_performance, exam->cpus);
 	sluice_exam_advise(exam, "cores change speed, and every collective waits for the slowest",
 			   "cpupower frequency-set --governor performance");
 }
 
-static void judge_idle_states(struct sluice_exam *exam, const struct census *census)
+static void judge_idle_states(struct sluice_exam *exam, const struct snapshot *snapshot)
 {
-	if (!census->sleepy) {
+	if (!snapshot->sleepy) {
 		sluice_exam_find(exam, SLUICE_FINE, "c-states", "%s",
-				 census->with_idle_states ? "only shallow ones are enabled" :
-							    "the kernel uses none");
+				 snapshot->with_idle_states ? "only shallow ones are enabled" :
+							      "the kernel uses none");
 		return;
 	}
 	sluice_exam_find(exam, SLUICE_SLOW, "c-states",
-			 "%u of %u CPUs may enter %s, which takes %ld us to leave", census->sleepy,
-			 exam->cpus, census->deepest ?: "a deep state", census->deepest_us);
+			 "%u of %u CPUs may enter %s, which takes %ld us to leave",
+			 snapshot->sleepy, exam->cpus, snapshot->deepest ?: "a deep state",
+			 snapshot->deepest_us);
 	sluice_exam_advise(
 		exam, "a message for a sleeping rank or an interrupt waits that long",
 		"cpupower idle-set --disable-by-latency %d, or turn deep C-states off in the BIOS",
@@ -112,7 +113,7 @@ void sluice_check_processors(struct sluice_exam *exam)
 	SLUICE_AUTO_FREE char *cpuinfo = sluice_file_text("%s/proc/cpuinfo", exam->root);
 	SLUICE_AUTO_STRINGS struct sluice_strings nodes = { 0 };
 	cpu_set_t online = sluice_cpulist_parse(list);
-	struct census census = { 0 };
+	struct snapshot snapshot = { 0 };
 
 	sluice_folder_list(&nodes, "node[0-9]*", "%s/sys/devices/system/node", exam->root);
 	exam->numa_nodes = nodes.count;
@@ -124,16 +125,16 @@ void sluice_check_processors(struct sluice_exam *exam)
 			continue;
 		exam->cpus++;
 		exam->cores += leads_its_core(cpu, number);
-		count_governor(&census, cpu);
-		count_idle_states(&census, cpu);
+		count_governor(&snapshot, cpu);
+		count_idle_states(&snapshot, cpu);
 	}
 	if (!exam->cpus) {
 		sluice_exam_find(exam, SLUICE_NOTE, "smt", "sysfs does not list the CPUs");
 		return;
 	}
 	judge_threads(exam);
-	judge_governor(exam, &census);
-	judge_idle_states(exam, &census);
-	free(census.governor);
-	free(census.deepest);
+	judge_governor(exam, &snapshot);
+	judge_idle_states(exam, &snapshot);
+	free(snapshot.governor);
+	free(snapshot.deepest);
 }

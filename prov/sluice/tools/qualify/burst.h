@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "crew/job.h"
+#include "workers/job.h"
 
 #define SLUICE_BURST_WINDOW_MAX 1024
 

@@ -67,7 +67,8 @@ static void judge_sharing(struct sluice_trial *trial, const struct sluice_counte
 
 static bool exchange_all(struct sluice_trial *trial, struct sluice_measurement *measurement)
 {
-	SLUICE_AUTO_GROUP struct sluice_group all = sluice_trial_sample(trial, trial->crew.count);
+	SLUICE_AUTO_GROUP struct sluice_group all =
+		sluice_trial_sample(trial, trial->workers.count);
 	SLUICE_AUTO_FREE char *title = make_title(trial, measurement, "all-to-all");
 	uint64_t longest_ns = 0, bytes = 0;
 

@@ -86,15 +86,15 @@ static bool launch(struct sluice_trial *trial, char **launcher)
 	if (libfabric)
 		sluice_strings_add(&command, "--libfabric=%s", libfabric);
 	sluice_strings_add(&command, "--worker");
-	if (!sluice_crew_launch(&trial->crew,
-				&(struct sluice_launch){
-					command.items, chosen.listen, chosen.ranks,
-					trial->start_ns + chosen.seconds * SLUICE_SECOND / 2 }))
+	if (!sluice_workers_launch(&trial->workers,
+				   &(struct sluice_launch){
+					   command.items, chosen.listen, chosen.ranks,
+					   trial->start_ns + chosen.seconds * SLUICE_SECOND / 2 }))
 		return false;
-	if (trial->crew.count < 2)
+	if (trial->workers.count < 2)
 		sluice_complain("the launcher started one rank; ask it for two or more, best on "
 				"several nodes");
-	return trial->crew.count >= 2;
+	return trial->workers.count >= 2;
 }
 
 static void run_stages(struct sluice_trial *trial)
@@ -180,7 +180,7 @@ int sluice_qualify_main(int argc, char **argv)
 
 	if (chosen.worker) {
 		sluice_libfabric_choose(chosen.libfabric);
-		return sluice_crew_join(chosen.worker, jobs, ARRAY_SIZE(jobs));
+		return sluice_workers_join(chosen.worker, jobs, ARRAY_SIZE(jobs));
 	}
 	if (!operands)
 		sluice_usage_error("name the launcher and its arguments after --");
@@ -195,7 +195,7 @@ int sluice_qualify_main(int argc, char **argv)
 	trial.sweep_only = chosen.sweep_only;
 	trial.deadline_ns = trial.start_ns + chosen.seconds * SLUICE_SECOND;
 	status = qualify(&trial, argv, path);
-	sluice_crew_dismiss(&trial.crew);
+	sluice_workers_dismiss(&trial.workers);
 	sluice_trial_free(&trial);
 	return status;
 }

@@ -1,7 +1,7 @@
 /* Tells the slow nodes and paths from the rest. */
 #pragma once
 
-#include "crew/traffic.h"
+#include "workers/traffic.h"
 
 struct sluice_laggard {
 	uint32_t from, to; /* equal for a whole node */

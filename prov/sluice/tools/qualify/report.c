@@ -146,7 +146,7 @@ void sluice_trial_write(const struct sluice_trial *trial, const char *launcher, 
 			   (double)(sluice_monotonic_ns() - trial->start_ns) / SLUICE_SECOND);
 	sluice_json_string(&json, "launcher", launcher);
 	write_settings(&json);
-	sluice_json_uint(&json, "ranks", trial->crew.count);
+	sluice_json_uint(&json, "ranks", trial->workers.count);
 	sluice_json_string(&json, "network", trial->network);
 	if (trial->safe_credits)
 		sluice_json_uint(&json, "advised_credits", trial->safe_credits);

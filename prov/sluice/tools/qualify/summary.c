@@ -110,7 +110,7 @@ static void print_result(const struct sluice_trial *trial)
 
 void sluice_trial_print(const struct sluice_trial *trial)
 {
-	printf("%zu ranks", trial->crew.count);
+	printf("%zu ranks", trial->workers.count);
 	if (trial->network)
 		printf(" on %zu host%s, over %s", trial->host_count,
 		       trial->host_count == 1 ? "" : "s", trial->network);

@@ -65,10 +65,10 @@ void sluice_survey_job(struct sluice_job *job)
 		append_faults(job);
 }
 
-static bool starts_host(const struct sluice_crew *crew, size_t index)
+static bool starts_host(const struct sluice_workers *workers, size_t index)
 {
-	return !index ||
-	       strcmp(crew->members[index].hello.host, crew->members[index - 1].hello.host) != 0;
+	return !index || strcmp(workers->members[index].hello.host,
+				workers->members[index - 1].hello.host) != 0;
 }
 
 /* Members come host by host, so this host's sites are those from `first` on. */
@@ -117,22 +117,22 @@ static bool choose_network(struct sluice_trial *trial)
 bool sluice_trial_survey(struct sluice_trial *trial)
 {
 	SLUICE_AUTO_GROUP struct sluice_group all = { 0 };
-	struct sluice_crew *crew = &trial->crew;
+	struct sluice_workers *workers = &trial->workers;
 	size_t first = 0;
 
-	for (size_t i = 0; i < crew->count; i++) {
-		crew->members[i].args[EXAMINES_HOST] = starts_host(crew, i);
-		sluice_group_add(&all, &crew->members[i]);
+	for (size_t i = 0; i < workers->count; i++) {
+		workers->members[i].args[EXAMINES_HOST] = starts_host(workers, i);
+		sluice_group_add(&all, &workers->members[i]);
 	}
 	if (!sluice_trial_step(trial, "survey", SLUICE_JOB_SURVEY, &all, ""))
 		return false;
-	trial->sites = sluice_allocate(crew->count, sizeof(*trial->sites));
-	for (size_t i = 0; i < crew->count; i++) {
-		if (starts_host(crew, i)) {
+	trial->sites = sluice_allocate(workers->count, sizeof(*trial->sites));
+	for (size_t i = 0; i < workers->count; i++) {
+		if (starts_host(workers, i)) {
 			first = trial->site_count;
 			trial->host_count++;
 		}
-		place(trial, &crew->members[i], first);
+		place(trial, &workers->members[i], first);
 	}
 	return choose_network(trial);
 }

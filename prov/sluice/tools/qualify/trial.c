@@ -83,7 +83,7 @@ bool sluice_trial_step(struct sluice_trial *trial, const char *title, enum sluic
 	}
 	add_environment(trial, &step.environment);
 	sluice_strings_split(&step.environment, settings, " ");
-	failed = sluice_crew_step(&trial->crew, &step, group);
+	failed = sluice_workers_step(&trial->workers, &step, group);
 	sluice_strings_free(&step.environment);
 	if (!failed)
 		return true;

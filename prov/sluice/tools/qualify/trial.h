@@ -1,9 +1,9 @@
 /* One run of sluice qualify: who takes part, the stages, and what they have found. */
 #pragma once
 
-#include "crew/crew.h"
-#include "crew/traffic.h"
 #include "link/verbs/verbs.h"
+#include "workers/traffic.h"
+#include "workers/workers.h"
 
 enum sluice_trial_job {
 	SLUICE_JOB_SURVEY,
@@ -69,7 +69,7 @@ struct sluice_measurement {
 };
 
 struct sluice_trial {
-	struct sluice_crew crew;
+	struct sluice_workers workers;
 	const char *network; /* "verbs" or "udp" */
 	struct sluice_settings settings;
 	uint64_t start_ns, deadline_ns;

@@ -120,14 +120,14 @@ static void judge_verbs(struct sluice_trial *trial, const struct evidence *evide
 }
 
 /* The first two ranks that share a host. The all-to-all covers shared memory on the others. */
-static struct sluice_group find_neighbours(const struct sluice_crew *crew)
+static struct sluice_group find_neighbours(const struct sluice_workers *workers)
 {
 	struct sluice_group pair = { 0 };
 
-	for (size_t i = 1; i < crew->count && !pair.count; i++) {
-		if (!strcmp(crew->members[i - 1].hello.host, crew->members[i].hello.host)) {
-			sluice_group_add(&pair, &crew->members[i - 1]);
-			sluice_group_add(&pair, &crew->members[i]);
+	for (size_t i = 1; i < workers->count && !pair.count; i++) {
+		if (!strcmp(workers->members[i - 1].hello.host, workers->members[i].hello.host)) {
+			sluice_group_add(&pair, &workers->members[i - 1]);
+			sluice_group_add(&pair, &workers->members[i]);
 		}
 	}
 	return pair;
@@ -136,7 +136,7 @@ static struct sluice_group find_neighbours(const struct sluice_crew *crew)
 void sluice_trial_verify(struct sluice_trial *trial)
 {
 	SLUICE_AUTO_GROUP struct sluice_group sample = sluice_trial_sample(trial, RANKS_PER_SITE);
-	SLUICE_AUTO_GROUP struct sluice_group neighbours = find_neighbours(&trial->crew);
+	SLUICE_AUTO_GROUP struct sluice_group neighbours = find_neighbours(&trial->workers);
 	static const char *const of_verbs[] = { CONNECTS, REGISTERS, NOTICES };
 	struct evidence network = { 0 }, shm = { 0 };
 	bool works = verify_link(trial, trial->network, &sample, &network);

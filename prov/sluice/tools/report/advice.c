@@ -1,14 +1,14 @@
 /* What to do about what a report shows. Each piece names its evidence and a next step. */
-#include "census/waits.h"
 #include "common/phrase.h"
 #include "report/report.h"
+#include "snapshot/waits.h"
 
 #define ADVISE(...) sluice_strings_add(&section->sentences, __VA_ARGS__)
 
 /* Fewer than this say nothing about a rate. */
 #define ENOUGH 100
 
-static void advise_on_hang(const struct sluice_census *job, struct sluice_section *section)
+static void advise_on_hang(const struct sluice_snapshot *job, struct sluice_section *section)
 {
 	for (size_t i = 0; i < job->process_count; i++) {
 		const struct sluice_process *process = &job->processes[i];
@@ -60,17 +60,17 @@ static void advise_on_nodes(const struct sluice_report *report, struct sluice_se
 		       AS_COUNT(stalls), AS_COUNT(packets));
 }
 
-static void advise_on_counters(const struct sluice_census *job, struct sluice_section *section)
+static void advise_on_counters(const struct sluice_snapshot *job, struct sluice_section *section)
 {
-	uint64_t hits = sluice_census_counter(job, "cache_hits");
-	uint64_t misses = sluice_census_counter(job, "cache_misses");
-	uint64_t udp = sluice_census_counter(job, "udp_peers");
-	uint64_t dead = sluice_census_counter(job, "dead_peers");
+	uint64_t hits = sluice_snapshot_counter(job, "cache_hits");
+	uint64_t misses = sluice_snapshot_counter(job, "cache_misses");
+	uint64_t udp = sluice_snapshot_counter(job, "udp_peers");
+	uint64_t dead = sluice_snapshot_counter(job, "dead_peers");
 
 	if (dead)
 		ADVISE("Ranks lost a peer %s time%s. The job's stderr names the first one to go.",
 		       AS_COUNT(dead), PLURAL(dead));
-	if (udp && sluice_census_counter(job, "verbs_peers"))
+	if (udp && sluice_snapshot_counter(job, "verbs_peers"))
 		ADVISE("%s of the routes fell back to UDP while others use RDMA. Run 'sluice "
 		       "doctor' on every node.",
 		       AS_COUNT(udp));
@@ -100,7 +100,7 @@ static void advise_on_late_node(const struct sluice_report *report, struct sluic
 static void advise_on_time(const struct sluice_report *report, struct sluice_section *section)
 {
 	const struct sluice_summary *summary = report->summary;
-	const struct sluice_census *job = report->job;
+	const struct sluice_snapshot *job = report->job;
 	const double *spent = summary->spent_ns;
 	double whole = (double)report->timeline->span_ns * (double)job->process_count;
 	double late = spent[SLUICE_LATE_SENDER] + spent[SLUICE_LATE_RECEIVER];

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/settings.h"
-#include "census/waits.h"
 #include "common/phrase.h"
 #include "report/report.h"
+#include "snapshot/waits.h"
 
 #define WORST 5
 #define MOST_STUCK 16
@@ -45,8 +45,8 @@ static void summarise_one_sided(const struct sluice_report *report, struct sluic
 	SLUICE_AUTO_FREE char *list = NULL;
 
 	for (size_t i = 0; i < ARRAY_SIZE(one_sided); i++) {
-		uint64_t count = sluice_census_counter(report->job, one_sided[i].counter);
-		uint64_t bytes = sluice_census_counter(report->job, one_sided[i].bytes);
+		uint64_t count = sluice_snapshot_counter(report->job, one_sided[i].counter);
+		uint64_t bytes = sluice_snapshot_counter(report->job, one_sided[i].bytes);
 
 		/* Some snapshots have no counters of these bytes, so 0 may mean unknown. */
 		if (bytes)
@@ -67,9 +67,9 @@ static void summarise_one_sided(const struct sluice_report *report, struct sluic
 
 static void add_overview(struct sluice_report *report)
 {
-	const struct sluice_census *job = report->job;
+	const struct sluice_snapshot *job = report->job;
 	struct sluice_section *section = sluice_page_add(&report->page, "Job");
-	uint64_t longest = 0, sends = sluice_census_counter(job, "sends"),
+	uint64_t longest = 0, sends = sluice_snapshot_counter(job, "sends"),
 		 first = job->members->status.job;
 	bool mixed = false;
 
@@ -84,7 +84,7 @@ static void add_overview(struct sluice_report *report)
 		*job->members->status.program ? job->members->status.program : "The job",
 		AS_COUNT(job->process_count), PLURAL(job->process_count), AS_COUNT(job->node_count),
 		PLURAL(job->node_count), AS_COUNT(sends), PLURAL(sends),
-		AS_BYTES(sluice_census_counter(job, "send_bytes")), AS_TIME(longest));
+		AS_BYTES(sluice_snapshot_counter(job, "send_bytes")), AS_TIME(longest));
 	if (report->timeline)
 		sluice_strings_add(
 			&section->sentences, "The trace has both ends of %s of them, over %s.",
@@ -102,7 +102,7 @@ static void add_overview(struct sluice_report *report)
 
 static void add_waits(struct sluice_report *report)
 {
-	const struct sluice_census *job = report->job;
+	const struct sluice_snapshot *job = report->job;
 	struct sluice_section *section = sluice_waits_explain(job, &report->page);
 	size_t shown = 0;
 
@@ -143,7 +143,7 @@ static void add_time(struct sluice_report *report)
 
 static void add_late_ranks(struct sluice_report *report)
 {
-	const struct sluice_census *job = report->job;
+	const struct sluice_snapshot *job = report->job;
 	struct sluice_section *section;
 	struct ranking latest = { 0 };
 
@@ -166,8 +166,8 @@ static void add_late_ranks(struct sluice_report *report)
 
 static void add_targets(struct sluice_report *report)
 {
-	const struct sluice_census *job = report->job;
-	uint64_t served = sluice_census_counter(job, "rma_served");
+	const struct sluice_snapshot *job = report->job;
+	uint64_t served = sluice_snapshot_counter(job, "rma_served");
 	struct sluice_section *section;
 	struct ranking busiest = { 0 };
 
@@ -218,7 +218,7 @@ static void add_messages(struct sluice_report *report)
 
 static void sum_nodes(struct sluice_report *report)
 {
-	const struct sluice_census *job = report->job;
+	const struct sluice_snapshot *job = report->job;
 
 	report->nodes = sluice_allocate(job->node_count, sizeof(*report->nodes));
 	for (size_t i = 0; i < job->process_count; i++) {

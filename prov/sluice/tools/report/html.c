@@ -96,7 +96,7 @@ static void print_activity(struct sluice_json *json, const struct sluice_timelin
 static void print_data(FILE *out, const struct sluice_report *report)
 {
 	struct sluice_json json = { .out = out, .one_line = true };
-	const struct sluice_census *job = report->job;
+	const struct sluice_snapshot *job = report->job;
 	const struct sluice_cell *cell;
 
 	sluice_json_object(&json, NULL);
@@ -127,7 +127,7 @@ static void print_data(FILE *out, const struct sluice_report *report)
 	sluice_json_end(&json);
 }
 
-static void print_timeline(FILE *out, const struct sluice_census *job)
+static void print_timeline(FILE *out, const struct sluice_snapshot *job)
 {
 	static const char *const classes[SLUICE_CAUSES] = {
 		[SLUICE_POSTING] = "posting",

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "census/lines.h"
 #include "commands.h"
 #include "common/options.h"
+#include "snapshot/lines.h"
 
 static void print_report(struct sluice_report *report, bool html)
 {
@@ -20,12 +20,12 @@ static void print_report(struct sluice_report *report, bool html)
 
 static bool report_on_snapshots(bool html)
 {
-	struct sluice_census job = { 0 };
+	struct sluice_snapshot job = { 0 };
 	bool usable = sluice_lines_read(&job, stdin);
 
 	if (usable)
 		print_report(&(struct sluice_report){ .job = &job }, html);
-	sluice_census_free(&job);
+	sluice_snapshot_free(&job);
 	return usable;
 }
 

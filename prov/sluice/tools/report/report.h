@@ -1,8 +1,8 @@
 /* The parts of sluice report. */
 #pragma once
 
-#include "census/page.h"
 #include "report/summary.h"
+#include "snapshot/page.h"
 
 /* A node's counters, summed over its processes. */
 struct sluice_node_trouble {
@@ -13,7 +13,7 @@ struct sluice_node_trouble {
 };
 
 struct sluice_report {
-	const struct sluice_census *job;
+	const struct sluice_snapshot *job;
 	/* These two are NULL for snapshots without a trace. */
 	const struct sluice_timeline *timeline;
 	const struct sluice_summary *summary;

@@ -91,7 +91,7 @@ struct sluice_delay sluice_delay_of(const struct sluice_timeline *timeline, uint
 static void add_end(struct sluice_summary *summary, const struct sluice_timeline *timeline,
 		    uint32_t member, uint32_t index)
 {
-	const struct sluice_census_member *members = timeline->job.members;
+	const struct sluice_snapshot_member *members = timeline->job.members;
 	const struct sluice_end *end = &timeline->ends[index];
 	struct sluice_delay delay = sluice_delay_of(timeline, member, index);
 	double *spent = summary->processes[members[member].process].spent_ns;
@@ -114,7 +114,7 @@ static void add_end(struct sluice_summary *summary, const struct sluice_timeline
 
 void sluice_summary_make(struct sluice_summary *summary, const struct sluice_timeline *timeline)
 {
-	const struct sluice_census *job = &timeline->job;
+	const struct sluice_snapshot *job = &timeline->job;
 
 	*summary = (struct sluice_summary){
 		.processes = sluice_allocate(job->process_count, sizeof(*summary->processes)),

@@ -1,7 +1,7 @@
 /* What a timeline adds up to. */
 #pragma once
 
-#include "census/timeline.h"
+#include "snapshot/timeline.h"
 
 /* Where the time inside the provider went. */
 enum sluice_cause {

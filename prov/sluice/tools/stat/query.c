@@ -24,7 +24,7 @@ struct listener {
 };
 
 struct query {
-	struct sluice_census *job;
+	struct sluice_snapshot *job;
 	struct listener listeners[BATCH];
 	struct pollfd waiting[BATCH];
 	size_t count;
@@ -54,7 +54,7 @@ static bool parse_listener(const char *line, struct listener *listener)
 	return true;
 }
 
-static void add_silent(struct sluice_census *job, const struct listener *listener)
+static void add_silent(struct sluice_snapshot *job, const struct listener *listener)
 {
 	struct sluice_status status = {
 		.id = listener->id,
@@ -62,10 +62,10 @@ static void add_silent(struct sluice_census *job, const struct listener *listene
 		.pid = (uint32_t)listener->pid,
 		.machine = sluice_host_machine(),
 	};
-	struct sluice_census_member *member;
+	struct sluice_snapshot_member *member;
 
 	gethostname(status.host, sizeof(status.host) - 1);
-	member = sluice_census_add(job, &status);
+	member = sluice_snapshot_add(job, &status);
 	if (member)
 		member->silent = true;
 }
@@ -116,7 +116,7 @@ static void take_answer(struct query *query, size_t index)
 
 	/* No answer at all means that the endpoint has just closed. */
 	if (len == sizeof(status) && status.version == SLUICE_TRACE_VERSION)
-		sluice_census_add(query->job, &status);
+		sluice_snapshot_add(query->job, &status);
 	else if (len > 0 && !query->job->notes.count)
 		sluice_strings_add(&query->job->notes,
 				   "Process %" PRIu64 " runs another version of sluice; use the "
@@ -159,7 +159,7 @@ static bool is_wanted(const struct listener *listener, const long *pids, size_t 
 	return named && (!geteuid() || listener->uid == geteuid());
 }
 
-bool sluice_query_node(struct sluice_census *job, const long *pids, size_t pid_count,
+bool sluice_query_node(struct sluice_snapshot *job, const long *pids, size_t pid_count,
 		       int patience_ms)
 {
 	SLUICE_AUTO_FREE struct query *query = sluice_allocate(1, sizeof(*query));
@@ -188,6 +188,6 @@ bool sluice_query_node(struct sluice_census *job, const long *pids, size_t pid_c
 			collect(query);
 	}
 	collect(query);
-	sluice_census_gather(job);
+	sluice_snapshot_gather(job);
 	return true;
 }

@@ -4,12 +4,12 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "census/lines.h"
-#include "census/waits.h"
 #include "commands.h"
 #include "common/options.h"
 #include "common/phrase.h"
 #include "common/term.h"
+#include "snapshot/lines.h"
+#include "snapshot/waits.h"
 #include "stat/query.h"
 
 #define PATIENCE_MS 2000
@@ -18,7 +18,7 @@
 #define LINES_AROUND_RMA_TABLE 4
 
 struct view {
-	struct sluice_census now, before;
+	struct sluice_snapshot now, before;
 };
 
 /* Per second between the two samples, summed over the process's endpoints. */
@@ -28,7 +28,7 @@ static double rate(const struct view *view, const struct sluice_process *process
 
 	for (size_t i = 0; i < process->member_count; i++) {
 		const struct sluice_status *now = &process->members[i].status, *before;
-		uint32_t index = sluice_census_find(&view->before, now->id);
+		uint32_t index = sluice_snapshot_find(&view->before, now->id);
 
 		if (index == SLUICE_ABSENT || view->before.members[index].silent)
 			continue;
@@ -102,7 +102,7 @@ static double rma_rate_at_both_ends(const struct view *view, const struct sluice
 static void add_one_sided(struct sluice_page *page, const struct view *view, size_t rows)
 {
 	struct sluice_section *table = sluice_page_add(page, "RMA and atomics");
-	const struct sluice_census *job = &view->now;
+	const struct sluice_snapshot *job = &view->now;
 	size_t active = 0;
 
 	sluice_section_table(table, "lrr", "who", "rma/s", "moved/s");
@@ -130,7 +130,7 @@ static bool has_one_sided(const struct view *view)
 
 static void add_totals(struct sluice_section *table, const struct view *view)
 {
-	const struct sluice_census *job = &view->now;
+	const struct sluice_snapshot *job = &view->now;
 	double sent = 0, received = 0, begun = 0, moved = 0;
 
 	for (size_t i = 0; i < job->process_count; i++) {
@@ -141,7 +141,7 @@ static void add_totals(struct sluice_section *table, const struct view *view)
 	}
 	sluice_strings_add(&table->sentences, "%zu on %s: %s/s out, %s/s in, %s pinned.",
 			   job->process_count, job->nodes->host, AS_BYTES(sent), AS_BYTES(received),
-			   AS_BYTES(sluice_census_counter(job, "pinned_bytes")));
+			   AS_BYTES(sluice_snapshot_counter(job, "pinned_bytes")));
 	if (begun > 0)
 		sluice_strings_add(
 			&table->sentences,
@@ -152,7 +152,7 @@ static void add_totals(struct sluice_section *table, const struct view *view)
 /* If `rows` cannot hold every rank, those that need attention come first. */
 static void add_ranks(struct sluice_section *table, const struct view *view, size_t rows)
 {
-	const struct sluice_census *job = &view->now;
+	const struct sluice_snapshot *job = &view->now;
 	bool crowded = job->process_count > rows;
 	size_t shown = 0;
 
@@ -254,7 +254,7 @@ int sluice_stat_main(int argc, char **argv)
 		pause_ns(view.now.member_count ? FIRST_INTERVAL_NS : 0);
 	}
 	for (;; pause_ns((uint64_t)interval_s * SLUICE_SECOND)) {
-		sluice_census_free(&view.before);
+		sluice_snapshot_free(&view.before);
 		view = (struct view){ .before = view.now };
 		asked = sluice_query_node(&view.now, pids, (size_t)count, PATIENCE_MS);
 		if (json)
@@ -266,7 +266,7 @@ int sluice_stat_main(int argc, char **argv)
 		if (once || !asked || fflush(stdout))
 			break;
 	}
-	sluice_census_free(&view.before);
-	sluice_census_free(&view.now);
+	sluice_snapshot_free(&view.before);
+	sluice_snapshot_free(&view.now);
 	return asked ? EXIT_SUCCESS : EXIT_FAILURE;
 }

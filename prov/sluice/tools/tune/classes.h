@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/profile.h"
-#include "census/timeline.h"
 #include "proto/protocol.h"
+#include "snapshot/timeline.h"
 #include "tune/pace.h"
 
 #define SLUICE_NO_CLASS UINT32_MAX

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "census/timeline.h"
 #include "route/route.h"
+#include "snapshot/timeline.h"
 
 #define SLUICE_PACE_LINKS 8
 

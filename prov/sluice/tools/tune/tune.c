@@ -127,13 +127,13 @@ static void print_forecast(const struct sluice_timeline *timeline,
 
 static bool has_messages(const struct sluice_timeline *timeline)
 {
-	const struct sluice_census *job = &timeline->job;
+	const struct sluice_snapshot *job = &timeline->job;
 
 	if (timeline->pairs)
 		return true;
-	if (!sluice_census_counter(job, "sends") &&
-	    (sluice_census_counter(job, "rma_writes") || sluice_census_counter(job, "rma_reads") ||
-	     sluice_census_counter(job, "atomics")))
+	if (!sluice_snapshot_counter(job, "sends") &&
+	    (sluice_snapshot_counter(job, "rma_writes") ||
+	     sluice_snapshot_counter(job, "rma_reads") || sluice_snapshot_counter(job, "atomics")))
 		sluice_complain("%s has both ends of no message, since the job used only RMA and "
 				"atomics; a profile does not steer those, so run it without one",
 				timeline->folder);

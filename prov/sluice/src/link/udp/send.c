@@ -41,7 +41,7 @@ static SLUICE_INLINE long send_quickest(struct udp_link *udp, struct sluice_path
 {
 	struct sluice_udp_shortcut *shortcut = sluice_udp_shortcut_use(&udp->shortcuts, path);
 
-	sluice_lull_end(&udp->lull);
+	sluice_poll_backoff_end(&udp->poll_backoff);
 	if (shortcut) {
 		long result = send_on(shortcut->fd, NULL, data, len, stride);
 

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "link/udp/lull.h"
+#include "link/udp/poll_backoff.h"
 #include "link/udp/shortcut.h"
 
 #define UDP_SLOTS 8
@@ -14,7 +14,7 @@ struct udp_link {
 	struct sluice_link link;
 	bool errors_queued;
 	uint32_t streak;
-	struct sluice_lull lull;
+	struct sluice_poll_backoff poll_backoff;
 	uint32_t claimed_stride;
 	char *outgoing; /* one slot, followed by those for receiving */
 	struct sluice_udp_socket sock;

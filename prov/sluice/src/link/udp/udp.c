@@ -178,15 +178,15 @@ static int udp_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 	}
 	if (udp->streak >= STREAK_FOR_BATCH)
 		return poll_batch(udp, arrivals);
-	if (sluice_lull_skips(&udp->lull, &udp->env->clock))
+	if (sluice_poll_backoff_skips(&udp->poll_backoff, &udp->env->clock))
 		return 0;
 	len = udp_call(SYS_recvfrom, link->fd, udp->slots[0].iov_base, SLOT_BYTES, 0, NULL, 0);
 	if (len < 0) {
 		udp->streak = 0;
-		sluice_lull_found_nothing(&udp->lull);
+		sluice_poll_backoff_found_nothing(&udp->poll_backoff);
 		return likely(len == -EAGAIN) ? 0 : poll_errors(udp, arrivals);
 	}
-	sluice_lull_end(&udp->lull);
+	sluice_poll_backoff_end(&udp->poll_backoff);
 	udp->streak = len <= link->mtu ? udp->streak + 1 : 0;
 	return take_slot(udp, 0, len, arrivals);
 }
@@ -198,7 +198,7 @@ static void udp_arm(struct sluice_link *link, enum sluice_events events)
 
 	if (udp->sock.wake_fd >= 0)
 		udp_call(SYS_recvmmsg, udp->sock.wake_fd, wake_ups, WAKE_UPS_DRAINED, 0, NULL, 0);
-	sluice_lull_end(&udp->lull);
+	sluice_poll_backoff_end(&udp->poll_backoff);
 }
 
 static void udp_close(struct sluice_link *link)

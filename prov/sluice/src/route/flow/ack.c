@@ -20,13 +20,13 @@ void sluice_flow_start_window(struct flow_route *route)
 {
 	struct flow *flow = flow_of(route);
 	/* Any peer of the job may be making first contact with this one now. */
-	size_t first_allowance = flow->first_depth / 2 / sluice_max(flow->carrier.env->job_size, 1);
+	size_t first_window = flow->first_depth / 2 / sluice_max(flow->carrier.env->job_size, 1);
 
 	route->next_seq = flow->first_seq;
 	route->acked = flow->first_seq;
 	route->asked_seq = flow->first_seq;
 	route->recover_seq = flow->first_seq;
-	route->limit = flow->first_seq + sluice_clamp(first_allowance, 1, FLOW_FIRST_CWND);
+	route->limit = flow->first_seq + sluice_clamp(first_window, 1, FLOW_FIRST_CWND);
 	route->cwnd = FLOW_FIRST_CWND;
 	route->ssthresh = SLUICE_MAX_WINDOW;
 	route->reordering = FIRST_REORDERING;
@@ -135,7 +135,7 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 		fit_window_to_run(flow, route, limited ? arrived : 0);
 	else if (limited)
 		grow_window(route, route->cwnd < FLOW_FIRST_CWND ? arrived : full);
-	if (flow_is_owed(route) || route->peer_backlog)
+	if (flow_is_owed(route) || route->peer_demand)
 		flow_restart_probe(flow, route);
 	else
 		route->probe_due_ns = 0;

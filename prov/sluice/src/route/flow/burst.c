@@ -145,7 +145,7 @@ static bool send_burst(struct flow *flow, struct flow_route *route)
 	for (uint32_t i = sent; i < count; i++)
 		packet_hold_back(route, packets[i]);
 	if (sent) {
-		route->backlog_known = sent < count || flow_has_queue(route);
+		route->demand_known = sent < count || flow_has_queue(route);
 		flow_ack_rode_along(route);
 		flow_note_peers_turn(flow, route);
 	}

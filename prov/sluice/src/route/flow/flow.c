@@ -25,11 +25,11 @@ static int flow_expose(struct sluice_route *route, struct sluice_layout *layout,
 	return err ? err : lane->ops->expose(lane, route, layout, len, access, exposure);
 }
 
-static void flow_conceal(struct sluice_route *route, struct sluice_exposure *exposure)
+static void flow_unexpose(struct sluice_route *route, struct sluice_exposure *exposure)
 {
 	struct sluice_lane *lane = lane_of(route);
 
-	lane->ops->conceal(lane, route, exposure);
+	lane->ops->unexpose(lane, route, exposure);
 }
 
 static int flow_copy(struct sluice_route *route, struct sluice_copy *copy)
@@ -52,7 +52,7 @@ static const struct sluice_route_ops flow_route_ops = {
 	.expect = sluice_flow_expect,
 	.abandon = sluice_flow_abandon,
 	.expose = flow_expose,
-	.conceal = flow_conceal,
+	.unexpose = flow_unexpose,
 	.copy = flow_copy,
 };
 
@@ -67,7 +67,7 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 		return err;
 	if (!sluice_flow_timers_grow(flow))
 		return -ENOMEM;
-	route = sluice_roster_add(&flow->routes, addr->incarnation);
+	route = sluice_peer_table_add(&flow->routes, addr->incarnation);
 	if (!route)
 		return -ENOMEM;
 	route->path = path;
@@ -102,7 +102,7 @@ static void route_clear(struct flow *flow, struct flow_route *route)
 		flow_packet_free(flow, packet);
 	}
 	sluice_backlog_clear(&route->backlog);
-	sluice_flow_drop_gaps(route);
+	sluice_flow_drop_sack_state(route);
 }
 
 void sluice_flow_route_end(struct flow_route *route)
@@ -110,7 +110,7 @@ void sluice_flow_route_end(struct flow_route *route)
 	struct flow *flow = flow_of(route);
 
 	route_clear(flow, route);
-	sluice_flow_note_backlog(route, 0);
+	sluice_flow_note_demand(route, 0);
 	sluice_list_detach(&route->turn);
 	route->ended = true;
 	route->wants = 0;
@@ -138,7 +138,7 @@ static int flow_connect(struct sluice_carrier *carrier, const struct sluice_addr
 			struct sluice_route **found)
 {
 	struct flow *flow = flow_of_carrier(carrier);
-	struct flow_route *route = sluice_roster_find(&flow->routes, addr->incarnation);
+	struct flow_route *route = sluice_peer_table_find(&flow->routes, addr->incarnation);
 
 	if (!route) {
 		int err = sluice_flow_route_new(flow, addr, &route);
@@ -158,7 +158,8 @@ static bool flow_drained(struct sluice_carrier *carrier)
 	bool drained = sluice_list_empty(&flow->control);
 	struct flow_route *route;
 
-	sluice_roster_for_each(&flow->routes, route) {
+	sluice_peer_table_for_each(&flow->routes, route)
+	{
 		if (route->ended || (route->unheard && !flow_is_owed(route)))
 			continue;
 		drained = false;
@@ -186,9 +187,8 @@ static void flow_close(struct sluice_carrier *carrier)
 					    flow_now(flow));
 	}
 	flow->link->ops->close(flow->link);
-	sluice_roster_for_each(&flow->routes, route)
-		route_clear(flow, route);
-	sluice_roster_free(&flow->routes);
+	sluice_peer_table_for_each(&flow->routes, route) route_clear(flow, route);
+	sluice_peer_table_free(&flow->routes);
 	sluice_slab_free(&flow->packets);
 	sluice_buffers_free(&flow->buffers);
 	free(flow->heap);
@@ -240,7 +240,7 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 	flow->costs = (struct sluice_costs){ .latency_ns = link->latency_ns,
 					     .bulk_ps_per_byte = link->ps_per_byte };
 	flow->spender.reap = sluice_flow_reap;
-	flow->routes = SLUICE_ROSTER(struct flow_route, route.addr.incarnation);
+	flow->routes = SLUICE_PEER_TABLE(struct flow_route, route.addr.incarnation);
 	sluice_list_init(&flow->control);
 	sluice_list_init(&flow->ready);
 	sluice_list_init(&flow->hungry);

@@ -19,12 +19,12 @@ struct sluice_lane_ops {
 	int (*expose)(struct sluice_lane *lane, struct sluice_route *route,
 		      struct sluice_layout *layout, size_t len, enum sluice_access access,
 		      struct sluice_exposure *exposure);
-	void (*conceal)(struct sluice_lane *lane, struct sluice_route *route,
-			struct sluice_exposure *exposure);
+	void (*unexpose)(struct sluice_lane *lane, struct sluice_route *route,
+			 struct sluice_exposure *exposure);
 	int (*copy)(struct sluice_lane *lane, struct sluice_route *route, struct sluice_copy *copy);
 	/* A note from the peer's lane, not yet checked. False without memory. */
-	bool (*note)(struct sluice_lane *lane, struct sluice_route *route, const void *data,
-		     size_t len);
+	bool (*control)(struct sluice_lane *lane, struct sluice_route *route, const void *data,
+			size_t len);
 	/* The peer is gone: end its bulks and copies with `err`, and stop its access to memory. */
 	void (*lost)(struct sluice_lane *lane, struct sluice_route *route, int err);
 	/* As in struct sluice_carrier_ops, for all events. poll() is called only while `active`. */
@@ -56,7 +56,7 @@ void **sluice_flow_lane_state(struct sluice_route *route);
 /*
  * Sends reliably, in order with envelopes, to the peer's lane. `flags` may say that it is awaited.
  */
-void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len,
-			   unsigned int flags);
+void sluice_flow_send_control(struct sluice_route *route, const void *data, size_t len,
+			      unsigned int flags);
 /* Sends the bulk from bulk->sent onward as datagrams. */
 void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk);

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "base/roster.h"
+#include "base/peer_table.h"
 #include "mem/buffers.h"
 #include "mem/slab.h"
 #include "route/backlog.h"
@@ -33,7 +33,7 @@ struct flow_packet {
 };
 
 /* What has arrived beyond a missing packet. */
-struct flow_gaps {
+struct flow_sack_state {
 	uint32_t count, end;
 	struct sluice_list held; /* by sequence number */
 	uint64_t seen[SLUICE_MAX_WINDOW / 64];
@@ -58,7 +58,7 @@ struct flow_route {
 			bool unheard : 1;   /* so it may not know our address */
 			bool staggered : 1; /* its first packet waits until end_ns */
 			bool ended : 1;
-			bool backlog_known : 1;	 /* we have told the peer of our queue */
+			bool demand_known : 1;	 /* we have told the peer of our queue */
 			bool peer_congested : 1; /* its last packet said so */
 			bool starved : 1; /* a send was refused for lack of transmit credit */
 			uint8_t leaving;  /* goodbyes sent, plus 1 */
@@ -69,7 +69,7 @@ struct flow_route {
 	};
 	union {
 		struct {
-			uint16_t grant, peer_backlog;
+			uint16_t grant, peer_demand;
 			uint16_t delivered_len; /* of the next packet, until memory ran out */
 			uint16_t futile;	/* resends that the peer answered and did not get */
 		};
@@ -105,7 +105,7 @@ struct flow_route {
 	/* Receiving. */
 	uint32_t next_expected;
 	uint32_t probe_seq;
-	struct flow_gaps *gaps;
+	struct flow_sack_state *sack;
 	struct sluice_list hungry;
 
 	/* Timers; 0 is unset. */
@@ -123,7 +123,7 @@ struct flow {
 	struct sluice_credits *credits;
 	struct sluice_spender spender;
 	struct sluice_costs costs;
-	struct sluice_roster routes;
+	struct sluice_peer_table routes;
 	struct flow_route *recent; /* the last one heard from */
 	struct sluice_list control, ready;
 	union {
@@ -138,8 +138,8 @@ struct flow {
 	uint32_t posted, judged_posted; /* the second, when idleness was last judged */
 	atomic_uint reaped, dropped;	/* a sibling endpoint's thread may reap */
 
-	uint32_t base_allowance, depth, granted, backlogged;
-	bool crowded;
+	uint32_t default_window, depth, granted, peers_with_demand;
+	bool short_of_buffers;
 	struct sluice_list hungry;
 
 	struct flow_route **heap;
@@ -306,8 +306,8 @@ void sluice_flow_start_timing(struct flow_route *route, uint32_t seq);
 
 void sluice_flow_receive(struct flow *flow, const struct sluice_arrival *arrival);
 /* Writes the selective acknowledgement, and returns its length. */
-size_t sluice_flow_write_gaps(const struct flow_route *route, uint8_t *bitmap);
-void sluice_flow_drop_gaps(struct flow_route *route);
+size_t sluice_flow_write_sack(const struct flow_route *route, uint8_t *bitmap);
+void sluice_flow_drop_sack_state(struct flow_route *route);
 
 static SLUICE_INLINE uint16_t flow_record_prefix(const char *record)
 {
@@ -330,22 +330,22 @@ static SLUICE_INLINE void flow_note_heard(struct flow *flow, struct flow_route *
 
 /* Called when the number of routes or the link's depth has changed. */
 void sluice_flow_share_queue(struct flow *flow);
-void sluice_flow_note_backlog(struct flow_route *route, uint16_t backlog);
+void sluice_flow_note_demand(struct flow_route *route, uint16_t backlog);
 void sluice_flow_grant(struct flow *flow);
 /* May hold back the first packet of a new route for a moment. */
 void sluice_flow_stagger(struct flow_route *route);
 void sluice_flow_end_stagger(struct flow_route *route);
 
-static inline uint16_t flow_allowance(const struct flow *flow, const struct flow_route *route)
+static inline uint16_t flow_receive_window(const struct flow *flow, const struct flow_route *route)
 {
-	uint32_t allow = flow->base_allowance;
+	uint32_t allow = flow->default_window;
 
-	if (likely(!route->peer_backlog && !route->gaps))
+	if (likely(!route->peer_demand && !route->sack))
 		return allow;
 	/* In a crowd, whoever has a grant or is in line for one lives on that alone. */
-	if (flow->crowded && (route->grant || !sluice_list_empty(&route->hungry)))
+	if (flow->short_of_buffers && (route->grant || !sluice_list_empty(&route->hungry)))
 		allow = 0;
-	return sluice_min(allow + route->grant + (route->gaps ? route->gaps->count : 0),
+	return sluice_min(allow + route->grant + (route->sack ? route->sack->count : 0),
 			  SLUICE_MAX_WINDOW);
 }
 
@@ -392,7 +392,7 @@ static inline void flow_wake_by(struct flow_route *route, uint64_t wake_ns)
  */
 static inline bool flow_waits_for_peer(const struct flow *flow, const struct flow_route *route)
 {
-	if (route->peer_backlog && flow_allowance(flow, route))
+	if (route->peer_demand && flow_receive_window(flow, route))
 		return true;
 	return route->in_flight &&
 	       (route->awaited || (flow_has_queue(route) && !flow_window(route)));
@@ -424,7 +424,7 @@ static inline uint64_t flow_wake_delay(const struct flow *flow, const struct flo
 	 * Then silence is usual, and that queue has no room for probes or their answers.
 	 */
 	if ((route->unheard && flow->carrier.env->job_size > flow->link->max_depth) ||
-	    (flow->crowded && flow->backlogged > flow->depth / 2))
+	    (flow->short_of_buffers && flow->peers_with_demand > flow->depth / 2))
 		delay_ns = FLOW_LONGEST_WAKE_AFTER_NS;
 	return sluice_max(delay_ns, least_ns);
 }

@@ -76,7 +76,7 @@ static SLUICE_INLINE void flow_write_plain_header(const struct flow *flow,
 	header->seq = route->next_seq;
 	header->to = route->route.addr.incarnation;
 	header->ack = route->next_expected;
-	header->windows = flow->base_allowance;
+	header->windows = flow->default_window;
 }
 
 static SLUICE_INLINE void flow_write_header(const struct flow *flow, const struct flow_route *route,
@@ -90,7 +90,7 @@ static SLUICE_INLINE void flow_write_header(const struct flow *flow, const struc
 	header->flags = flags | (unlikely(flow->stalled) ? SLUICE_PACKET_CONGESTED : 0);
 	header->seq = seq;
 	header->from = flow->carrier.env->addr.incarnation;
-	header->allow = flow_allowance(flow, route);
+	header->allow = flow_receive_window(flow, route);
 	header->backlog = backlog;
 	if (unlikely(route->unheard)) {
 		header->flags |= SLUICE_PACKET_HELLO;
@@ -101,7 +101,7 @@ static SLUICE_INLINE void flow_write_header(const struct flow *flow, const struc
 /* Every header acknowledges; only gaps and answers need a packet of their own. */
 static SLUICE_INLINE void flow_ack_rode_along(struct flow_route *route)
 {
-	if (likely(!route->gaps && !route->ack_flags)) {
+	if (likely(!route->sack && !route->ack_flags)) {
 		route->ack_due_ns = 0;
 		route->wants &= ~WANTS_ACK;
 	}

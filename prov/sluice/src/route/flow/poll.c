@@ -50,7 +50,7 @@ static void keep_time(struct flow *flow)
 	flow->polled_ns = now_ns;
 	flow->carrier.look_ns = now_ns + (flow->routes.count ? IDLE_LOOK_NS : UNUSED_LOOK_NS);
 	if (unlikely(flow->link->failed)) {
-		sluice_roster_for_each(&flow->routes, route)
+		sluice_peer_table_for_each(&flow->routes, route)
 			sluice_flow_abandon(&route->route, -flow->link->failed);
 	}
 	if (flow->depth != flow->link->depth)
@@ -106,7 +106,7 @@ static SLUICE_INLINE bool is_predicted(const struct flow *flow, const struct flo
 static SLUICE_INLINE bool is_calm(const struct flow_route *route)
 {
 	return !(route->send_troubles | route->receive_troubles | route->backlog.bytes |
-		 (uintptr_t)route->gaps) &&
+		 (uintptr_t)route->sack) &&
 	       !route->ack_troubles && sluice_list_empty(&route->bulks);
 }
 
@@ -153,8 +153,8 @@ static SLUICE_NOINLINE void receive_rounds(struct flow *flow, struct sluice_arri
 		if (catching_up && (counters->packets_received >= end || round >= flow->depth))
 			break;
 		/* The application may have its answer, and another look would delay it. */
-		if (!catching_up &&
-		    (round == POLL_ROUNDS || (!flow->backlogged && count < SLUICE_LINK_POLL_MAX)))
+		if (!catching_up && (round == POLL_ROUNDS ||
+				     (!flow->peers_with_demand && count < SLUICE_LINK_POLL_MAX)))
 			break;
 		send_waiting(flow);
 		sluice_clock_refresh(&flow->carrier.env->clock);

@@ -41,7 +41,7 @@ static SLUICE_INLINE bool deliver(struct flow *flow, struct flow_route *route, c
 	for (size_t at = route->delivered_len; at + sizeof(uint16_t) <= len;) {
 		uint16_t prefix = flow_record_prefix(records + at);
 		const char *data = records + at + sizeof(prefix);
-		size_t data_len = prefix & ~SLUICE_RECORD_NOTE;
+		size_t data_len = prefix & ~SLUICE_RECORD_CONTROL;
 		bool taken = true;
 
 		if (prefix == SLUICE_RECORD_BULK) {
@@ -52,10 +52,10 @@ static SLUICE_INLINE bool deliver(struct flow *flow, struct flow_route *route, c
 			malformed(flow);
 			break;
 		}
-		if (likely(!(prefix & SLUICE_RECORD_NOTE))) {
+		if (likely(!(prefix & SLUICE_RECORD_CONTROL))) {
 			taken = flow->carrier.up->envelope(route->route.peer, data, data_len);
 		} else if (flow->lane) {
-			taken = flow->lane->ops->note(flow->lane, &route->route, data, data_len);
+			taken = flow->lane->ops->control(flow->lane, &route->route, data, data_len);
 			flow_watch_lane(flow);
 		}
 		if (unlikely(!taken)) {
@@ -68,49 +68,49 @@ static SLUICE_INLINE bool deliver(struct flow *flow, struct flow_route *route, c
 	return true;
 }
 
-static bool gaps_seen(const struct flow_gaps *gaps, uint32_t seq)
+static bool sack_seen(const struct flow_sack_state *sack, uint32_t seq)
 {
-	return gaps->seen[seq % SLUICE_MAX_WINDOW / 64] >> seq % 64 & 1;
+	return sack->seen[seq % SLUICE_MAX_WINDOW / 64] >> seq % 64 & 1;
 }
 
-static void gaps_flip(struct flow_gaps *gaps, uint32_t seq)
+static void sack_flip(struct flow_sack_state *sack, uint32_t seq)
 {
-	gaps->seen[seq % SLUICE_MAX_WINDOW / 64] ^= (uint64_t)1 << seq % 64;
+	sack->seen[seq % SLUICE_MAX_WINDOW / 64] ^= (uint64_t)1 << seq % 64;
 }
 
-size_t sluice_flow_write_gaps(const struct flow_route *route, uint8_t *bitmap)
+size_t sluice_flow_write_sack(const struct flow_route *route, uint8_t *bitmap)
 {
-	uint32_t bits = route->gaps->end - route->next_expected;
+	uint32_t bits = route->sack->end - route->next_expected;
 
 	memset(bitmap, 0, (bits + 7) / 8);
 	for (uint32_t bit = 0; bit < bits; bit++)
-		bitmap[bit / 8] |= gaps_seen(route->gaps, route->next_expected + bit) << bit % 8;
+		bitmap[bit / 8] |= sack_seen(route->sack, route->next_expected + bit) << bit % 8;
 	return (bits + 7) / 8;
 }
 
-void sluice_flow_drop_gaps(struct flow_route *route)
+void sluice_flow_drop_sack_state(struct flow_route *route)
 {
 	struct held *held;
 
-	if (!route->gaps)
+	if (!route->sack)
 		return;
-	sluice_list_for_each_safe(&route->gaps->held, held, link)
+	sluice_list_for_each_safe(&route->sack->held, held, link)
 		free(held);
-	free(route->gaps);
-	route->gaps = NULL;
+	free(route->sack);
+	route->sack = NULL;
 }
 
-static bool hold(struct flow_gaps *gaps, uint32_t seq, const char *records, size_t len)
+static bool hold(struct flow_sack_state *sack, uint32_t seq, const char *records, size_t len)
 {
 	struct held *held = malloc(sizeof(*held) + len);
-	struct sluice_list *after = gaps->held.prev;
+	struct sluice_list *after = sack->held.prev;
 
 	if (!held)
 		return false;
 	held->seq = seq;
 	held->len = len;
 	memcpy(held->records, records, len);
-	while (after != &gaps->held &&
+	while (after != &sack->held &&
 	       sluice_before(seq, container_of(after, struct held, link)->seq))
 		after = after->prev;
 	sluice_list_prepend(after, &held->link);
@@ -118,46 +118,46 @@ static bool hold(struct flow_gaps *gaps, uint32_t seq, const char *records, size
 }
 
 /* Delivers what a filled gap has let through. */
-static SLUICE_NOINLINE void close_gaps(struct flow *flow, struct flow_route *route)
+static SLUICE_NOINLINE void close_sack(struct flow *flow, struct flow_route *route)
 {
-	struct flow_gaps *gaps = route->gaps;
+	struct flow_sack_state *sack = route->sack;
 
 	sluice_flow_want(route, WANTS_ACK);
-	for (; gaps_seen(gaps, route->next_expected); route->next_expected++) {
-		struct held *held = sluice_list_first(&gaps->held, struct held, link);
+	for (; sack_seen(sack, route->next_expected); route->next_expected++) {
+		struct held *held = sluice_list_first(&sack->held, struct held, link);
 
-		if (!sluice_list_empty(&gaps->held) && held->seq == route->next_expected) {
+		if (!sluice_list_empty(&sack->held) && held->seq == route->next_expected) {
 			if (!deliver(flow, route, held->records, held->len))
 				return;
 			sluice_list_remove(&held->link);
 			free(held);
 		}
-		gaps_flip(gaps, route->next_expected);
-		gaps->count--;
+		sack_flip(sack, route->next_expected);
+		sack->count--;
 	}
-	if (!gaps->count)
-		sluice_flow_drop_gaps(route);
+	if (!sack->count)
+		sluice_flow_drop_sack_state(route);
 }
 
 /* Returns whether the packet was new, and taken. */
 static SLUICE_NOINLINE bool on_unordered(struct flow *flow, struct flow_route *route, uint32_t seq,
 					 const char *records, size_t len)
 {
-	struct flow_gaps *gaps = route->gaps;
+	struct flow_sack_state *sack = route->sack;
 
 	sluice_flow_want(route, WANTS_ACK);
-	if (seq - route->next_expected >= SLUICE_MAX_WINDOW || (gaps && gaps_seen(gaps, seq))) {
+	if (seq - route->next_expected >= SLUICE_MAX_WINDOW || (sack && sack_seen(sack, seq))) {
 		flow_counters(flow)->duplicates++;
 		route->ack_flags |= SLUICE_PACKET_DUPLICATE;
 		return false;
 	}
-	if (!gaps) {
-		gaps = calloc(1, sizeof(*gaps));
-		if (!gaps)
+	if (!sack) {
+		sack = calloc(1, sizeof(*sack));
+		if (!sack)
 			return false;
-		gaps->end = route->next_expected;
-		sluice_list_init(&gaps->held);
-		route->gaps = gaps;
+		sack->end = route->next_expected;
+		sluice_list_init(&sack->held);
+		route->sack = sack;
 		sluice_flow_saw_loss(flow);
 	}
 	if (seq == route->next_expected) {
@@ -165,14 +165,14 @@ static SLUICE_NOINLINE bool on_unordered(struct flow *flow, struct flow_route *r
 			return false;
 	} else if (len < sizeof(uint16_t) || flow_record_prefix(records) != SLUICE_RECORD_BULK ||
 		   !land(flow, route, records, len)) {
-		if (!hold(gaps, seq, records, len))
+		if (!hold(sack, seq, records, len))
 			return false;
 	}
-	gaps_flip(gaps, seq);
-	gaps->count++;
-	if (!sluice_before(seq, gaps->end))
-		gaps->end = seq + 1;
-	close_gaps(flow, route);
+	sack_flip(sack, seq);
+	sack->count++;
+	if (!sluice_before(seq, sack->end))
+		sack->end = seq + 1;
+	close_sack(flow, route);
 	return true;
 }
 
@@ -180,9 +180,9 @@ static SLUICE_NOINLINE bool on_unordered(struct flow *flow, struct flow_route *r
 static void on_backlog(struct flow *flow, struct flow_route *route,
 		       const struct sluice_wire_packet *header)
 {
-	bool changed = !header->backlog != !route->peer_backlog;
+	bool changed = !header->backlog != !route->peer_demand;
 
-	sluice_flow_note_backlog(route, header->backlog);
+	sluice_flow_note_demand(route, header->backlog);
 	if (changed || (header->kind == SLUICE_PACKET_DATA && route->backoff))
 		flow_restart_probe(flow, route);
 }
@@ -191,7 +191,7 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 				  const struct sluice_wire_packet *header, const char *records,
 				  size_t len)
 {
-	if (likely(header->seq == route->next_expected && !route->gaps)) {
+	if (likely(header->seq == route->next_expected && !route->sack)) {
 		if (unlikely(!deliver(flow, route, records, len)))
 			return;
 		route->next_expected++;
@@ -202,10 +202,10 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 		route->grant--;
 		flow->granted--;
 	}
-	if (header->backlog | route->peer_backlog)
+	if (header->backlog | route->peer_demand)
 		on_backlog(flow, route, header);
 	/* In a crowd, an early acknowledgement could bring no new grant. */
-	if (header->flags & SLUICE_PACKET_ACK_NOW && !(flow->crowded && route->grant)) {
+	if (header->flags & SLUICE_PACKET_ACK_NOW && !(flow->short_of_buffers && route->grant)) {
 		sluice_flow_want(route, WANTS_ACK);
 	} else if (header->flags & SLUICE_PACKET_ACK_SOON) {
 		flow_ack_within(flow, route, ACK_SOON_NS);
@@ -220,7 +220,7 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 {
 	switch ((enum sluice_packet_kind)header->kind) {
 	case SLUICE_PACKET_ACK:
-		if (header->backlog | route->peer_backlog)
+		if (header->backlog | route->peer_demand)
 			on_backlog(flow, route, header);
 		if (header->flags & SLUICE_PACKET_ACK_NOW)
 			sluice_flow_want(route, WANTS_ACK);
@@ -232,8 +232,8 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 		route->ack_flags |= SLUICE_PACKET_ANSWER;
 		on_backlog(flow, route, header);
 		sluice_flow_want(route, WANTS_ACK);
-		if (route->gaps)
-			close_gaps(flow, route);
+		if (route->sack)
+			close_sack(flow, route);
 		break;
 	case SLUICE_PACKET_BYE:
 		/* It outranks a refused packet, which a peer that has closed also causes. */
@@ -251,7 +251,7 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 						   const struct sluice_wire_packet *header)
 {
-	struct flow_route *route = sluice_roster_find(&flow->routes, header->from);
+	struct flow_route *route = sluice_peer_table_find(&flow->routes, header->from);
 	struct sluice_addr addr;
 
 	if (!route && header->flags & SLUICE_PACKET_HELLO) {
@@ -338,7 +338,7 @@ static SLUICE_COLD void on_bounce(struct flow *flow, const struct sluice_arrival
 
 	if (arrival->len < sizeof(*header) || header->from != flow->carrier.env->addr.incarnation)
 		return;
-	route = sluice_roster_find(&flow->routes, header->to);
+	route = sluice_peer_table_find(&flow->routes, header->to);
 	if (route && header->kind != SLUICE_PACKET_ACK)
 		sluice_flow_abandon(&route->route, header->kind == SLUICE_PACKET_BYE ?
 							   -ESHUTDOWN :

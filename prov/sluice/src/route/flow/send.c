@@ -17,7 +17,7 @@
  */
 static void start_sending(struct flow *flow, struct flow_route *route)
 {
-	bool unknown = !route->backlog_known && flow_has_queue(route) && !route->staggered;
+	bool unknown = !route->demand_known && flow_has_queue(route) && !route->staggered;
 	bool header_only = unknown && (!flow_can_send_data(route) ||
 				       (route->starved && route->short_run >= RUN_WORTH_SHARING));
 
@@ -59,8 +59,8 @@ static bool may_queue_completed(struct flow *flow, struct flow_route *route, uns
 	    sluice_bulks_unsent(&route->bulks, route->current) >= SLUICE_MAX_UNSENT_BULKS)
 		return false;
 	/* Then even a congested peer is told. */
-	route->peer_congested &= route->backlog_known;
-	if (route->backlog_known || has_credit(flow))
+	route->peer_congested &= route->demand_known;
+	if (route->demand_known || has_credit(flow))
 		return true;
 	route->starved = true;
 	return false;
@@ -74,7 +74,7 @@ static SLUICE_NOINLINE bool queue_record(struct flow *flow, struct flow_route *r
 
 	if (route->err)
 		return true;
-	route->backlog_known &= flow_has_queue(route);
+	route->demand_known &= flow_has_queue(route);
 	if (flags & SLUICE_COMMIT_COMPLETES && !may_queue_completed(flow, route, flags))
 		return false;
 	room = sluice_backlog_reserve(&route->backlog, len);
@@ -98,7 +98,7 @@ static SLUICE_INLINE bool is_clear(const struct flow *flow, const struct flow_ro
 {
 	return !flow->holding_back &&
 	       !(route->send_troubles | route->receive_troubles | route->backlog.bytes |
-		 (uintptr_t)route->current | (uintptr_t)route->gaps);
+		 (uintptr_t)route->current | (uintptr_t)route->sack);
 }
 
 static SLUICE_INLINE bool send_alone(struct flow *flow, struct flow_route *route, size_t len,
@@ -195,11 +195,11 @@ bool sluice_flow_commit(struct sluice_route *route, size_t len, unsigned int fla
 	return commit(flow_route_of(route), len, len, flags);
 }
 
-void sluice_flow_send_note(struct sluice_route *route, const void *data, size_t len,
-			   unsigned int flags)
+void sluice_flow_send_control(struct sluice_route *route, const void *data, size_t len,
+			      unsigned int flags)
 {
 	memcpy(sluice_flow_reserve(route, len), data, len);
-	commit(flow_route_of(route), SLUICE_RECORD_NOTE | len, len, flags);
+	commit(flow_route_of(route), SLUICE_RECORD_CONTROL | len, len, flags);
 }
 
 void sluice_flow_await(struct sluice_route *base)

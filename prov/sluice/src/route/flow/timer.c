@@ -240,7 +240,7 @@ static void route_due(struct flow *flow, struct flow_route *route)
 		sluice_flow_want(route, WANTS_ACK);
 	}
 	if (route->grant && now_ns >= route->heard_ns + FLOW_GRANT_LIFE_NS)
-		sluice_flow_note_backlog(route, 0);
+		sluice_flow_note_demand(route, 0);
 	if (route->probe_due_ns && now_ns >= route->probe_due_ns)
 		probe_due(flow, route);
 	if (route->leaving && !route->err && now_ns >= route->end_ns)

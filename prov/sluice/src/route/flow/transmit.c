@@ -27,13 +27,13 @@ static bool send_control(struct flow *flow, struct flow_route *route)
 	} else {
 		flags |= (must_ask_for_ack(route) ? SLUICE_PACKET_ACK_NOW : 0) |
 			 (flow->carrier.env->away ? SLUICE_PACKET_AWAY : 0);
-		if (route->gaps)
-			len += sluice_flow_write_gaps(route, (uint8_t *)flow->scratch + len);
+		if (route->sack)
+			len += sluice_flow_write_sack(route, (uint8_t *)flow->scratch + len);
 	}
 	flow_write_header(flow, route, flow->scratch, kind, flags, seq, len, backlog);
 	if (!flow_send_scratch(flow, route, len, route->wants & sent & WANTS_WAKE))
 		return false;
-	route->backlog_known = backlog;
+	route->demand_known = backlog;
 	if (flags & SLUICE_PACKET_ACK_NOW)
 		route->asked_seq = route->next_seq;
 	/* Two ranks that answer each other's probes must still back off. */
@@ -72,7 +72,7 @@ void sluice_flow_want(struct flow_route *route, enum flow_wants wants)
 
 static bool take_turn(struct flow *flow, struct flow_route *route)
 {
-	bool may_ride = route->wants == WANTS_ACK && !route->gaps && !route->ack_flags &&
+	bool may_ride = route->wants == WANTS_ACK && !route->sack && !route->ack_flags &&
 			!route->lost_count;
 
 	if ((may_ride || !route->wants) && flow_can_send_data(route))

@@ -43,7 +43,7 @@ struct SLUICE_PACKED sluice_wire_packet {
 static_assert(sizeof(struct sluice_wire_packet) == 32, "wire size");
 
 /* A record begins with 16 bits: an envelope's length, or one of these. */
-#define SLUICE_RECORD_NOTE 0x4000 /* with the length */
+#define SLUICE_RECORD_CONTROL 0x4000 /* with the length */
 #define SLUICE_RECORD_BULK 0x8000
 
 /* The last record of its packet: the payload runs to the end. */

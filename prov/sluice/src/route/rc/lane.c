@@ -27,16 +27,17 @@ static struct sluice_rc_lane *lane_of(struct sluice_lane *base)
 	return container_of(base, struct sluice_rc_lane, base);
 }
 
-static bool outbox_in_use(const struct sluice_rc_lane *lane)
+static bool shared_bounce_in_use(const struct sluice_rc_lane *lane)
 {
-	return lane->port.cq && __builtin_popcount(lane->port.outbox.free) < SLUICE_RC_OUTBOX_SLOTS;
+	return lane->port.cq &&
+	       __builtin_popcount(lane->port.shared_bounce.free) < SLUICE_RC_SHARED_BOUNCE_SLOTS;
 }
 
 /* Every entry point that can start or end work finishes with this. */
 static void update_active(struct sluice_rc_lane *lane)
 {
 	lane->base.active = lane->busy_requests || lane->closing || lane->sender_count ||
-			    !sluice_list_empty(&lane->movers) || outbox_in_use(lane);
+			    !sluice_list_empty(&lane->movers) || shared_bounce_in_use(lane);
 }
 
 static bool lane_send_bulk(struct sluice_lane *base, struct sluice_route *route,
@@ -79,8 +80,8 @@ static int lane_expose(struct sluice_lane *base, struct sluice_route *route,
 	return 0;
 }
 
-static void lane_conceal(struct sluice_lane *base, struct sluice_route *route,
-			 struct sluice_exposure *exposure)
+static void lane_unexpose(struct sluice_lane *base, struct sluice_route *route,
+			  struct sluice_exposure *exposure)
 {
 	if (exposure->key.addr)
 		sluice_cache_put(lane_of(base)->cache, exposure->hold);
@@ -113,34 +114,34 @@ static bool well_formed(const uint8_t *data, size_t len)
 }
 
 static int hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
-		const union sluice_rc_note *note)
+		const union sluice_rc_control *control)
 {
 	/* What the peer sent before it learnt of the end; its RESET will say where it got to. */
 	if (pair->state == SLUICE_RC_GONE ||
-	    (pair->state == SLUICE_RC_CLOSING && note->type != SLUICE_RC_RESET))
+	    (pair->state == SLUICE_RC_CLOSING && control->type != SLUICE_RC_RESET))
 		return 0;
-	if (note->type != SLUICE_RC_OFFER && note->type != SLUICE_RC_RELEASE)
-		return sluice_rc_pair_hear(lane, pair, note) ? 0 : -EINVAL;
+	if (control->type != SLUICE_RC_OFFER && control->type != SLUICE_RC_RELEASE)
+		return sluice_rc_pair_hear(lane, pair, control) ? 0 : -EINVAL;
 	if (pair->state != SLUICE_RC_UP)
 		return -EINVAL;
-	if (note->type == SLUICE_RC_OFFER)
-		return sluice_rc_transfer_offer(lane, pair, &note->offer);
-	return sluice_rc_offer_release(lane, pair, note->receipt.landed) ? 0 : -EINVAL;
+	if (control->type == SLUICE_RC_OFFER)
+		return sluice_rc_transfer_offer(lane, pair, &control->offer);
+	return sluice_rc_offer_release(lane, pair, control->receipt.landed) ? 0 : -EINVAL;
 }
 
-static bool lane_note(struct sluice_lane *base, struct sluice_route *route, const void *data,
-		      size_t len)
+static bool lane_control(struct sluice_lane *base, struct sluice_route *route, const void *data,
+			 size_t len)
 {
 	struct sluice_rc_lane *lane = lane_of(base);
 	struct sluice_rc_pair *pair = sluice_rc_pair_of(lane, route);
-	union sluice_rc_note note;
+	union sluice_rc_control control;
 	int err = -EINVAL;
 
 	if (!pair)
 		return false;
 	if (well_formed(data, len)) {
-		memcpy(&note, data, len);
-		err = hear(lane, pair, &note);
+		memcpy(&control, data, len);
+		err = hear(lane, pair, &control);
 	}
 	if (err == -EINVAL) {
 		lane->env->counters.malformed++;
@@ -179,7 +180,7 @@ static bool lane_poll(struct sluice_lane *base)
 	struct sluice_rc_lane *lane = lane_of(base);
 	bool progress = sluice_rc_transfer_poll(lane);
 
-	if (lane->closing || lane->sender_count || outbox_in_use(lane)) {
+	if (lane->closing || lane->sender_count || shared_bounce_in_use(lane)) {
 		uint64_t now_ns = sluice_clock_refresh(&lane->env->clock);
 
 		if (now_ns >= lane->check_at_ns)
@@ -195,7 +196,8 @@ static bool lane_poll(struct sluice_lane *base)
 static uint64_t lane_arm(struct sluice_lane *base)
 {
 	struct sluice_rc_lane *lane = lane_of(base);
-	uint64_t wake_ns = lane->closing || outbox_in_use(lane) ? lane->check_at_ns : SLUICE_NEVER;
+	uint64_t wake_ns =
+		lane->closing || shared_bounce_in_use(lane) ? lane->check_at_ns : SLUICE_NEVER;
 
 	sluice_cache_sweep(lane->cache);
 	sluice_rc_port_arm(&lane->port, lane->busy_requests);
@@ -223,9 +225,9 @@ static void lane_close(struct sluice_lane *base)
 static const struct sluice_lane_ops lane_ops = {
 	.send_bulk = lane_send_bulk,
 	.expose = lane_expose,
-	.conceal = lane_conceal,
+	.unexpose = lane_unexpose,
 	.copy = lane_copy,
-	.note = lane_note,
+	.control = lane_control,
 	.lost = lane_lost,
 	.poll = lane_poll,
 	.arm = lane_arm,

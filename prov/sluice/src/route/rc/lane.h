@@ -114,9 +114,9 @@ struct sluice_rc_pair *sluice_rc_pair_of(struct sluice_rc_lane *lane, struct slu
 struct sluice_rc_pair *sluice_rc_pair_want(struct sluice_rc_lane *lane, struct sluice_route *route);
 /* Handles ASK, HELLO, READY and RESET. False if the note has no place in this state. */
 bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
-			 const union sluice_rc_note *note);
+			 const union sluice_rc_control *control);
 /* Sends a note, unless the pair has failed meanwhile. */
-void sluice_rc_pair_tell(struct sluice_rc_pair *pair, const void *note, size_t len);
+void sluice_rc_pair_tell(struct sluice_rc_pair *pair, const void *control, size_t len);
 void sluice_rc_pair_fail(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			 const char *cause);
 void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err);

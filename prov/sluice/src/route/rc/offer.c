@@ -7,7 +7,7 @@
 #include "route/rc/lane.h"
 
 /* A peer that has stopped reading must leave the others something to start with. */
-#define MAX_SHARE (SLUICE_RC_OUTBOX_SLOTS - 2)
+#define MAX_SHARE (SLUICE_RC_SHARED_BOUNCE_SLOTS - 2)
 /* Far longer than a peer takes to answer unless it is stopped or cut off. */
 #define SPILL_NS (250 * SLUICE_MS)
 
@@ -45,22 +45,22 @@ void sluice_rc_offer_add(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 static void offer(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, uint32_t chunks)
 {
 	struct sluice_bulk *bulk = sluice_list_first(&pair->waiting, struct sluice_bulk, link);
-	struct sluice_rc_slots *outbox = &lane->port.outbox;
-	struct sluice_rc_offer note = {
+	struct sluice_rc_slots *shared_bounce = &lane->port.shared_bounce;
+	struct sluice_rc_offer control = {
 		.type = SLUICE_RC_OFFER,
 		.name = bulk->name,
 		.offset = bulk->sent,
 	};
 
-	for (uint32_t i = 0; i < chunks && outbox->free && bulk->sent < bulk->len; i++) {
+	for (uint32_t i = 0; i < chunks && shared_bounce->free && bulk->sent < bulk->len; i++) {
 		uint32_t len = sluice_min(bulk->len - bulk->sent, SLUICE_RC_CHUNK);
-		uint8_t slot = sluice_rc_slot_take(outbox);
+		uint8_t slot = sluice_rc_slot_take(shared_bounce);
 
-		sluice_gather_long(bulk->layout, bulk->sent, sluice_rc_slot_data(outbox, slot),
-				   len);
+		sluice_gather_long(bulk->layout, bulk->sent,
+				   sluice_rc_slot_data(shared_bounce, slot), len);
 		pair->slots[pair->chunks_offered++ % SLUICE_RC_WINDOW] = slot;
-		note.slots[i] = slot;
-		note.len += len;
+		control.slots[i] = slot;
+		control.len += len;
 		bulk->sent += len;
 	}
 	if (bulk->sent == bulk->len) {
@@ -69,7 +69,7 @@ static void offer(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, uint
 		if (sluice_list_empty(&pair->waiting))
 			sluice_rc_offer_stop(lane, pair);
 	}
-	sluice_rc_pair_tell(pair, &note, sizeof(note));
+	sluice_rc_pair_tell(pair, &control, sizeof(control));
 }
 
 /*
@@ -78,11 +78,11 @@ static void offer(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, uint
  */
 void sluice_rc_offer_more(struct sluice_rc_lane *lane)
 {
-	for (uint32_t passed = 0; lane->port.outbox.free && passed < lane->sender_count;) {
+	for (uint32_t passed = 0; lane->port.shared_bounce.free && passed < lane->sender_count;) {
 		struct sluice_rc_pair *pair =
 			sluice_list_first(&lane->senders, struct sluice_rc_pair, sender_link);
-		uint32_t share =
-			sluice_clamp(SLUICE_RC_OUTBOX_SLOTS / lane->sender_count, 1, MAX_SHARE);
+		uint32_t share = sluice_clamp(SLUICE_RC_SHARED_BOUNCE_SLOTS / lane->sender_count, 1,
+					      MAX_SHARE);
 		uint32_t out = chunks_out(pair);
 
 		sluice_list_remove(&pair->sender_link);
@@ -107,7 +107,7 @@ static struct sluice_bulk *oldest_bulk(struct sluice_rc_pair *pair)
 
 static void free_oldest_slot(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
-	sluice_rc_slot_give(&lane->port.outbox,
+	sluice_rc_slot_give(&lane->port.shared_bounce,
 			    pair->slots[pair->chunks_released++ % SLUICE_RC_WINDOW]);
 }
 

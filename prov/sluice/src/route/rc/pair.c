@@ -83,7 +83,7 @@ static void begin_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pa
 	struct sluice_rc_receipt reset = { .type = SLUICE_RC_RESET, .landed = pair->chunks_landed };
 
 	destroy(lane, pair, SLUICE_RC_CLOSING);
-	sluice_flow_send_note(pair->route, &reset, sizeof(reset), SLUICE_COMMIT_AWAITED);
+	sluice_flow_send_control(pair->route, &reset, sizeof(reset), SLUICE_COMMIT_AWAITED);
 }
 
 /* Until both queue pairs are gone, a late read or write could touch a buffer that we gave back. */
@@ -117,12 +117,13 @@ void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 	sluice_rc_transfer_end(lane, pair, err);
 }
 
-void sluice_rc_pair_tell(struct sluice_rc_pair *pair, const void *note, size_t len)
+void sluice_rc_pair_tell(struct sluice_rc_pair *pair, const void *control, size_t len)
 {
-	bool awaited = *(const uint8_t *)note == SLUICE_RC_OFFER;
+	bool awaited = *(const uint8_t *)control == SLUICE_RC_OFFER;
 
 	if (holds_place(pair->state))
-		sluice_flow_send_note(pair->route, note, len, awaited ? SLUICE_COMMIT_AWAITED : 0);
+		sluice_flow_send_control(pair->route, control, len,
+					 awaited ? SLUICE_COMMIT_AWAITED : 0);
 }
 
 static void explain_refusal(struct sluice_rc_lane *lane, int err)
@@ -160,7 +161,7 @@ struct sluice_rc_pair *sluice_rc_pair_want(struct sluice_rc_lane *lane, struct s
 		return NULL;
 	if (has_room(lane)) {
 		become(lane, pair, SLUICE_RC_ASKING);
-		sluice_flow_send_note(route, &ask, sizeof(ask), 0);
+		sluice_flow_send_control(route, &ask, sizeof(ask), 0);
 	} else {
 		back_off(lane, pair);
 	}
@@ -232,14 +233,14 @@ static bool hear_reset(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 }
 
 bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
-			 const union sluice_rc_note *note)
+			 const union sluice_rc_control *control)
 {
-	if (note->type == SLUICE_RC_ASK)
+	if (control->type == SLUICE_RC_ASK)
 		return hear_ask(lane, pair);
-	if (note->type == SLUICE_RC_HELLO)
-		return hear_hello(lane, pair, &note->hello);
-	if (note->type == SLUICE_RC_RESET)
-		return hear_reset(lane, pair, note->receipt.landed);
+	if (control->type == SLUICE_RC_HELLO)
+		return hear_hello(lane, pair, &control->hello);
+	if (control->type == SLUICE_RC_RESET)
+		return hear_reset(lane, pair, control->receipt.landed);
 	if (pair->state != SLUICE_RC_CONNECTING)
 		return false;
 	become(lane, pair, SLUICE_RC_UP);

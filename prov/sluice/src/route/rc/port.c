@@ -136,9 +136,10 @@ int sluice_rc_port_start(struct sluice_rc_port *port)
 		return 0;
 	err = learn_limits(port);
 	if (!err)
-		err = slots_open(port, &port->outbox, SLUICE_RC_OUTBOX_SLOTS, SLUICE_REMOTE_READ);
+		err = slots_open(port, &port->shared_bounce, SLUICE_RC_SHARED_BOUNCE_SLOTS,
+				 SLUICE_REMOTE_READ);
 	if (!err)
-		err = slots_open(port, &port->workbench, SLUICE_RC_WORKBENCH_SLOTS, 0);
+		err = slots_open(port, &port->local_bounce, SLUICE_RC_LOCAL_BOUNCE_SLOTS, 0);
 	if (!err) {
 		/* With room for the outcomes that destroyed pairs leave behind. */
 		port->cq = ibv_create_cq(port->device->context, 4 * SLUICE_RC_DEPTH, NULL,
@@ -146,8 +147,8 @@ int sluice_rc_port_start(struct sluice_rc_port *port)
 		err = port->cq ? 0 : last_error();
 	}
 	if (err) {
-		slots_close(port, &port->outbox);
-		slots_close(port, &port->workbench);
+		slots_close(port, &port->shared_bounce);
+		slots_close(port, &port->local_bounce);
 	}
 	return err;
 }
@@ -158,8 +159,8 @@ void sluice_rc_port_close(struct sluice_rc_port *port)
 		sluice_umr_close(port->umr);
 	if (port->cq)
 		ibv_destroy_cq(port->cq);
-	slots_close(port, &port->outbox);
-	slots_close(port, &port->workbench);
+	slots_close(port, &port->shared_bounce);
+	slots_close(port, &port->local_bounce);
 	ibv_destroy_comp_channel(port->channel);
 }
 
@@ -190,8 +191,8 @@ int sluice_rc_port_create(struct sluice_rc_port *port, struct ibv_qp **qp,
 		.reads = port->reads,
 		.qpn = (*qp)->qp_num,
 		.psn = first_psn(),
-		.outbox_key = port->outbox.region->rkey,
-		.outbox = (uintptr_t)port->outbox.base,
+		.shared_bounce_key = port->shared_bounce.region->rkey,
+		.shared_bounce = (uintptr_t)port->shared_bounce.base,
 	};
 	return 0;
 }

@@ -9,10 +9,10 @@
  * Peers read offered chunks from the outbox. The workbench stages the lane's own reads and writes,
  * and no peer can reach it. Its slots wait only for the device, so no two lanes can deadlock.
  */
-#define SLUICE_RC_OUTBOX_SLOTS 8
-#define SLUICE_RC_WORKBENCH_SLOTS 4
+#define SLUICE_RC_SHARED_BOUNCE_SLOTS 8
+#define SLUICE_RC_LOCAL_BOUNCE_SLOTS 4
 #define SLUICE_RC_PINNED \
-	((size_t)(SLUICE_RC_OUTBOX_SLOTS + SLUICE_RC_WORKBENCH_SLOTS) * SLUICE_RC_CHUNK)
+	((size_t)(SLUICE_RC_SHARED_BOUNCE_SLOTS + SLUICE_RC_LOCAL_BOUNCE_SLOTS) * SLUICE_RC_CHUNK)
 static_assert(SLUICE_RC_PINNED <= SLUICE_PIN_LIMIT - SLUICE_PIN_LIMIT_LINK, "the lane's share");
 
 /* Work requests in flight, on one pair and on all. */
@@ -35,7 +35,7 @@ struct sluice_rc_port {
 	struct sluice_device *device;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq; /* NULL until the port is started */
-	struct sluice_rc_slots outbox, workbench;
+	struct sluice_rc_slots shared_bounce, local_bounce;
 	struct sluice_umr *umr; /* NULL unless it was asked for, and works */
 	uint32_t max_list;
 	uint32_t max_work; /* bytes */

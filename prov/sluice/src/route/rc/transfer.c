@@ -20,7 +20,7 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 {
 	unsigned int index = __builtin_ctzll(~lane->busy_requests);
 	struct sluice_rc_request *request = &lane->requests[index];
-	struct sluice_rc_slots *workbench = &lane->port.workbench;
+	struct sluice_rc_slots *local_bounce = &lane->port.local_bounce;
 	struct sluice_copy *copy = transfer->copy;
 	uint64_t offset = transfer->posted, left = transfer->len - offset;
 	struct sluice_rc_work work = { .id = ++lane->serial * SLUICE_RC_DEPTH + index };
@@ -40,8 +40,8 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	} else {
 		uint64_t slot = transfer->offer.slots[offset / SLUICE_RC_CHUNK];
 
-		work.remote = pair->theirs.outbox + slot * SLUICE_RC_CHUNK;
-		work.remote_key = pair->theirs.outbox_key;
+		work.remote = pair->theirs.shared_bounce + slot * SLUICE_RC_CHUNK;
+		work.remote_key = pair->theirs.shared_bounce_key;
 	}
 	if (copy && transfer->scatter) {
 		sluice_rc_scatter_list(lane, transfer->scatter, copy->layout, offset,
@@ -51,10 +51,10 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		work.local = transfer->base + offset;
 		work.region = transfer->registration->handle;
 	} else {
-		request->slot = sluice_rc_slot_take(workbench);
+		request->slot = sluice_rc_slot_take(local_bounce);
 		work.len = sluice_min(left, SLUICE_RC_CHUNK);
-		work.local = sluice_rc_slot_data(workbench, request->slot);
-		work.region = workbench->region;
+		work.local = sluice_rc_slot_data(local_bounce, request->slot);
+		work.region = local_bounce->region;
 		if (work.write)
 			sluice_gather_long(copy->layout, offset, work.local, work.len);
 	}
@@ -84,7 +84,7 @@ static void post_more(struct sluice_rc_lane *lane)
 		pair = container_of(at, struct sluice_rc_pair, mover_link);
 		transfer = sluice_list_first(&pair->unposted, struct sluice_rc_transfer, link);
 		if (pair->in_flight == SLUICE_RC_PAIR_DEPTH ||
-		    (is_staged(transfer) && !lane->port.workbench.free)) {
+		    (is_staged(transfer) && !lane->port.local_bounce.free)) {
 			at = at->next;
 			continue;
 		}
@@ -176,7 +176,7 @@ static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request 
 {
 	struct sluice_rc_transfer *transfer = request->transfer;
 	struct sluice_route *route = request->pair->route;
-	const char *data = sluice_rc_slot_data(&lane->port.workbench, request->slot);
+	const char *data = sluice_rc_slot_data(&lane->port.local_bounce, request->slot);
 	size_t len = transfer->copy && transfer->copy->write ? 0 : request->len;
 
 	request->pair->chunks_landed += !transfer->copy;
@@ -191,7 +191,7 @@ static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request 
 						 transfer->offer.offset + offset, data + done,
 						 piece);
 	}
-	sluice_rc_slot_give(&lane->port.workbench, request->slot);
+	sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
 }
 
 static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live)
@@ -253,7 +253,7 @@ void sluice_rc_transfer_stop(struct sluice_rc_lane *lane, struct sluice_rc_pair 
 		if (!request->id || request->pair != pair)
 			continue;
 		if (is_staged(request->transfer))
-			sluice_rc_slot_give(&lane->port.workbench, request->slot);
+			sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
 		retire(lane, request);
 	}
 }

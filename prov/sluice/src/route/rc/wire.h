@@ -7,7 +7,7 @@
 #define SLUICE_RC_CHUNK ((uint32_t)(64 * SLUICE_KIB))
 #define SLUICE_RC_WINDOW 8
 
-enum sluice_rc_note_type {
+enum sluice_rc_control_type {
 	SLUICE_RC_ASK = 1,
 	SLUICE_RC_HELLO,
 	SLUICE_RC_READY,
@@ -22,8 +22,8 @@ struct SLUICE_PACKED sluice_rc_hello {
 	uint8_t reads; /* that its queue pair can serve at once */
 	uint16_t zero;
 	uint32_t qpn, psn;
-	uint32_t outbox_key;
-	uint64_t outbox;
+	uint32_t shared_bounce_key;
+	uint64_t shared_bounce;
 };
 static_assert(sizeof(struct sluice_rc_hello) == 24, "wire size");
 
@@ -46,7 +46,7 @@ struct SLUICE_PACKED sluice_rc_receipt {
 };
 static_assert(sizeof(struct sluice_rc_receipt) == 8, "wire size");
 
-union sluice_rc_note {
+union sluice_rc_control {
 	uint8_t type;
 	struct sluice_rc_hello hello;
 	struct sluice_rc_offer offer;

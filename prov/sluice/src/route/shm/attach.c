@@ -28,7 +28,7 @@ int sluice_shm_expose(struct sluice_route *route, struct sluice_layout *layout, 
 	return 0;
 }
 
-void sluice_shm_conceal(struct sluice_route *route, struct sluice_exposure *exposure)
+void sluice_shm_unexpose(struct sluice_route *route, struct sluice_exposure *exposure)
 {
 }
 

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/types.h>
 
-#include "base/roster.h"
+#include "base/peer_table.h"
 #include "route/backlog.h"
 #include "route/shm/segment.h"
 #include "route/shm/shm.h"
@@ -47,8 +47,8 @@ struct shm_route {
 	struct shm_cursor in;
 	struct shm_header *header; /* the peer's, followed by its pages */
 	struct sluice_list watched;
-	bool spoke;  /* since the last tick */
-	bool belled; /* its writer has been asked to ring */
+	bool spoke;		 /* since the last tick */
+	bool doorbell_requested; /* its writer has been asked to ring */
 	bool unreadable;
 	uint8_t samples;       /* for `costs` */
 	uint16_t mapped_pages; /* none of the peer's later pages has been touched here */
@@ -87,7 +87,7 @@ struct shm {
 	uint32_t backed_pages; /* the kernel has supplied this many from the start */
 	struct shm_loan loans[SHM_PAGES];
 
-	struct sluice_roster routes;
+	struct sluice_peer_table routes;
 
 	struct sluice_list ending, holders;
 	uint64_t used_rings[SHM_MAX_PEERS / 64];
@@ -190,7 +190,7 @@ bool sluice_shm_ring_empty(const struct shm_route *route);
 /* At each tick: stops watching rings that have gone quiet. */
 void sluice_shm_sift_watched(struct shm *shm);
 /* Asks every watched ring's writer to ring. True if a record could still come unannounced. */
-bool sluice_shm_ask_for_bells(struct shm *shm);
+bool sluice_shm_ask_for_doorbells(struct shm *shm);
 
 /* send.c */
 
@@ -201,7 +201,7 @@ size_t sluice_shm_room(struct sluice_route *base);
 void sluice_shm_look_at_reader(struct shm_route *route);
 /* Moves on what waited for the reader. Returns whether anything did. */
 bool sluice_shm_push(struct shm_route *route);
-void sluice_shm_ring_bell(struct shm_route *route);
+void sluice_shm_ring_doorbell(struct shm_route *route);
 /* Both directions exist, so the reader need not watch this ring any longer. */
 void sluice_shm_offer_to_ring(struct shm_route *route);
 /* Closes the ring, and ends its bulks with the route's error. */
@@ -221,7 +221,7 @@ void sluice_shm_pages_collect(struct shm_route *route, uint32_t consumed);
 bool sluice_shm_can_attach(const struct shm_route *route);
 int sluice_shm_expose(struct sluice_route *route, struct sluice_layout *layout, size_t len,
 		      enum sluice_access access, struct sluice_exposure *exposure);
-void sluice_shm_conceal(struct sluice_route *route, struct sluice_exposure *exposure);
+void sluice_shm_unexpose(struct sluice_route *route, struct sluice_exposure *exposure);
 int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy);
 
 /* costs.c */

@@ -272,10 +272,11 @@ static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool t
 			break;
 	}
 	route->spoke = true;
-	if (unlikely(route->belled) && !thorough && !sluice_list_empty(&route->watched) &&
+	if (unlikely(route->doorbell_requested) && !thorough &&
+	    !sluice_list_empty(&route->watched) &&
 	    atomic_load(&shm->header->armed) != SHM_ARMED_FOR_RECORDS) {
-		route->belled = false;
-		atomic_store_explicit(&ring->bell, 0, memory_order_relaxed);
+		route->doorbell_requested = false;
+		atomic_store_explicit(&ring->doorbell, 0, memory_order_relaxed);
 	}
 	if (unlikely(atomic_load_explicit(&ring->writer_waits, memory_order_relaxed)))
 		tell_writer(route);
@@ -328,10 +329,10 @@ bool sluice_shm_read_rings(struct shm *shm, bool thorough)
 	return worked;
 }
 
-static void ask_for_bell(struct shm_route *route)
+static void ask_for_doorbell(struct shm_route *route)
 {
-	route->belled = true;
-	atomic_store(&route->in.ring->bell, route->bit + 1);
+	route->doorbell_requested = true;
+	atomic_store(&route->in.ring->doorbell, route->bit + 1);
 }
 
 /*
@@ -350,22 +351,22 @@ void sluice_shm_sift_watched(struct shm *shm)
 		if (!route->out.ring)
 			atomic_fetch_add(&route->in.ring->heartbeat, 1);
 		route->spoke = false;
-		if (quiet && !route->belled)
-			ask_for_bell(route);
+		if (quiet && !route->doorbell_requested)
+			ask_for_doorbell(route);
 		else if (quiet && !route->err)
 			unwatch(shm, route);
 	}
 }
 
-bool sluice_shm_ask_for_bells(struct shm *shm)
+bool sluice_shm_ask_for_doorbells(struct shm *shm)
 {
 	struct shm_route *route;
 	bool unsure = false;
 
 	sluice_list_for_each(&shm->watched, route, watched) {
-		unsure |= !route->belled || !sluice_shm_ring_empty(route);
-		if (!route->belled) {
-			ask_for_bell(route);
+		unsure |= !route->doorbell_requested || !sluice_shm_ring_empty(route);
+		if (!route->doorbell_requested) {
+			ask_for_doorbell(route);
 			route->spoke = true;
 		}
 	}

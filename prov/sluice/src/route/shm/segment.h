@@ -45,9 +45,9 @@ static_assert(sizeof(struct shm_header) <= SHM_PAGES_OFFSET, "the header has one
 struct shm_ring {
 	/* Read at each send, and seldom written. */
 	_Alignas(SHM_APART)
-		atomic_uint bell; /* the reader's bit plus 1; 0 while it watches the ring */
-	shm_flag can_ring;	  /* the writer has the reader's doorbell */
-	shm_flag closed;	  /* the writer has closed, or given the reader up */
+		atomic_uint doorbell; /* the reader's bit plus 1; 0 while it watches the ring */
+	shm_flag can_ring;	      /* the writer has the reader's doorbell */
+	shm_flag closed;	      /* the writer has closed, or given the reader up */
 	/* The reader's. */
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
 	union { /* set by a writer that needs the reader to move on */

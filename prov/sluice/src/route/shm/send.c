@@ -32,9 +32,9 @@ static SLUICE_INLINE bool fits(const struct shm_route *route, uint32_t lines)
 	return route->out.line + lines <= route->out.lines && has_room(route, lines);
 }
 
-SLUICE_NOINLINE void sluice_shm_ring_bell(struct shm_route *route)
+SLUICE_NOINLINE void sluice_shm_ring_doorbell(struct shm_route *route)
 {
-	uint32_t bit = atomic_load_explicit(&route->out.ring->bell, memory_order_relaxed) - 1;
+	uint32_t bit = atomic_load_explicit(&route->out.ring->doorbell, memory_order_relaxed) - 1;
 	struct shm_header *header = route->header;
 
 	if (bit >= SHM_MAX_PEERS)
@@ -63,8 +63,8 @@ static SLUICE_INLINE void publish(struct shm_route *route, enum shm_record_type 
 	shm_cursor_advance(out, shm_record_lines(len));
 	route->route.spot = NULL;
 	atomic_signal_fence(memory_order_seq_cst);
-	if (unlikely(atomic_load_explicit(&out->ring->bell, memory_order_relaxed)))
-		sluice_shm_ring_bell(route);
+	if (unlikely(atomic_load_explicit(&out->ring->doorbell, memory_order_relaxed)))
+		sluice_shm_ring_doorbell(route);
 }
 
 static SLUICE_NOINLINE bool make_room(struct shm_route *route, uint32_t lines)
@@ -365,7 +365,7 @@ void sluice_shm_stop_sending(struct shm_route *route)
 	if (route->out.ring) {
 		collect(route);
 		atomic_store(&route->out.ring->closed, true);
-		sluice_shm_ring_bell(route);
+		sluice_shm_ring_doorbell(route);
 	}
 	/* A reader that is only stopped may yet look at its pages. */
 	if (route->err == -ESHUTDOWN || route->err == -ECONNREFUSED)

@@ -79,17 +79,17 @@ static const struct sluice_route_ops shm_route_ops = {
 	.expect = shm_expect,
 	.abandon = sluice_shm_abandon,
 	.expose = sluice_shm_expose,
-	.conceal = sluice_shm_conceal,
+	.unexpose = sluice_shm_unexpose,
 	.copy = sluice_shm_copy,
 };
 
 struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr)
 {
-	struct shm_route *route = sluice_roster_find(&shm->routes, addr->incarnation);
+	struct shm_route *route = sluice_peer_table_find(&shm->routes, addr->incarnation);
 
 	if (route)
 		return route;
-	route = sluice_roster_add(&shm->routes, addr->incarnation);
+	route = sluice_peer_table_add(&shm->routes, addr->incarnation);
 	if (!route)
 		return NULL;
 	route->route = (struct sluice_route){ .ops = &shm_route_ops,
@@ -254,7 +254,7 @@ static uint64_t shm_arm(struct sluice_carrier *carrier, enum sluice_events event
 
 	sluice_shm_drain_wakes(shm);
 	atomic_store(&shm->header->armed, all ? SHM_ARMED_FOR_RECORDS : SHM_ARMED_FOR_WAITERS);
-	unsure |= all && sluice_shm_ask_for_bells(shm);
+	unsure |= all && sluice_shm_ask_for_doorbells(shm);
 	sluice_list_for_each(&shm->busy, route, busy) {
 		if (all && shm_is_owed(route) && !route->err)
 			unsure |= !atomic_exchange(&route->out.ring->writer_asleep, true);
@@ -302,10 +302,11 @@ static void shm_close(struct sluice_carrier *carrier)
 	struct shm *shm = shm_of_carrier(carrier);
 	struct shm_route *route;
 
-	sluice_roster_for_each(&shm->routes, route) {
+	sluice_peer_table_for_each(&shm->routes, route)
+	{
 		if (route->out.ring) {
 			atomic_store(&route->out.ring->closed, true);
-			sluice_shm_ring_bell(route);
+			sluice_shm_ring_doorbell(route);
 		}
 		sluice_shm_unmap(shm, route);
 		sluice_backlog_clear(&route->backlog);
@@ -318,7 +319,7 @@ static void shm_close(struct sluice_carrier *carrier)
 	close_if_open(shm->memfd);
 	close_if_open(shm->listener);
 	close_if_open(shm->waker);
-	sluice_roster_free(&shm->routes);
+	sluice_peer_table_free(&shm->routes);
 	free(shm);
 }
 
@@ -362,7 +363,7 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 	shm->carrier = (struct sluice_carrier){
 		.ops = &shm_carrier_ops, .env = env, .kind = SLUICE_LINK_SHM, .idle = true
 	};
-	shm->routes = SLUICE_ROSTER(struct shm_route, route.addr.incarnation);
+	shm->routes = SLUICE_PEER_TABLE(struct shm_route, route.addr.incarnation);
 	shm->listener = -1;
 	shm->waker = -1;
 	shm->memfd = -1;

@@ -1,0 +1,56 @@
+/*
+ * Looking at the socket is a system call, which a program that tests for messages between small
+ * steps of work would pay at every step. So in a lull the looks are spaced out, by a small part of
+ * the time that it has lasted.
+ */
+#pragma once
+
+#include "base/clock.h"
+
+#define SLUICE_POLL_BACKOFF_AFTER_LOOKS 16
+#define SLUICE_POLL_BACKOFF_PART 16
+#define SLUICE_POLL_BACKOFF_LONGEST_GAP_NS (4 * SLUICE_US)
+/* With a slower clock, asking the time costs as much as looking. */
+#define SLUICE_POLL_BACKOFF_QUICK_CLOCK_NS 150
+
+/* Zeroed, there is traffic. */
+struct sluice_poll_backoff {
+	uint32_t empty_looks;
+	uint64_t began_ns, look_ns;
+};
+
+/* At an arrival, and at a send, since an answer may follow. */
+static inline void sluice_poll_backoff_end(struct sluice_poll_backoff *poll_backoff)
+{
+	poll_backoff->empty_looks = 0;
+}
+
+static inline void sluice_poll_backoff_found_nothing(struct sluice_poll_backoff *poll_backoff)
+{
+	if (poll_backoff->empty_looks < SLUICE_POLL_BACKOFF_AFTER_LOOKS &&
+	    ++poll_backoff->empty_looks == SLUICE_POLL_BACKOFF_AFTER_LOOKS)
+		*poll_backoff =
+			(struct sluice_poll_backoff){ .empty_looks =
+							      SLUICE_POLL_BACKOFF_AFTER_LOOKS };
+}
+
+/* Whether this poll may go without a look. */
+static inline bool sluice_poll_backoff_skips(struct sluice_poll_backoff *poll_backoff,
+					     struct sluice_clock *clock)
+{
+	uint64_t now_ns;
+
+	if (poll_backoff->empty_looks < SLUICE_POLL_BACKOFF_AFTER_LOOKS ||
+	    clock->cost_ns > SLUICE_POLL_BACKOFF_QUICK_CLOCK_NS)
+		return false;
+	/* Only a fresh reading can tell that the program has computed since its last poll. */
+	now_ns = clock->read(clock);
+	if (now_ns < poll_backoff->look_ns)
+		return true;
+	if (!poll_backoff->began_ns)
+		poll_backoff->began_ns = now_ns;
+	poll_backoff->look_ns =
+		now_ns + sluice_min((now_ns - poll_backoff->began_ns) / SLUICE_POLL_BACKOFF_PART,
+				    SLUICE_POLL_BACKOFF_LONGEST_GAP_NS);
+	return false;
+}

@@ -1,0 +1,45 @@
+/* Tells which buffers are worth pinning: those used several times with no unmapping between. */
+#pragma once
+
+#include "base/list.h"
+#include "mem/span.h"
+
+#define SLUICE_REUSE_USES 4
+/* In a program that has shown that it keeps its buffers. */
+#define SLUICE_REUSE_TRUSTED_USES 2
+/* How many buffers are taken on trust for one that has had all its uses. */
+#define SLUICE_REUSE_TRUST 16
+
+/* A buffer that has been used and is not pinned. */
+struct sluice_sighting {
+	struct sluice_span span; /* of its last use */
+	struct sluice_list link;
+	unsigned int rights; /* that every byte of the span has been used with */
+	unsigned int delay;  /* uses to let pass before watching it */
+	unsigned int uses;   /* since it has been watched */
+	uint64_t since;	     /* the time of the first of those */
+};
+
+struct sluice_reuse {
+	struct sluice_span_set sightings;
+	struct sluice_list by_age;
+	struct sluice_span watched[16]; /* the last mappings watched, to spare looking them up */
+	unsigned int watches;
+	unsigned int delay; /* grows while watching comes to nothing */
+	unsigned int trust; /* buffers that may yet be pinned early; an unmapping ends it */
+};
+
+void sluice_reuse_init(struct sluice_reuse *reuse);
+void sluice_reuse_free(struct sluice_reuse *reuse);
+
+/*
+ * Counts a use at `now`, in any unit; the caller has joined the monitor. Returns the buffer's
+ * sighting if it has become hot, for the caller to end with one of the next two.
+ */
+struct sluice_sighting *sluice_reuse_use(struct sluice_reuse *reuse, struct sluice_span span,
+					 unsigned int rights, uint64_t now);
+void sluice_reuse_pinned(struct sluice_reuse *reuse, struct sluice_sighting *sighting);
+void sluice_reuse_refused(struct sluice_sighting *sighting);
+
+/* These addresses have lost their pages. */
+void sluice_reuse_forget(struct sluice_reuse *reuse, struct sluice_span changed);

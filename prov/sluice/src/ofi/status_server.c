@@ -1,0 +1,272 @@
+/*
+ * An endpoint listens on an abstract socket, which vanishes with its process, and answers a
+ * connection from its own user with one snapshot. It reads nothing, so nothing can be fed to it.
+ * The domain's lock is taken only to answer, or to save a trace.
+ */
+#include "ofi/status_server.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "proto/observe.h"
+
+/* A rank that has polled within this time counts as polling. */
+#define POLLING_NS (100 * SLUICE_MS)
+#define BACKLOG 16
+
+struct sluice_status_server {
+	struct sluice_list link;
+	struct sluice_ep *ep;
+	int fd;
+	bool deaf; /* accepting has failed, so the socket is left alone until the next tick */
+	uint64_t seen_work; /* what finished_work() last gave */
+	uint64_t worked_ns;
+	struct sluice_status status;
+};
+
+static struct {
+	pthread_mutex_t lock; /* taken before a domain's */
+	struct sluice_list all;
+} status_servers = { .lock = PTHREAD_MUTEX_INITIALIZER,
+		     .all = { &status_servers.all, &status_servers.all } };
+
+static void lock_monitors(void)
+{
+	pthread_mutex_lock(&status_servers.lock);
+}
+
+static void unlock_monitors(void)
+{
+	pthread_mutex_unlock(&status_servers.lock);
+}
+
+/* A child that kept the sockets would seem to be its parent, stopped. */
+static void forget_in_child(void)
+{
+	struct sluice_status_server *status_server;
+
+	sluice_list_for_each(&status_servers.all, status_server, link) {
+		if (status_server->fd >= 0)
+			close(status_server->fd);
+	}
+	sluice_list_init(&status_servers.all);
+	unlock_monitors();
+}
+
+static void handle_forks(void)
+{
+	pthread_atfork(lock_monitors, unlock_monitors, forget_in_child);
+}
+
+static int listen_as(const struct sluice_status *status)
+{
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	int len = snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1,
+			   SLUICE_STATUS_SOCKET "%u-%u-%u-0x%" PRIx64, geteuid(), status->pid,
+			   (unsigned int)status->rank, status->id);
+
+	if (fd >= 0 &&
+	    (bind(fd, (struct sockaddr *)&name, offsetof(struct sockaddr_un, sun_path) + 1 + len) ||
+	     listen(fd, BACKLOG))) {
+		close(fd);
+		return -1;
+	}
+	return fd;
+}
+
+/* Looks only in the address vector if nothing has come from that peer yet. */
+static const struct sluice_addr *find_address(struct sluice_engine *engine, uint64_t incarnation)
+{
+	const struct sluice_av *av = container_of(engine, struct sluice_ep, engine)->av;
+	const struct sluice_peer *peer = sluice_peer_table_find(&engine->peers, incarnation);
+
+	if (peer)
+		return &peer->route->addr;
+	for (size_t i = 0; i < av->count; i++) {
+		if (av->addrs[i].incarnation == incarnation)
+			return &av->addrs[i];
+	}
+	return NULL;
+}
+
+static bool has_sleeper(const struct sluice_ep *ep)
+{
+	for (int kind = 0; kind < SLUICE_OP_KINDS; kind++) {
+		if (ep->cntrs[kind] && ep->cntrs[kind]->wait.sleepers)
+			return true;
+	}
+	return (ep->rx_cq && ep->rx_cq->wait.sleepers) || (ep->tx_cq && ep->tx_cq->wait.sleepers);
+}
+
+/* Under the domain's lock. */
+static void take_snapshot(struct sluice_status_server *status_server)
+{
+	struct sluice_status *status = &status_server->status;
+	struct sluice_ep *ep = status_server->ep;
+
+	sluice_status_refresh(status, &ep->env);
+	status->quiet_ns = status->now_ns - sluice_min(status->now_ns, status_server->worked_ns);
+	status->activity = status->now_ns < ep->domain->polled_ns + POLLING_NS || has_sleeper(ep) ?
+				   SLUICE_POLLING :
+				   SLUICE_COMPUTING;
+	sluice_observe_waits(&ep->engine, status, find_address);
+}
+
+static bool may_ask(int fd)
+{
+	struct ucred asker;
+	socklen_t len = sizeof(asker);
+
+	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &asker, &len) &&
+	       (asker.uid == geteuid() || !asker.uid);
+}
+
+/* A bounded number at a time, so that a flood cannot keep the progress thread from its work. */
+static void answer(struct sluice_status_server *status_server)
+{
+	struct sluice_lock *lock = &status_server->ep->domain->lock;
+	bool fresh = false;
+
+	for (int i = 0; i <= BACKLOG; i++) {
+		int fd = accept4(status_server->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+		status_server->deaf = fd < 0 && errno != EAGAIN;
+		if (fd < 0)
+			return;
+		if (may_ask(fd)) {
+			if (!fresh) {
+				sluice_lock(lock);
+				take_snapshot(status_server);
+				sluice_unlock(lock);
+			}
+			fresh = true;
+			send(fd, &status_server->status, sizeof(status_server->status),
+			     MSG_NOSIGNAL);
+		}
+		close(fd);
+	}
+}
+
+/* Read without the lock, to cost the application nothing; a stale sum only delays the news. */
+static __attribute__((no_sanitize("thread"))) uint64_t
+finished_work(const volatile struct sluice_counters *counters)
+{
+	return counters->sends + counters->recvs + counters->rma_writes + counters->rma_reads +
+	       counters->atomics + counters->rma_served + counters->rc_bytes;
+}
+
+static void look(struct sluice_status_server *status_server, uint64_t now_ns, bool ticks)
+{
+	struct sluice_ep *ep = status_server->ep;
+	uint64_t work = finished_work(&ep->env.counters);
+
+	if (work != status_server->seen_work)
+		status_server->worked_ns = now_ns;
+	status_server->seen_work = work;
+	if (status_server->fd >= 0)
+		answer(status_server);
+	/* So a killed job loses at most one tick of its trace. */
+	if (ep->engine.trace && ticks) {
+		sluice_lock(&ep->domain->lock);
+		take_snapshot(status_server);
+		sluice_trace_save(ep->engine.trace, &status_server->status);
+		sluice_domain_unlock(ep->domain);
+	}
+}
+
+void sluice_status_server_serve(uint64_t now_ns, bool ticks)
+{
+	struct sluice_status_server *status_server;
+
+	lock_monitors();
+	sluice_list_for_each(&status_servers.all, status_server, link)
+		look(status_server, now_ns, ticks);
+	unlock_monitors();
+}
+
+void sluice_status_server_add_descriptors(struct sluice_sleep *sleep)
+{
+	struct sluice_status_server *status_server;
+
+	lock_monitors();
+	sluice_list_for_each(&status_servers.all, status_server, link) {
+		if (status_server->fd >= 0 && !status_server->deaf)
+			sluice_sleep_add(sleep, status_server->fd);
+	}
+	unlock_monitors();
+}
+
+void sluice_status_server_start(struct sluice_ep *ep)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	const struct sluice_settings *settings = ep->env.settings;
+	struct sluice_status_server *status_server = calloc(1, sizeof(*status_server));
+
+	if (!status_server) {
+		sluice_log_once(
+			"out of memory, so an endpoint is hidden from sluice stat and untraced; "
+			"give the job more memory");
+		return;
+	}
+	pthread_once(&once, handle_forks);
+	status_server->ep = ep;
+	ep->status_server = status_server;
+	sluice_status_init(&status_server->status, &ep->env);
+	status_server->worked_ns = status_server->status.now_ns;
+	if (settings->trace)
+		ep->engine.trace =
+			sluice_trace_open(settings->trace, settings->trace_mib * SLUICE_MIB,
+					  &ep->env.clock, &status_server->status);
+	lock_monitors();
+	status_server->fd = listen_as(&status_server->status);
+	sluice_list_append(&status_servers.all, &status_server->link);
+	unlock_monitors();
+}
+
+void sluice_status_server_stop(struct sluice_ep *ep)
+{
+	struct sluice_status_server *status_server = ep->status_server;
+
+	if (!status_server)
+		return;
+	lock_monitors();
+	sluice_list_remove(&status_server->link);
+	if (status_server->fd >= 0)
+		close(status_server->fd);
+	unlock_monitors();
+	sluice_lock(&ep->domain->lock);
+	if (ep->engine.trace) {
+		sluice_status_refresh(&status_server->status, &ep->env);
+		status_server->status.activity = SLUICE_CLOSED;
+		sluice_trace_close(ep->engine.trace, &status_server->status);
+		ep->engine.trace = NULL;
+	}
+	sluice_domain_unlock(ep->domain);
+	free(status_server);
+}
+
+void sluice_status_server_poll_begin(struct sluice_domain *domain)
+{
+	struct sluice_ep *ep;
+
+	sluice_list_for_each(&domain->endpoints, ep, link) {
+		if (ep->engine.trace)
+			sluice_trace_poll_begin(ep->engine.trace);
+	}
+}
+
+void sluice_status_server_poll_end(struct sluice_domain *domain)
+{
+	struct sluice_ep *ep;
+
+	sluice_list_for_each(&domain->endpoints, ep, link) {
+		if (ep->engine.trace)
+			sluice_trace_poll_end(ep->engine.trace, domain->oversubscribed);
+	}
+}

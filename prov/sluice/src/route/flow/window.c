@@ -1,0 +1,118 @@
+/*
+ * Receive credits. Half of the link's queue is split evenly as an allowance that peers may use
+ * unasked; the other half is granted, in turns, to those that say they have more to send.
+ */
+#include "route/flow/internal.h"
+
+#define QUEUE_PER_PEER 12
+/* Early peers keep their allowance while idle, so leave room for those still to come. */
+#define EXPECTED_PEERS 32
+#define LEAST_GRANT 8
+/* About what it takes a receiver to meet a peer. */
+#define STAGGER_NS_PER_PEER 1000
+#define LONGEST_STAGGER_NS (2 * SLUICE_MS)
+/* Staggering takes at most one part in this of a process's time. */
+#define STAGGER_RARITY 32
+
+void sluice_flow_share_queue(struct flow *flow)
+{
+	struct sluice_link *link = flow->link;
+	size_t others = sluice_max(flow->carrier.env->job_size, 2) - 1;
+	size_t peers = sluice_max(flow->routes.count, sluice_min(others, EXPECTED_PEERS));
+
+	if (link->ops->deepen &&
+	    link->depth <
+		    sluice_min(QUEUE_PER_PEER * (uint64_t)flow->routes.count, link->max_depth))
+		link->ops->deepen(link, QUEUE_PER_PEER * flow->routes.count);
+	flow->depth = link->depth;
+	flow->short_of_buffers = peers > flow->depth / 2;
+	flow->default_window = sluice_clamp(flow->depth / 2 / peers, 1, SLUICE_MAX_WINDOW / 2);
+}
+
+/*
+ * No allowance is less than a packet, so a job with more ranks than a queue has places could
+ * overrun one by all calling at once. Each rank waits a different time, too short to notice.
+ */
+void sluice_flow_stagger(struct flow_route *route)
+{
+	struct flow *flow = flow_of(route);
+	struct sluice_env *env = flow->carrier.env;
+	uint64_t span_ns = sluice_min(env->job_size * STAGGER_NS_PER_PEER, LONGEST_STAGGER_NS);
+
+	if (env->job_size <= flow->link->max_depth ||
+	    sluice_clock_refresh(&env->clock) < flow->stagger_ns)
+		return;
+	flow->stagger_ns = flow_now(flow) + STAGGER_RARITY * span_ns;
+	sluice_carrier_stir(&flow->carrier);
+	route->staggered = true;
+	route->limit = route->next_seq;
+	route->end_ns =
+		flow_now(flow) +
+		sluice_hash(env->addr.incarnation + route->route.addr.incarnation) % span_ns;
+	flow_wake_by(route, route->end_ns);
+	flow->waking_until_ns = sluice_max(flow->waking_until_ns, route->end_ns);
+	sluice_env_poll_within(env, SLUICE_GRACE_TRANSFER_NS);
+}
+
+void sluice_flow_end_stagger(struct flow_route *route)
+{
+	route->staggered = false;
+	if (!route->unheard)
+		return;
+	route->limit = route->next_seq + 1;
+	sluice_flow_wake(route);
+}
+
+static uint32_t fair_grant(const struct flow *flow, const struct flow_route *route)
+{
+	uint32_t share =
+		sluice_max(flow->depth / 2 / sluice_max(flow->peers_with_demand, 1), LEAST_GRANT);
+	uint32_t base = flow->short_of_buffers ? 0 : flow->default_window;
+
+	share = sluice_min(share, sluice_min(flow->depth / 2, SLUICE_MAX_WINDOW / 2));
+	return sluice_min(share, route->peer_demand - sluice_min(route->peer_demand, base));
+}
+
+void sluice_flow_note_demand(struct flow_route *route, uint16_t backlog)
+{
+	struct flow *flow = flow_of(route);
+
+	flow->peers_with_demand += !!backlog - !!route->peer_demand;
+	route->peer_demand = backlog;
+	if (!backlog) {
+		flow->granted -= route->grant;
+		route->grant = 0;
+		sluice_list_detach(&route->hungry);
+	} else if (sluice_list_empty(&route->hungry)) {
+		sluice_list_append(&flow->hungry, &route->hungry);
+		flow->waiting = true;
+	}
+}
+
+void sluice_flow_grant(struct flow *flow)
+{
+	struct sluice_link *link = flow->link;
+
+	while (!sluice_list_empty(&flow->hungry)) {
+		struct flow_route *route =
+			sluice_list_first(&flow->hungry, struct flow_route, hungry);
+		uint32_t fair = fair_grant(flow, route);
+
+		if (2 * route->grant < fair) {
+			if (link->ops->deepen && link->depth < link->max_depth &&
+			    route->peer_demand > flow->depth / 2)
+				link->ops->deepen(link, 2 * link->depth);
+			if (flow->granted + fair - route->grant > flow->depth / 2) {
+				sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOCAL_NS);
+				return;
+			}
+			flow->granted += fair - route->grant;
+			route->grant = fair;
+			/* Otherwise the news goes with an acknowledgement that it asks for. */
+			if (flow->short_of_buffers)
+				sluice_flow_want(route, WANTS_ACK);
+			flow_wake_by(route, flow_now(flow) + FLOW_GRANT_LIFE_NS);
+		}
+		sluice_list_detach(&route->hungry);
+	}
+}
