@@ -33,7 +33,7 @@
 #define FEW_ROUNDS 3
 /* More uses than it takes for a buffer to be registered. */
 #define WARM_UP 8
-/* The chooser races its schemes for this many. */
+/* The autotuner tries out its schemes for this many. */
 #define RACE_USES 96
 
 enum mode {
@@ -98,7 +98,9 @@ static ssize_t check(ssize_t result, const char *call)
 }
 #define CHECK(call) check(call, #call)
 
-/* Rare enough to cost nothing on an idle machine; on a crowded one the peer needs the CPU. */
+/*
+ * Rare enough to cost nothing on an idle machine; on an oversubscribed one the peer needs the CPU.
+ */
 static void spin(void)
 {
 	static unsigned int spins;

@@ -1,4 +1,4 @@
-/* The roster keeps its objects in place, and finds each by its key. */
+/* The peer table keeps its objects in place, and finds each by its key. */
 #include "base/peer_table.h"
 
 #include "../lib/unit.h"

@@ -1,6 +1,7 @@
 /*
- * A script for three real RC lanes in the world of rc_world.h. The notes between the first two may
- * be forged or altered. The third is a bystander, whose transfers with either must stay whole.
+ * A script for three real RC lanes in the world of rc_world.h. The control messages between the
+ * first two may be forged or altered. The third is a bystander, whose transfers with either must
+ * stay whole.
  */
 #include <errno.h>
 
@@ -126,7 +127,7 @@ static void start(struct world_route *route, bool read, struct fuzz_input *input
 		sluice_flow_send_bulk(&route->route, &message->bulk);
 }
 
-/* The copy is exactly as long as the note, so that a sanitizer sees any read past its end. */
+/* The copy is exactly as long as the control message, so that a sanitizer sees any overrun. */
 static void forge(struct world_route *route, struct fuzz_input *input)
 {
 	struct fuzz_input control = fuzz_take(input, fuzz_number(input, 1) % 32);

@@ -29,7 +29,7 @@ static struct script {
 	} tampering;
 } script;
 
-/* A packet may announce a message of any size, so the endpoint may well be refused the memory. */
+/* A packet may claim a message of any size, so the endpoint may well be refused the memory. */
 const char *asan_options(void) __asm__("__asan_default_options")
 	__attribute__((visibility("default")));
 const char *asan_options(void)

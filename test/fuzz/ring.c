@@ -1,7 +1,8 @@
 /*
  * A script for two real shared-memory carriers, which send to each other while the input writes
- * over what they share: rings, their counts and bells, and headers. A third is a bystander, whose
- * traffic with the first must stay whole until a header is overwritten. Hellos are forged too.
+ * over what they share: rings, their counts and doorbells, and headers. A third is a bystander,
+ * whose traffic with the first must stay whole until a header is overwritten. Hellos are forged
+ * too.
  */
 #include <errno.h>
 

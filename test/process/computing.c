@@ -1,6 +1,6 @@
 /*
  * The progress thread, in a process that computes or sleeps. Nothing is timed: a step that waited
- * for the thread's housekeeping tick would take so long that the rounds run out of patience.
+ * for the thread's housekeeping tick would take so long that the rounds time out.
  */
 #include <dirent.h>
 #include <signal.h>

@@ -1,4 +1,4 @@
-/* The race between the ways to move a layout, against a clock that the test sets. */
+/* The autotuner's choice among the ways to move a layout, against a clock that the test sets. */
 #include "proto/autotune.h"
 
 #include <stdlib.h>
@@ -54,7 +54,7 @@ static void a_pause_does_not_lose_the_autotuner(void **state)
 	}
 }
 
-/* As if the peer had judged otherwise: once the heats are over, sgl is slower than it was. */
+/* As if the peer had judged otherwise: once the rounds are over, sgl is slower than it was. */
 static void a_winner_that_fails_gives_way(void **state)
 {
 	const int proof = SLUICE_AUTOTUNER_ROUNDS * SLUICE_AUTOTUNER_TRIAL,

@@ -330,7 +330,7 @@ void model_cancel(struct task *task)
 	sim_trace("%d cancels %p", life->rank->number, (void *)task);
 	task->cancelled = true;
 	sim_check(sluice_cancel(&life->rank->engine, task));
-	/* Another receive may yet match, while its invite is being revoked. */
+	/* Another receive may yet match, while its RTR is being revoked. */
 	if (task->flags & FI_MULTI_RECV)
 		sluice_list_detach(&task->posted);
 	sim_rank_wake(life->rank);

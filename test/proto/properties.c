@@ -188,7 +188,7 @@ static void random_cancel(struct life *life)
 		model_cancel(container_of(item, struct task, posted));
 }
 
-/* A receive and its message at about the same time, so that invite, revoke and message cross. */
+/* A receive and its message at about the same time, so that RTR, revoke and message cross. */
 static void autotuner(struct life *life)
 {
 	struct filter filter = { random_peer(life), FI_TAGGED, sim_random(), 0 };

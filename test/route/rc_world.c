@@ -25,7 +25,7 @@ struct ibv_qp {
 	bool broken;
 };
 
-/* A note, a request or an outcome. */
+/* A control message, a request or an outcome. */
 struct item {
 	struct sluice_list link;
 	union {

@@ -43,7 +43,7 @@ unsigned int world_random(unsigned int below);
 void world_step(void);
 /* Steps until nothing more happens, with the time standing still. */
 void world_settle(void);
-/* The oldest note still on its way, or NULL. */
+/* The oldest control message still on its way, or NULL. */
 union sluice_rc_control *world_next_control(struct world_route *route);
 /* Whether a queue pair exists from one node to the other. */
 bool world_joined(const struct world_node *from, const struct world_node *to);

@@ -1,6 +1,7 @@
 /*
  * A simulated lane. Its one-sided copies take time, may fail half done, and check their keys. Its
- * bulk goes as over RC: chunks are copied out, offered in a note, read, landed and released.
+ * bulk goes as over RC: chunks are copied out, offered in a control message, read, landed and
+ * released.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* A crew of forked workers: sharing, and every way in which a job can go wrong. */
+/* Forked workers: sharing, and every way in which a job can go wrong. */
 #include "workers/workers.h"
 
 #include <signal.h>

@@ -10,17 +10,17 @@ struct sluice_addr {
 	uint8_t links; /* of enum sluice_link_kind */
 	uint16_t udp_port;
 	uint32_t machine;     /* equal for endpoints under one running kernel */
-	uint64_t incarnation; /* random and never 0; names the endpoint, and admits packets to it */
+	uint64_t incarnation; /* random, never 0; identifies the endpoint and validates packets */
 	uint8_t ip[16];	      /* IPv6, or IPv4-mapped */
 	uint8_t gid[16];
 	uint32_t qpn : 24;
 	uint32_t verbs_mtu : 7; /* enum ibv_mtu */
-	uint32_t udp_wake : 1;	/* it takes wake-ups at udp_port ^ 1 */
+	uint32_t udp_wake : 1;	/* listens for wake-ups on udp_port ^ 1 */
 	uint16_t lid;
 	uint16_t udp_mtu;	/* the largest datagram that its interface takes */
 	uint64_t shm_name : 20; /* with pid, names its shared-memory sockets */
 	uint64_t pid : 22;
-	uint64_t rank : 22; /* the launcher's, plus 1; 0 if unknown */
+	uint64_t rank : 22; /* the launcher's rank plus 1; 0 if unknown */
 };
 static_assert(sizeof(struct sluice_addr) == 64, "Open MPI and MPICH leave room for 64 bytes");
 
@@ -33,7 +33,7 @@ static inline int sluice_addr_rank(const struct sluice_addr *addr)
 #define SLUICE_IP_TEXT 46
 #define SLUICE_ADDR_TEXT 160
 
-/* Spells the 16 bytes of an IPv6 address, or of an IPv4-mapped one as IPv4. */
+/* Formats the 16 bytes of an IPv6 address, or of an IPv4-mapped one as IPv4. */
 const char *sluice_ip_describe(const void *bytes, char text[SLUICE_IP_TEXT]);
 
 /* Describes the endpoint for a person, as "rank 3, process 7 on 192.0.2.1 (udp port 4000)". */

@@ -21,7 +21,9 @@ static inline uint64_t sluice_clock_refresh(struct sluice_clock *clock)
 	return clock->now_ns = clock->read(clock);
 }
 
-/* Where the kernel distrusts the CPU's counter, a reading takes microseconds. */
+/*
+ * Measures cost_ns: where the kernel's clock source is not the TSC, a reading takes microseconds.
+ */
 static inline void sluice_clock_time_itself(struct sluice_clock *clock)
 {
 	clock->cost_ns = SLUICE_NEVER;
@@ -51,7 +53,10 @@ static inline uint64_t sluice_cycles(void)
 #endif
 }
 
-/* Spins for about three times `duration_ns`. An interruption can only lengthen a try. */
+/*
+ * Measures how far sluice_cycles() advances in `duration_ns`, by spinning that long three times.
+ * Preemption can only lengthen a try, so the smallest count is taken.
+ */
 static inline uint64_t sluice_cycles_in(uint64_t duration_ns)
 {
 	uint64_t fewest = UINT64_MAX;

@@ -21,7 +21,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wire structs are used 
 #define SLUICE_MIB (SLUICE_KIB * SLUICE_KIB)
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
-/* libfabric's headers define one that does not parenthesise its pointer. */
+/* libfabric's container_of() does not parenthesise its pointer. */
 #undef container_of
 #define container_of(ptr, type, field) ((type *)((char *)(ptr)-offsetof(type, field)))
 

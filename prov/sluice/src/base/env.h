@@ -1,4 +1,4 @@
-/* The world as one endpoint's links, routes and protocols are given it. */
+/* The clock, settings and counters that one endpoint's links, routes and protocols share. */
 #pragma once
 
 #include "base/addr.h"
@@ -15,17 +15,17 @@ struct sluice_env {
 	struct sluice_clock clock;
 	const struct sluice_settings *settings;
 	size_t job_size;		  /* addresses that the application has inserted */
-	unsigned int host_peers;	  /* processes on this machine that it has talked to */
+	unsigned int host_peers;	  /* other processes on this machine that are its peers */
 	struct sluice_watchdog *watchdog; /* NULL where there is no progress thread */
 	bool away;	  /* the application is not polling: this poll is the progress thread's */
-	bool catching_up; /* this poll follows a quiet spell, so it takes all that has arrived */
+	bool catching_up; /* this poll drains all arrivals, as after a long pause */
 	struct sluice_counters counters;
 	struct sluice_addr addr; /* each link fills in its own fields as it opens */
 };
 
 /* What ends a sleep on an endpoint's descriptors. */
 enum sluice_events {
-	SLUICE_WAKE_UPS,  /* only a peer that is tired of waiting; other traffic costs nothing */
+	SLUICE_WAKE_UPS,  /* only a peer's explicit wake-up; other traffic is ignored */
 	SLUICE_ALL_EVENTS /* any arrival or finished request */
 };
 
@@ -37,7 +37,7 @@ static inline void sluice_env_poll_within(struct sluice_env *env, uint64_t grace
 	if (!watchdog)
 		return;
 	grace_ns = sluice_max(grace_ns, watchdog->least_grace_ns);
-	/* The first test is by a reading that may be old, and saves most callers a new one. */
+	/* The first test uses the cached time, which saves most callers a clock reading. */
 	if (watchdog->due_ns > env->clock.now_ns + grace_ns &&
 	    watchdog->due_ns > sluice_clock_refresh(&env->clock) + grace_ns)
 		sluice_watchdog_set(watchdog, env->clock.now_ns, env->clock.now_ns + grace_ns);

@@ -84,7 +84,10 @@ int sluice_host_ranks(void)
 						   "SLURM_STEP_NUM_TASKS", NULL });
 }
 
-/* A launcher gives each rank a process group, which holds any wrapper script too. 0 if unknown. */
+/*
+ * The launcher's process ID, or 0 if unknown. A launcher gives each rank a process group, which
+ * holds any wrapper script too, so the launcher is the parent of the group's leader.
+ */
 static pid_t launcher_pid(void)
 {
 	char path[32], text[256] = "", *name_end;
@@ -125,7 +128,10 @@ static bool read_urandom(uint64_t *value)
 	return whole;
 }
 
-/* A sandbox may deny both sources. AT_RANDOM is no way out: it holds the stack's canary. */
+/*
+ * A sandbox may deny both getrandom() and /dev/urandom. AT_RANDOM cannot be the fallback, since
+ * that would leak the stack canary.
+ */
 uint64_t sluice_host_random(void)
 {
 	uint64_t value = 0;

@@ -9,7 +9,7 @@ uint32_t sluice_host_machine(void);
 /* The job's ranks on this node as the launcher tells it, or 0. */
 unsigned int sluice_host_local_ranks(void);
 
-/* This process's number among those, or in the whole job; -1 if no launcher tells it. */
+/* This process's rank on its node, or in the whole job; -1 if no launcher tells it. */
 int sluice_host_local_rank(void);
 int sluice_host_rank(void);
 

@@ -6,7 +6,10 @@
 
 #define MEMBARRIER_PRIVATE_EXPEDITED 8
 #define MEMBARRIER_REGISTER_PRIVATE_EXPEDITED 16
-/* Long enough that threads which share a lock do not keep paying for barriers. */
+/*
+ * Consecutive acquisitions that earn a thread the bias. Revoking it costs a membarrier(2), which
+ * threads that share a lock must not pay often.
+ */
 #define STREAK_FOR_BIAS 256
 
 static atomic_bool bias_allowed;
@@ -29,13 +32,16 @@ void sluice_lock_destroy(struct sluice_lock *lock)
 	pthread_mutex_destroy(&lock->mutex);
 }
 
-/* After this, the owner is either seen inside or sees that its bias is gone. */
+/* After this, either we see the owner's `inside` flag, or the owner sees that its bias is gone. */
 static void revoke_bias(struct sluice_lock *lock)
 {
 	if (!atomic_load_explicit(&lock->bias, memory_order_relaxed))
 		return;
 	atomic_store(&lock->bias, 0);
-	/* A filter installed since may deny the call; no store stays buffered across a sleep. */
+	/*
+	 * A seccomp filter installed after start-up may deny membarrier(2). Then sleep instead, for
+	 * long enough that the owner's buffered stores become visible.
+	 */
 	if (syscall(SYS_membarrier, MEMBARRIER_PRIVATE_EXPEDITED, 0, 0)) {
 		bias_allowed = false;
 		usleep(1000);

@@ -1,7 +1,7 @@
 /*
- * A mutex that costs the thread which keeps taking it no atomic instruction. An atomic would wait
+ * A biased mutex: the thread that keeps taking it pays no atomic instruction. An atomic would wait
  * for the store that has just published a shared-memory message, which is most of a send's cost.
- * Any other thread first takes the bias away, with membarrier(2) standing in for the owner's fence.
+ * Any other thread first revokes the bias, with membarrier(2) standing in for the owner's fence.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 
 struct sluice_lock {
 	_Atomic uintptr_t bias; /* 0 or `owner` */
-	atomic_bool inside;	/* the owner holds it without the mutex */
+	atomic_bool inside;	/* the owner holds the lock without the mutex */
 	bool by_mutex;
 	atomic_uint waiters;
 	uint32_t streak;
@@ -20,7 +20,7 @@ struct sluice_lock {
 	pthread_mutex_t mutex;
 };
 
-/* Until this is called no lock is biased. It can take milliseconds. */
+/* No lock is biased before this call, which can take milliseconds. */
 void sluice_lock_allow_bias(void);
 
 void sluice_lock_init(struct sluice_lock *lock);

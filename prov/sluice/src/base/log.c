@@ -42,7 +42,7 @@ void sluice_log(const char *format, ...)
 	errno = saved_errno;
 }
 
-/* The claim is an abstract socket's name, which vanishes with the process that holds it. */
+/* A process claims `cause` by binding an abstract socket, whose name is freed when it exits. */
 bool sluice_log_first_on_node(const char *cause)
 {
 	struct sockaddr_un name = { .sun_family = AF_UNIX };

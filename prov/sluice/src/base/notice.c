@@ -80,7 +80,7 @@ static bool send_by_udp(const char *address, const char *port, const char *datag
 	return true;
 }
 
-/* Returns whether the list, which it takes apart, is well formed. */
+/* Returns whether `list` is well formed. Parsing modifies it. */
 static bool deliver(char *list, enum sluice_notice notice)
 {
 	const char *token = strsep(&list, ","), *port = strsep(&list, ",");
@@ -129,7 +129,7 @@ void sluice_notice_endpoint(const char *notify, bool has_messages)
 
 void sluice_notice_av(const char *notify, size_t expected_addresses)
 {
-	/* The MPIs size the vector for MPI_COMM_WORLD, but for Open MPI's btl, which gives 0. */
+	/* MPI libraries size the address vector for MPI_COMM_WORLD; only Open MPI's btl gives 0. */
 	bool alone = expected_addresses == 1 || !strcmp(getenv("OMPI_MCA_ess") ?: "", "singleton");
 
 	if (notify && alone && sluice_host_ranks() > 1 && has_library("libmpi"))

@@ -1,6 +1,7 @@
 /*
- * Equal objects that stay in place until all are freed, each found by a 64-bit key inside it.
- * There is one for every peer of a job, so an object costs only its size and at most 16 bytes.
+ * A hash table of fixed-size objects, each found by a 64-bit key inside it. Objects never move, and
+ * are freed all at once. There is one for every peer of a job, so the overhead is kept to at most
+ * 16 bytes each.
  */
 #pragma once
 
@@ -49,7 +50,7 @@ static inline void *sluice_peer_table_find(const struct sluice_peer_table *peer_
 void *sluice_peer_table_add(struct sluice_peer_table *peer_table, uint64_t key);
 void sluice_peer_table_free(struct sluice_peer_table *peer_table);
 
-/* In the order of their adding. */
+/* Visits the objects in insertion order. */
 #define sluice_peer_table_for_each(peer_table, item) \
 	for (uint32_t i_ = 0;                        \
 	     i_ < (peer_table)->count && ((item) = sluice_peer_table_at(peer_table, i_)); i_++)

@@ -39,7 +39,7 @@ static unsigned int next_code(struct sluice_plaintext *text)
 	return code;
 }
 
-/* Gives the ASCII that an editor's spaces and dashes stand for, and '?' for other marks. */
+/* Maps Unicode spaces and dashes to ASCII, and other unprintable or non-ASCII characters to '?'. */
 static char next_char(struct sluice_plaintext *text)
 {
 	unsigned int code = next_code(text);

@@ -24,7 +24,7 @@ struct sluice_profile {
 	struct sluice_rule *rules; /* in the file's order */
 	size_t count;
 	uint64_t min_len;
-	unsigned int shapes; /* bit n: some rule has the wildcards that n spells */
+	unsigned int shapes; /* bit n: some rule's wildcards (enum wildcard) equal n */
 	struct sluice_table index;
 };
 

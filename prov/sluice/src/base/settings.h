@@ -31,10 +31,10 @@ enum sluice_scheme {
 extern const char *const sluice_protocol_names[];
 extern const char *const sluice_scheme_names[];
 
-/* A number or a choice that the user left to sluice. Text is NULL then. */
+/* The value of a number or choice that the user did not set. An unset text setting is NULL. */
 #define SLUICE_UNSET (-1)
 #define SLUICE_DEFAULT_POOL_DIR "/dev/shm"
-/* A silent peer is named after this long, well before the timeout gives it up. */
+/* A warning names a silent peer after this long, well before the timeout declares it dead. */
 #define SLUICE_WARN_AFTER_S 30
 
 struct sluice_range {

@@ -3,7 +3,10 @@
 #include <sched.h>
 #include <sys/resource.h>
 
-/* While every idle poll yields, one yield in so many pays for the two calls that judge it. */
+/*
+ * At a limit of 0 every idle poll yields, so only one yield in this many is measured: measuring
+ * takes two getrusage() calls.
+ */
 #define JUDGED_ONE_IN 32
 
 static long switches_so_far(void)
@@ -13,7 +16,10 @@ static long switches_so_far(void)
 	return getrusage(RUSAGE_THREAD, &usage) ? 0 : usage.ru_nivcsw;
 }
 
-/* Time cannot tell: a vain yield on one kind of CPU outlasts a switch on another. */
+/*
+ * Counts context switches to learn whether another thread ran. Timing the yield cannot tell: one
+ * that switches nothing takes longer on some CPUs than a real switch does on others.
+ */
 void sluice_spin_limit_yield(struct sluice_spin_limit *spin_limit)
 {
 	long before;

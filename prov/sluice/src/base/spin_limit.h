@@ -1,6 +1,7 @@
 /*
- * How many polls may find nothing before a rank yields its CPU. Ranks that outnumber the CPUs may
- * all want them, and then none should spin; or most may be asleep, and then a yield only delays.
+ * The spin limit: how many polls may find nothing before a rank yields its CPU. It adapts, because
+ * when ranks outnumber CPUs they may all be runnable, and then none should spin; or most may be
+ * asleep, and then a yield only adds latency.
  */
 #pragma once
 
@@ -10,7 +11,7 @@
 
 #define SLUICE_MAX_SPIN_LIMIT 63
 
-/* Zeroed, it yields at once. */
+/* A zeroed spin limit yields at the first idle poll. */
 struct sluice_spin_limit {
 	unsigned int idle_polls;
 	atomic_uint limit, yields; /* changed without the lock */
@@ -35,5 +36,5 @@ static inline void sluice_spin_limit_learn(struct sluice_spin_limit *spin_limit,
 	atomic_store_explicit(&spin_limit->limit, polls, memory_order_relaxed);
 }
 
-/* Yields the CPU, and learns whether anybody wanted it. */
+/* Yields the CPU, and adjusts the limit by whether another thread ran. */
 void sluice_spin_limit_yield(struct sluice_spin_limit *spin_limit);

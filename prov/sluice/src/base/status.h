@@ -1,6 +1,7 @@
 /*
- * A snapshot of one endpoint: what `sluice stat` is told, and what a trace file opens with.
- * docs/tracing.md is its twin. It never holds an incarnation, so it may be shown to anyone.
+ * A snapshot of one endpoint: the status server's answer to `sluice stat`, and the header of a
+ * trace file. Keep it in step with docs/tracing.md. A snapshot never holds an incarnation (which
+ * would let its reader forge packets), so it may be shown to anyone.
  */
 #pragma once
 
@@ -13,7 +14,9 @@
 #define SLUICE_STATUS_WAITS 32
 #define SLUICE_NO_RANK (-1)
 
-/* Listening sockets are abstract, and named by this, the user, process, rank and endpoint. */
+/*
+ * A status server's abstract socket is named by this prefix, the user, process, rank and endpoint.
+ */
 #define SLUICE_STATUS_SOCKET "sluice-stat-"
 
 enum sluice_activity {
@@ -28,7 +31,7 @@ struct sluice_status_counter {
 	uint64_t value;
 };
 
-/* A reader that knows only the first two takes the odd kinds for sends, the even for receives. */
+/* A reader that knows only the first two kinds shows odd ones as sends, even ones as receives. */
 enum sluice_wait_kind {
 	SLUICE_WAIT_RECEIVE,
 	SLUICE_WAIT_SEND,
@@ -96,7 +99,7 @@ uint64_t sluice_status_id(const struct sluice_addr *addr);
 /* Fills in what never changes. */
 void sluice_status_init(struct sluice_status *status, const struct sluice_env *env);
 
-/* Starts a new snapshot, with today's counters and no waits. */
+/* Starts a new snapshot, with the current counters and no waits. */
 void sluice_status_refresh(struct sluice_status *status, const struct sluice_env *env);
 
 /* `peer` is NULL for any source. */

@@ -5,7 +5,7 @@
 
 #include "base/compiler.h"
 
-/* With room for a fault handler of the program's. Untouched pages cost nothing. */
+/* Leaves room for the application's fault handlers. Untouched pages cost nothing. */
 #define STACK_BYTES SLUICE_MIB
 
 static int add_thread_local_bytes(struct dl_phdr_info *object, size_t size, void *sum)
@@ -21,8 +21,9 @@ static int add_thread_local_bytes(struct dl_phdr_info *object, size_t size, void
 }
 
 /*
- * The program's signals are for its own threads. A fault is for the thread that caused it, which is
- * ours if we touch a buffer that the program has protected, and to block one ends the process.
+ * The signals that a helper thread blocks, so that they go to the application's own threads. Faults
+ * stay unblocked: we cause one if we touch a buffer that the application has protected, and a
+ * blocked fault kills the process instead of running its handler.
  */
 static sigset_t all_but_faults(void)
 {

@@ -58,9 +58,10 @@ uint32_t sluice_topology_distance(const struct sluice_topology *topology, int no
 }
 
 /*
- * Launchers deal ranks to nodes in blocks or in turns. In turns, a node's ranks differ by the
- * number of nodes, and would miss some ties if the two numbers share a factor. So the pattern
- * moves on by one each time that it would repeat.
+ * Launchers place ranks on NUMA nodes in blocks or round-robin. With round-robin, a node's ranks
+ * differ by multiples of the node count, so `local_rank % ties` would leave some choices unused if
+ * the two counts share a factor. The mapping is therefore shifted by one each time that it would
+ * repeat.
  */
 unsigned int sluice_topology_spread(const struct sluice_topology *topology, unsigned int local_rank,
 				    unsigned int ties)

@@ -21,7 +21,7 @@ void sluice_topology_read_own(struct sluice_topology *topology);
 /* Only for comparing; an unknown node is the farthest. */
 uint32_t sluice_topology_distance(const struct sluice_topology *topology, int node);
 
-/* Which of `ties` equally near things a rank takes, so that all are used evenly. */
+/* Which of `ties` equally near devices a rank takes, so that all are used evenly. */
 unsigned int sluice_topology_spread(const struct sluice_topology *topology, unsigned int local_rank,
 				    unsigned int ties);
 

@@ -14,12 +14,13 @@
 #include "base/log.h"
 #include "base/table.h"
 
-/* Written with pwrite(), since a mapped file kills the process when its disk fills. */
+/* Records are buffered for pwrite(), since a mapped file kills the process when its disk fills. */
 #define BUFFER_RECORDS 1024
 
 /*
- * The provider cannot see MPI_Wait, only polls. Polls this close together are one wait. After a
- * few empty ones the caller is spinning, and a longer gap is an interrupt or the scheduler.
+ * The provider cannot see MPI_Wait, only polls, so polls within POLL_GAP_NS of each other count as
+ * one wait. After SPINNING_POLLS empty ones the caller is taken to be spinning, and a gap of up to
+ * SPINNING_GAP_NS is put down to an interrupt or the scheduler.
  */
 #define POLL_GAP_NS (10 * SLUICE_US)
 #define SPINNING_POLLS 8
@@ -80,7 +81,7 @@ static void flush(struct sluice_trace *trace, unsigned int keep)
 	trace->collected = 0;
 }
 
-/* Records that no poll has collected still lack their wait. */
+/* Keeps the records completed since the last poll, since the next poll fills in their wait_ns. */
 static void flush_collected(struct sluice_trace *trace)
 {
 	flush(trace, sluice_min(trace->count - trace->collected, BUFFER_RECORDS / 2));
@@ -156,7 +157,7 @@ void sluice_trace_close(struct sluice_trace *trace, struct sluice_status *status
 	free(trace);
 }
 
-/* Leaves the engine's own reading alone, so that tracing changes no decision. */
+/* Does not update the clock's cached time, so that tracing changes no protocol decision. */
 static uint64_t now(struct sluice_trace *trace)
 {
 	return trace->clock->read(trace->clock);
@@ -244,7 +245,9 @@ static bool far_apart(uint64_t a, uint64_t b)
 	return 4 * sluice_max(a, b) > 5 * sluice_min(a, b);
 }
 
-/* Room and measured costs change with every message, so only a large step is worth a record. */
+/*
+ * A route's room and measured costs change with every message, so only large changes are recorded.
+ */
 static bool costs_changed(const struct sluice_trace_costs *old,
 			  const struct sluice_trace_costs *new)
 {

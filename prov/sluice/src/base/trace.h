@@ -35,13 +35,15 @@ void sluice_trace_close(struct sluice_trace *trace, struct sluice_status *status
 void sluice_trace_post_begin(struct sluice_trace *trace);
 void sluice_trace_post_end(struct sluice_trace *trace);
 
-/* Ties the operation that the present call made to that call. */
+/* Stamps a new operation with the start of the posting call that is in progress. */
 void sluice_trace_mark(struct sluice_trace *trace, struct sluice_trace_mark *mark);
 /* A mark has been copied to another operation. */
 void sluice_trace_move(struct sluice_trace *trace, const struct sluice_trace_mark *from,
 		       struct sluice_trace_mark *to);
 
-/* These two bracket a call that asks for completions. It `yields` its CPU if it finds none. */
+/*
+ * These two bracket a poll for completions. `yields`: the poll gives up the CPU if it finds none.
+ */
 void sluice_trace_poll_begin(struct sluice_trace *trace);
 void sluice_trace_poll_end(struct sluice_trace *trace, bool yields);
 

@@ -1,4 +1,4 @@
-/* A trace file: a struct sluice_status, then these records. docs/tracing.md is its twin. */
+/* A trace file: a struct sluice_status, then these records. Keep in step with docs/tracing.md. */
 #pragma once
 
 #include "base/status.h"
@@ -15,7 +15,7 @@ enum sluice_record_kind {
 	SLUICE_RECORD_PEER,
 };
 
-/* One send or receive. They are written as they complete. */
+/* One send or receive. Events are written in order of completion. */
 struct sluice_event {
 	uint32_t kind : 3;
 	uint32_t protocol : 3;	 /* of a send */
@@ -43,7 +43,7 @@ struct sluice_trace_costs {
 	uint16_t padding;
 };
 
-/* Gives the next peer number its meaning, or an earlier one new costs. */
+/* Defines the next peer number, or updates the costs of an earlier one. */
 struct sluice_trace_peer {
 	uint32_t kind : 3;
 	uint32_t padding : 5;

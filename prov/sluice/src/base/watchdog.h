@@ -1,15 +1,17 @@
 /*
- * The watchdog starts the progress thread when the application leaves work behind. The application
- * cannot know which call is its last before it computes, so whatever creates such work starts a
- * timer, and polling keeps postponing it. It expires only if nobody has polled for the grace time.
+ * The watchdog is a timer that wakes the progress thread when the application stops polling with
+ * work pending. We cannot know which call is the application's last before it computes, so whatever
+ * creates such work starts the timer, and polling keeps postponing it. The timer expires only if
+ * nobody has polled for the grace time.
  */
 #pragma once
 
 #include "base/clock.h"
 
 /*
- * How long work may be left alone. A rank that waits for us does not depend on these: it wakes our
- * progress thread itself. Postponing is a system call, made twice in each grace time.
+ * Grace times: how long pending work may go without a poll. A peer that waits for us does not
+ * depend on these, since it wakes our progress thread itself. Postponing the timer is a system
+ * call, made twice in each grace time.
  */
 /*
  * Work that no peer can know of: requests on our device, and transmit credit that we hold or lack.
@@ -31,11 +33,14 @@ static inline uint64_t sluice_next_tick(uint64_t now_ns)
 	return (now_ns / SLUICE_TICK_NS + 1) * SLUICE_TICK_NS;
 }
 
-/* One for each domain, under its lock. Its owner starts the timer after the packets have left. */
+/*
+ * One for each domain, under its lock. The domain sets the kernel's timer from `due_ns` only after
+ * the packets have left, so that the system call does not delay them.
+ */
 struct sluice_watchdog {
-	uint64_t due_ns;	 /* SLUICE_NEVER while it is stopped */
-	uint64_t postpone_ns;	 /* a poll from then on sets it again */
-	uint64_t least_grace_ns; /* where the clock is slow to read, polls postpone less often */
+	uint64_t due_ns;	 /* SLUICE_NEVER while the timer is stopped */
+	uint64_t postpone_ns;	 /* a poll after this time postpones the timer */
+	uint64_t least_grace_ns; /* lower bound on grace times; higher with a slow clock */
 	bool changed;
 };
 

@@ -24,7 +24,7 @@ struct sluice_path {
 		};
 	};
 	uint16_t mtu;
-	bool udp_wake; /* as in its address */
+	bool udp_wake; /* copied from the peer's struct sluice_addr */
 };
 
 /* Room in which to build `count` datagrams, `stride` bytes apart. */
@@ -37,7 +37,8 @@ struct sluice_burst {
 struct sluice_arrival {
 	const char *data;
 	uint32_t len, segment;
-	int bounced; /* not 0: the start of one of ours, refused with this positive errno */
+	/* If not 0, the errno with which one of our datagrams bounced; `data` is its start. */
+	int bounced;
 };
 
 /* Sends that have finished, and how many of them the driver says it dropped. */
@@ -64,8 +65,8 @@ struct sluice_link_ops {
 	struct sluice_burst (*claim)(struct sluice_link *link, struct sluice_path *path,
 				     uint32_t want);
 	/*
-	 * Sends the first `count` just claimed: all of path->mtu as it was then, but the last.
-	 * Returns how many left before the link became full.
+	 * Sends the first `count` datagrams just claimed. All but the last are as long as path->mtu
+	 * was at claim(). Returns how many left before the link became full.
 	 */
 	uint32_t (*flush)(struct sluice_link *link, struct sluice_path *path, uint32_t count,
 			  size_t last_len);
@@ -76,8 +77,9 @@ struct sluice_link_ops {
 	/* Asks for `depth` to become at least this, as far as max_depth. May be NULL. */
 	void (*deepen)(struct sluice_link *link, uint32_t depth);
 	/*
-	 * Makes `wake_fd` readable at the next wake-up and, for all events, `fd` at the next
-	 * arrival or finished send. Poll once more. May be NULL.
+	 * Makes `wake_fd` readable at the next wake-up and, with SLUICE_ALL_EVENTS, `fd` at the
+	 * next arrival or finished send. The caller must poll once more before it sleeps, to catch
+	 * what came before the arming. May be NULL.
 	 */
 	void (*arm)(struct sluice_link *link, enum sluice_events events);
 	void (*close)(struct sluice_link *link);
@@ -87,7 +89,7 @@ struct sluice_link {
 	const struct sluice_link_ops *ops;
 	enum sluice_link_kind kind;
 	int fd, wake_fd;		  /* may be the same */
-	uint32_t mtu;			  /* no path's is larger, and no arrival's segment */
+	uint32_t mtu;			  /* bounds every path's MTU and arrival's segment */
 	uint32_t depth, max_depth;	  /* datagrams that can wait to be polled */
 	uint32_t latency_ns, ps_per_byte; /* typical, for the chooser */
 	int failed;			  /* a positive errno once the device is gone for good */

@@ -48,7 +48,7 @@ void *sluice_buffer_get(struct sluice_buffers *buffers, size_t len)
 	return buffer;
 }
 
-/* malloc keeps the pages of a free block that lies below any block in use. */
+/* Discards a large buffer's pages first: malloc keeps those of a free block below any in use. */
 static void give_back(void *buffer, size_t len)
 {
 	size_t page = (size_t)getpagesize(), skip = -(uintptr_t)buffer % page;

@@ -5,18 +5,18 @@
 
 #define SLUICE_BUFFER_CLASSES 65
 
-/* Zeroed, it is empty. */
+/* A zeroed pool is empty. */
 struct sluice_buffers {
 	void *spare[SLUICE_BUFFER_CLASSES];
 	void *stale[SLUICE_BUFFER_CLASSES]; /* spare since before the last sweep */
 	size_t spare_bytes;		    /* of both */
 	uint64_t sweep_ns;
-	bool any_stale; /* or there were, at the last sweep */
+	bool any_stale; /* `stale` may hold buffers */
 };
 
 void *sluice_buffer_get(struct sluice_buffers *buffers, size_t len);
 /* `len` is what the buffer was asked for with. */
 void sluice_buffer_put(struct sluice_buffers *buffers, void *buffer, size_t len);
-/* Frees what has lain unused for a second or two. It may be called at any rate. */
+/* Frees the buffers that have been unused for a second or two. May be called at any rate. */
 void sluice_buffers_sweep(struct sluice_buffers *buffers, uint64_t now_ns);
 void sluice_buffers_free(struct sluice_buffers *buffers);

@@ -11,7 +11,7 @@
 #include "mem/reuse.h"
 #include "mem/stopwatch.h"
 
-/* For the device's queues, which count against the limit too. */
+/* Set aside for the device's queues, which count against RLIMIT_MEMLOCK too. */
 #define QUEUE_ALLOWANCE (512 * SLUICE_KIB)
 /* However high the limit, the ranks of a node together pin at most this share of its memory. */
 #define MEMORY_DIVISOR 2
@@ -23,7 +23,7 @@ struct sluice_cache {
 	struct sluice_reuse reuse;
 	struct sluice_monitor_reader reader;
 	bool blind;    /* the monitor cannot run */
-	uint64_t uses; /* serves as the time */
+	uint64_t uses; /* counts lookups; the logical clock for LRU */
 };
 
 /* What the caches of this process have pinned or reserved. */
@@ -117,8 +117,8 @@ static bool confirm(struct sluice_cache *cache, struct sluice_span wanted)
 }
 
 /*
- * Evicts, oldest first, until `bytes` more fit. Entries used after `since` stay: buffers that take
- * turns and do not all fit would otherwise be pinned over and over.
+ * Evicts, least recently used first, until `bytes` more fit. Entries used after `since` stay:
+ * buffers that are used in rotation and do not all fit would otherwise keep evicting each other.
  */
 static bool make_room(struct sluice_cache *cache, size_t bytes, uint64_t since)
 {
@@ -142,7 +142,7 @@ static bool make_room(struct sluice_cache *cache, size_t bytes, uint64_t since)
 	return false;
 }
 
-/* Takes in overlapping entries of the same rights, and drops those that become useless. */
+/* Widens `wanted` over overlapping entries of the same rights, and retires those it supersedes. */
 static struct sluice_span absorb(struct sluice_cache *cache, struct sluice_span wanted,
 				 unsigned int rights)
 {
@@ -161,7 +161,7 @@ static struct sluice_span absorb(struct sluice_cache *cache, struct sluice_span 
 	return merged;
 }
 
-/* Watches first and pins second, so that no change can fall between the two. */
+/* Watches the span before pinning it, so that no unmapping in between can be missed. */
 static struct sluice_registration *insert(struct sluice_cache *cache, struct sluice_span wanted,
 					  unsigned int rights, uint64_t since)
 {
@@ -200,7 +200,7 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
 	cache->attr.counters->cache_misses++;
 	if (!hot)
 		return NULL;
-	/* Bytes that are open already lose nothing by keeping those rights in the new entry. */
+	/* Keep the rights of an entry that already covers these bytes: peers gain no new access. */
 	entry = find(cache, wanted, 0);
 	entry = insert(cache, wanted, hot->rights | (entry ? entry->rights : 0), hot->since);
 	if (entry)
@@ -210,7 +210,9 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
 	return entry;
 }
 
-/* Without the monitor all is copied, which is correct and nearly as fast, so nothing warns. */
+/*
+ * Without the unmap monitor all data is copied. That is correct and nearly as fast, so no warning.
+ */
 static bool can_see(struct sluice_cache *cache)
 {
 	if (!cache->reader.era && !cache->blind)

@@ -1,7 +1,8 @@
 /*
- * The registration cache pins buffers that prove to be reused, and forgets them when their pages
- * go. A stale registration is silent corruption, so whenever in doubt it answers "copy instead".
- * One thread at a time uses a cache; the caches of a process share its locked-memory limit.
+ * The registration cache pins buffers that prove to be reused, and drops them when they are
+ * unmapped. A stale registration is silent corruption, so whenever in doubt a lookup fails and the
+ * caller copies instead. One thread at a time uses a cache; the caches of a process share its
+ * locked-memory limit.
  */
 #pragma once
 
@@ -22,7 +23,7 @@ struct sluice_registration {
 	unsigned int rights;
 	void *handle; /* from pin() */
 
-	/* The cache's. */
+	/* Private to the cache. */
 	struct sluice_list link;
 	uint64_t last_use;
 	unsigned int holders;
@@ -30,7 +31,7 @@ struct sluice_registration {
 };
 
 struct sluice_cache_attr {
-	/* Pins for writing, which also ends any sharing of the pages. NULL if it cannot. */
+	/* Pins for writing, which also breaks copy-on-write sharing. NULL on failure. */
 	void *(*pin)(void *owner, struct sluice_span span, unsigned int rights);
 	void (*unpin)(void *owner, void *handle);
 	void *owner;
@@ -50,5 +51,5 @@ struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const v
 					     size_t len, unsigned int rights);
 void sluice_cache_put(struct sluice_cache *cache, struct sluice_registration *registration);
 
-/* Unpins what has been unmapped. Lookups do so too; this frees the pages of an idle program. */
+/* Unpins what has been unmapped. Lookups do so too; this call is for a program that makes none. */
 void sluice_cache_sweep(struct sluice_cache *cache);

@@ -1,4 +1,4 @@
-/* A buffer seen as a run of bytes, however it lies in memory. All data moves through one. */
+/* A layout: a buffer as one byte sequence, contiguous or not. All data moves through a layout. */
 #pragma once
 
 #include <string.h>
@@ -51,7 +51,7 @@ void sluice_layout_shaped(struct sluice_layout *layout, const void *base,
 /* How many blocks the layout has at most. */
 size_t sluice_layout_block_count(const struct sluice_layout *layout);
 
-/* The least run of memory that holds a contiguous or shaped layout, gaps included. */
+/* The smallest address range that holds a contiguous or shaped layout, gaps included. */
 struct iovec sluice_layout_extent(const struct sluice_layout *layout);
 
 /* Copies the first `len` bytes between two layouts in this process. */

@@ -7,8 +7,9 @@
 #define BLOCKS_AT_ONCE 16
 
 /*
- * A client request is four rotations that add up to none, and an instruction with no effect. A real
- * CPU leaves the result 0. Valgrind's header is not used, so that no build can lack this.
+ * A client request is Valgrind's magic no-op sequence: four rotations that cancel out, and an
+ * instruction with no effect. A real CPU leaves the result 0. It is written out here so that builds
+ * without Valgrind's headers have it too.
  */
 static uintptr_t client_request(uintptr_t number, const void *start, size_t len)
 {

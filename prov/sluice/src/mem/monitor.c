@@ -32,7 +32,7 @@
 #define ALL_MEMORY ((struct sluice_span){ 0, UINTPTR_MAX })
 
 static struct {
-	pthread_mutex_t lock; /* over the next four */
+	pthread_mutex_t lock; /* guards the fields down to stop_fd */
 	unsigned int readers;
 	bool handles_fork;
 	pthread_t thread;
@@ -77,7 +77,10 @@ static void *run(void *unused)
 		if (poll(fds, ARRAY_SIZE(fds), -1) > 0)
 			read_events();
 	}
-	/* First, since a thread that exits discards its stack, which may be watched. */
+	/*
+	 * Close before exiting: an exiting thread discards its stack, and if that is watched, the
+	 * thread would wait for itself to read the event.
+	 */
 	close(monitor.fd);
 	return NULL;
 }
@@ -93,8 +96,9 @@ static int register_span(struct sluice_span span)
 }
 
 /*
- * Closing is not enough while a child of a raw clone() holds the descriptor: the next munmap()
- * would wait for ever. Registering first fails on a mapping that another library watches.
+ * Unregisters every mapping. Closing the userfaultfd is not enough while a child of a raw clone()
+ * holds the descriptor: the next munmap() would wait for ever. Each mapping is registered first,
+ * which fails on one that another library watches, so that those are left alone.
  */
 static void unwatch_all(void)
 {
@@ -117,7 +121,10 @@ static void before_fork(void)
 	pthread_mutex_lock(&monitor.lock);
 }
 
-/* Before Linux 5.12, copy-on-write can part the parent from its pinned pages: forget them all. */
+/*
+ * Before Linux 5.12, copy-on-write can move the parent off its pinned pages. Overrunning the ring
+ * tells every reader that all memory has changed.
+ */
 static void after_fork_in_parent(void)
 {
 	monitor.head += RING_SIZE;
@@ -247,9 +254,10 @@ bool sluice_monitor_next(struct sluice_monitor_reader *reader, struct sluice_spa
 }
 
 /*
- * A thread's munmap() frees the address before its event is read, and the kernel refuses this
- * request meanwhile. Asking to fill a page that is present changes nothing, whereas
- * UFFDIO_WRITEPROTECT would split a huge page and could make a pinned one copy-on-write.
+ * Another thread's munmap() frees the address before its event is read; in that interval
+ * UFFDIO_ZEROPAGE fails with EAGAIN. That request is the probe because it changes nothing on a page
+ * that is present, whereas UFFDIO_WRITEPROTECT would split a huge page and could make a pinned one
+ * copy-on-write.
  */
 enum sluice_monitor_verdict sluice_monitor_probe(uintptr_t address)
 {

@@ -8,13 +8,13 @@
 
 /* A zeroed reader has not joined. */
 struct sluice_monitor_reader {
-	uint64_t next;	  /* the first change that it has not seen */
-	unsigned int era; /* tells a reader that a forked child has inherited */
+	uint64_t next;	  /* the first change that the reader has not seen */
+	unsigned int era; /* fork generation, to detect a reader inherited by a child */
 };
 
 enum sluice_monitor_verdict {
 	SLUICE_MONITOR_CURRENT,	 /* every change so far can be read */
-	SLUICE_MONITOR_CHANGING, /* another thread is in the middle of one */
+	SLUICE_MONITOR_CHANGING, /* another thread is changing the mappings */
 	SLUICE_MONITOR_REPLACED, /* the page has gone, and the kernel did not report it */
 };
 

@@ -1,6 +1,7 @@
 /*
- * Counts the uses of buffers. Watching one costs a walk of the process's mappings, and then a
- * thread switch in its munmap(), so a program that keeps freeing its buffers is watched ever less.
+ * The reuse tracker counts the uses of buffers. Watching a buffer for unmapping costs a walk of the
+ * process's mappings, and then a thread switch in its munmap(). So in a program that keeps freeing
+ * its buffers, watching backs off exponentially.
  */
 #include "mem/reuse.h"
 
@@ -32,7 +33,7 @@ static void unlist(struct sluice_reuse *reuse, struct sluice_sighting *sighting)
 	sluice_list_remove(&sighting->link);
 }
 
-/* Messages from one buffer may differ in length, so sharing most of both spans is enough. */
+/* Messages from one buffer may differ in length, so spans match if they overlap in most of both. */
 static struct sluice_sighting *find(struct sluice_reuse *reuse, struct sluice_span span)
 {
 	struct sluice_span *seen;

@@ -1,13 +1,13 @@
-/* Tells which buffers are worth pinning: those used several times with no unmapping between. */
+/* The reuse tracker: a buffer is worth pinning after several uses with no unmapping between. */
 #pragma once
 
 #include "base/list.h"
 #include "mem/span.h"
 
 #define SLUICE_REUSE_USES 4
-/* In a program that has shown that it keeps its buffers. */
+/* Uses before pinning, in a program that has shown that it keeps its buffers. */
 #define SLUICE_REUSE_TRUSTED_USES 2
-/* How many buffers are taken on trust for one that has had all its uses. */
+/* How many buffers may be pinned that early after one has reached SLUICE_REUSE_USES. */
 #define SLUICE_REUSE_TRUST 16
 
 /* A buffer that has been used and is not pinned. */
@@ -25,8 +25,8 @@ struct sluice_reuse {
 	struct sluice_list by_age;
 	struct sluice_span watched[16]; /* the last mappings watched, to spare looking them up */
 	unsigned int watches;
-	unsigned int delay; /* grows while watching comes to nothing */
-	unsigned int trust; /* buffers that may yet be pinned early; an unmapping ends it */
+	unsigned int delay; /* for new sightings; doubles when a watched buffer is unmapped */
+	unsigned int trust; /* buffers that may yet be pinned early; 0 after an unmapping */
 };
 
 void sluice_reuse_init(struct sluice_reuse *reuse);
@@ -34,7 +34,8 @@ void sluice_reuse_free(struct sluice_reuse *reuse);
 
 /*
  * Counts a use at `now`, in any unit; the caller has joined the monitor. Returns the buffer's
- * sighting if it has become hot, for the caller to end with one of the next two.
+ * sighting if the buffer is now worth pinning. The caller then reports the outcome with
+ * sluice_reuse_pinned() or sluice_reuse_refused().
  */
 struct sluice_sighting *sluice_reuse_use(struct sluice_reuse *reuse, struct sluice_span span,
 					 unsigned int rights, uint64_t now);

@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Equal blocks copy fastest, so joining neighbours must divide their number by this to pay. */
+/*
+ * Equal-sized blocks copy fastest, so they are merged only if that cuts their count by this factor.
+ */
 #define JOIN_GAIN 4
 
 /* Fills in the length, and turns an inner shape that is one block, or none, into plain bytes. */

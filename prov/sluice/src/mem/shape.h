@@ -93,12 +93,12 @@ int sluice_shape_check_disjoint(struct sluice_shape *shape);
 
 /* Writes shape->encoded_len bytes from which a peer can make the same shape. */
 void sluice_shape_encode(const struct sluice_shape *shape, void *to);
-/* Trusts nothing. Fails as the constructors do, or with -EPROTO. */
+/* Validates untrusted input. Fails as the constructors do, or with -EPROTO. */
 int sluice_shape_decode(const void *from, size_t len, struct sluice_shape **shape);
 /* For the constructors: what shape->encoded_len must be. */
 size_t sluice_shape_measure_encoding(const struct sluice_shape *shape);
 
-/* As their namesakes in layout.h. */
+/* Like sluice_layout_gather(), sluice_layout_scatter() and sluice_layout_blocks(). */
 void sluice_shape_gather(const struct sluice_shape *shape, const char *base, size_t offset,
 			 void *to, size_t len);
 void sluice_shape_scatter(const struct sluice_shape *shape, char *base, size_t offset,

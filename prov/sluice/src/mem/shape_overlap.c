@@ -43,7 +43,7 @@ static struct span part_span(struct sluice_part part)
 	return (struct span){ part.offset, part.offset + (ptrdiff_t)part.len };
 }
 
-/* Nested strides are apart if, from the smallest up, each steps over all that the others cover. */
+/* Nested strides cannot overlap if each is at least the extent that the smaller ones cover. */
 static int prove_strides(const struct sluice_shape *shape, bool *proven)
 {
 	struct axis {
@@ -71,7 +71,7 @@ static int prove_strides(const struct sluice_shape *shape, bool *proven)
 	return part.inner ? sluice_shape_check_disjoint(part.inner) : 0;
 }
 
-/* Listed parts are apart if their bounds are. */
+/* Listed parts cannot overlap each other if their bounds do not. */
 static int prove_parts(const struct sluice_shape *shape, bool *proven)
 {
 	struct span *spans = malloc(shape->count * sizeof(*spans));

@@ -11,8 +11,9 @@
 /* Up to here, a loop of 16-byte moves beats a call to memcpy(). */
 #define SHORT_BLOCK 128
 /*
- * The processor's prefetcher loses blocks up to this size at each gap. Asking ahead took a quarter
- * off an exchange of 4 MiB, and only adds work for a shape small enough to stay in a core's cache.
+ * With blocks up to this size, the hardware prefetcher loses track at each gap. Software prefetch
+ * took a quarter off an exchange of 4 MiB, but only adds work for a shape small enough to stay in a
+ * core's cache.
  */
 #define MEDIUM_BLOCK 1024
 #define UNCACHED_SHAPE SLUICE_MIB
@@ -91,7 +92,7 @@ static SLUICE_INLINE void run_copy_sized(const struct sluice_shape *shape, uintp
 	}
 }
 
-/* Asks for the blocks that lie FETCH_AHEAD bytes of data further on, even past this range. */
+/* Prefetches the blocks that lie FETCH_AHEAD bytes of data further on, even past this range. */
 static SLUICE_INLINE void run_copy_medium(const struct sluice_shape *shape, uintptr_t base,
 					  size_t first, size_t count, char *packed, bool scatter)
 {

@@ -1,11 +1,11 @@
-/* A pool of equal objects. They stay in place, and can be found by number, until it is freed. */
+/* A pool of fixed-size objects, which never move and can be found by number. */
 #pragma once
 
 #include "base/compiler.h"
 
 #define SLUICE_SLAB_CHUNK 64
 
-/* A spare object's first word is the pool's; the rest keeps its contents, at first zero. */
+/* A spare object's first word links the free list; the rest keeps its contents, at first zero. */
 struct sluice_slab {
 	void *spare;
 	char **chunks;

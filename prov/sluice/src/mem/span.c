@@ -1,4 +1,4 @@
-/* The set is a sorted array: it holds about a thousand, and is searched far more than changed. */
+/* A span set is a sorted array: it has about a thousand members, and is mostly searched. */
 #include "mem/span.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Runs of addresses, and an ordered set of them in which members may overlap. */
+/* Address ranges, and an ordered set of them in which members may overlap. */
 #pragma once
 
 #include "base/compiler.h"

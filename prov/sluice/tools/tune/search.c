@@ -135,7 +135,7 @@ static double replay_rendezvous(struct search *search)
 {
 	struct sluice_replay_outcome outcome;
 
-	/* Where reading cannot apply, a grant is the rendezvous. */
+	/* Where reading cannot apply, the rendezvous is stream's RTS and CTS. */
 	plan_all(search->classes, SLUICE_STREAM);
 	for (size_t i = 0; i < search->script.message_count; i++) {
 		const struct sluice_scripted_message *message = &search->script.messages[i];

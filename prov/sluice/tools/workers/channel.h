@@ -1,6 +1,6 @@
 /*
- * Messages between a crew's coordinator and its workers, over a stream socket. Both ends are the
- * same build of the command, so structs travel as they are.
+ * Messages between the coordinator and its workers, over a stream socket. Both ends are the same
+ * build of the command, so structs travel as they are.
  */
 #pragma once
 

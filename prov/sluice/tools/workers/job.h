@@ -1,5 +1,5 @@
 /*
- * A worker's side of a crew. Each step's job runs in a fresh child, so that it can have its own
+ * What runs in a worker. Each step's job runs in a fresh child, so that it can have its own
  * settings, and so that a crash or a hang is a result like any other.
  */
 #pragma once

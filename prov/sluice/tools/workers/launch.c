@@ -1,4 +1,4 @@
-/* Starts a crew's workers, as children or through a launcher, and lets them go again. */
+/* Starts the workers, as children or through a launcher, and lets them go again. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /*
- * A crew is a set of worker processes that take steps on a coordinator's orders. They meet over
- * plain sockets, so any launcher can start them, and a broken fabric cannot cut them off.
+ * Workers are processes that take steps on a coordinator's orders. They meet over plain sockets, so
+ * any launcher can start them, and a broken fabric cannot cut them off.
  */
 #pragma once
 
@@ -35,7 +35,7 @@ struct sluice_step {
 	struct sluice_strings environment; /* as in struct sluice_order */
 };
 
-/* Both complain when they fail. The crew must be dismissed either way. */
+/* Both complain when they fail. The workers must be dismissed either way. */
 bool sluice_workers_fork(struct sluice_workers *workers, size_t count, sluice_job_fn *const *jobs,
 			 size_t job_count);
 

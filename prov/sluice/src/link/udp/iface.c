@@ -15,7 +15,7 @@
 #include "base/log.h"
 #include "link/udp/socket.h"
 
-/* IFF_LOWER_UP. IFF_RUNNING follows it up to a second later, so ranks could disagree. */
+/* This is IFF_LOWER_UP. IFF_RUNNING lags it by up to a second, so ranks could disagree on that. */
 #define HAS_CARRIER 0x10000
 
 #define USABLE_TEXT 640

@@ -1,7 +1,7 @@
 /*
- * Looking at the socket is a system call, which a program that tests for messages between small
- * steps of work would pay at every step. So in a lull the looks are spaced out, by a small part of
- * the time that it has lasted.
+ * Poll back-off. Reading the socket is a system call, which a program that tests for messages
+ * between small steps of work would pay at every step. So while nothing arrives, reads are spaced
+ * out by a small fraction of the time that the socket has been idle.
  */
 #pragma once
 
@@ -10,16 +10,16 @@
 #define SLUICE_POLL_BACKOFF_AFTER_LOOKS 16
 #define SLUICE_POLL_BACKOFF_PART 16
 #define SLUICE_POLL_BACKOFF_LONGEST_GAP_NS (4 * SLUICE_US)
-/* With a slower clock, asking the time costs as much as looking. */
+/* No back-off if the clock is slower than this: reading it would cost as much as the socket. */
 #define SLUICE_POLL_BACKOFF_QUICK_CLOCK_NS 150
 
-/* Zeroed, there is traffic. */
+/* When zeroed, every poll reads the socket. */
 struct sluice_poll_backoff {
 	uint32_t empty_looks;
 	uint64_t began_ns, look_ns;
 };
 
-/* At an arrival, and at a send, since an answer may follow. */
+/* Called at an arrival, and at a send, since an answer may follow. */
 static inline void sluice_poll_backoff_end(struct sluice_poll_backoff *poll_backoff)
 {
 	poll_backoff->empty_looks = 0;
@@ -34,7 +34,7 @@ static inline void sluice_poll_backoff_found_nothing(struct sluice_poll_backoff 
 							      SLUICE_POLL_BACKOFF_AFTER_LOOKS };
 }
 
-/* Whether this poll may go without a look. */
+/* Whether this poll may skip reading the socket. */
 static inline bool sluice_poll_backoff_skips(struct sluice_poll_backoff *poll_backoff,
 					     struct sluice_clock *clock)
 {

@@ -35,7 +35,10 @@ static SLUICE_INLINE long send_on(int fd, struct sluice_path *to, const void *da
 	return udp_call(SYS_sendto, fd, data, (long)len, 0, to, to ? sluice_udp_path_size(to) : 0);
 }
 
-/* A shortcut that meets any trouble is given up, so only the main socket deals with errors. */
+/*
+ * Uses the peer's connected socket (shortcut) if it has one. That socket is closed at any error but
+ * EAGAIN, so that only the main socket has to handle errors.
+ */
 static SLUICE_INLINE long send_quickest(struct udp_link *udp, struct sluice_path *path,
 					const void *data, size_t len, size_t stride)
 {
@@ -53,8 +56,9 @@ static SLUICE_INLINE long send_quickest(struct udp_link *udp, struct sluice_path
 }
 
 /*
- * An ICMP error about an earlier datagram, to any peer, fails the next call in its stead. So an
- * error is this send's own only if it repeats, and a refusal never is. ENOBUFS is a queue's drop.
+ * Retries a failed send. The kernel reports an ICMP error about an earlier datagram, to any peer,
+ * by failing the next call. So an error belongs to this send only if it repeats, and ECONNREFUSED
+ * never does. ENOBUFS means that a queue dropped the datagram, and is not retried.
  */
 static SLUICE_COLD long send_again(struct udp_link *udp, struct sluice_path *path, const void *data,
 				   size_t len, uint16_t stride, long result)
@@ -71,7 +75,7 @@ static SLUICE_COLD long send_again(struct udp_link *udp, struct sluice_path *pat
 	return result;
 }
 
-/* Returns whether the route has become too narrow for datagrams of `len`. */
+/* Rereads the route's MTU into `path`. Returns whether datagrams of `len` no longer fit. */
 static bool follow_route(struct udp_link *udp, struct sluice_path *path, size_t len)
 {
 	uint32_t route_mtu = sluice_udp_socket_route_mtu(&udp->sock, path);
@@ -87,7 +91,7 @@ static SLUICE_COLD long send_recover(struct udp_link *udp, struct sluice_path *p
 	result = send_again(udp, path, data, len, len, result);
 	if (result != -EMSGSIZE)
 		return result;
-	/* A datagram that was cut for the old MTU cannot be cut again, so IP has to. */
+	/* A datagram built for the old MTU cannot be split here, so let IP fragment it. */
 	if (len <= path->mtu)
 		follow_route(udp, path, len);
 	sluice_udp_socket_allow_fragments(&udp->sock, true);

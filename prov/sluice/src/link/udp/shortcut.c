@@ -9,7 +9,10 @@ void sluice_udp_shortcut_close(struct sluice_udp_shortcut *shortcut)
 	*shortcut = (struct sluice_udp_shortcut){ 0 };
 }
 
-/* A majority vote, so that traffic spread over many peers never pays for making sockets. */
+/*
+ * A Boyer-Moore majority vote picks the peer that gets this entry's socket, so that traffic spread
+ * over many peers never pays for making sockets.
+ */
 void sluice_udp_shortcut_vote(struct sluice_udp_shortcuts *shortcuts,
 			      struct sluice_udp_shortcut *shortcut, const struct sluice_path *path,
 			      uint32_t hash)

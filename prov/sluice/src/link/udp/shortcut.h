@@ -1,6 +1,6 @@
 /*
- * Connected sockets for the few peers that get most of the datagrams. Sending on one skips the
- * kernel's route lookup. They only send, so there is still one socket to poll.
+ * Shortcuts are connected sockets for the few peers that get most of the datagrams. Sending on one
+ * skips the kernel's route lookup. They only send, so there is still one socket to poll.
  */
 #pragma once
 

@@ -133,8 +133,9 @@ uint32_t sluice_udp_socket_route_mtu(const struct sluice_udp_socket *sock,
 }
 
 /*
- * The kernel charges a datagram its whole allocation: a power of two that also holds headers and
- * shared information, and the sk_buff. It returns up to a quarter of the buffer late.
+ * How many datagrams fit in the receive buffer. The kernel charges each its whole allocation: a
+ * power of two that also holds headers and skb_shared_info, plus the sk_buff. It also defers
+ * releasing the charge for up to a quarter of the buffer.
  */
 static uint32_t datagrams_held(uint32_t buffer_bytes, uint32_t mtu)
 {
@@ -169,7 +170,7 @@ static int new_socket(const struct sluice_udp_socket *sock)
 	return socket(sock->local.in.sin_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-/* Returns the socket, or a negative errno. Its buffer is the least, since one wake-up is enough. */
+/* Returns the socket, or a negative errno. Its buffer is minimal, since one wake-up is enough. */
 static int open_wake_socket(const struct sluice_udp_socket *sock)
 {
 	struct sluice_path local = sock->local;
@@ -187,8 +188,9 @@ static int open_wake_socket(const struct sluice_udp_socket *sock)
 }
 
 /*
- * Binds the socket, and one for wake-ups beside it. A range in FI_SLUICE_PORTS allows one port for
- * each endpoint, so there the endpoint does without, as it does if it finds no free pair.
+ * Binds the main socket, and a wake-up socket on the adjacent port. The endpoint does without the
+ * latter if no pair of ports is free, or if FI_SLUICE_PORTS is set, since that range allows only
+ * one port for each endpoint.
  */
 static int bind_sockets(struct sluice_udp_socket *sock, struct sluice_range ports)
 {
@@ -243,7 +245,7 @@ int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_u
 		return err;
 	}
 
-	/* RoCE's class has an ECN bit set, which would promise routers that we heed their marks. */
+	/* A traffic class meant for RoCE has an ECN bit set, but we do not react to ECN marks. */
 	sock->tclass = settings->tclass & ~IPTOS_ECN_MASK;
 	prepare_to_send(sock);
 	enlarge_buffer(sock->fd, SO_RCVBUFFORCE, SO_RCVBUF);

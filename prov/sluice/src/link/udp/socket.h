@@ -20,7 +20,7 @@ static inline socklen_t sluice_udp_path_size(const struct sluice_path *path)
 	return path->in.sin_family == AF_INET ? sizeof(path->in) : sizeof(path->in6);
 }
 
-/* What to do when a socket cannot be made, for a person. */
+/* Advice for the user when making a socket fails with this errno. */
 const char *sluice_udp_cure(int err);
 
 struct sluice_udp_socket {
@@ -30,7 +30,7 @@ struct sluice_udp_socket {
 	uint32_t depth;		  /* how many of those the receive buffer holds */
 	int tclass;
 	bool segments;	/* the kernel cuts one send into datagrams (GSO) */
-	bool coalesces; /* it joins datagrams into one receive (GRO) */
+	bool coalesces; /* the kernel joins datagrams into one receive (GRO) */
 };
 
 /* Opens a non-blocking socket on the interface. Logs why it fails. */
@@ -38,7 +38,7 @@ int sluice_udp_socket_open(struct sluice_udp_socket *sock, const struct sluice_u
 			   const struct sluice_settings *settings);
 void sluice_udp_socket_close(const struct sluice_udp_socket *sock);
 
-/* Makes another socket like it that only sends, and only to `path`. Returns it, or -1. */
+/* Makes a send-only socket with the options of `sock`, connected to `path`. Returns it, or -1. */
 int sluice_udp_socket_connect(const struct sluice_udp_socket *sock, const struct sluice_path *path);
 
 /* While fragments are forbidden, as they are at first, too large a send fails with EMSGSIZE. */

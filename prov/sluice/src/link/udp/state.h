@@ -22,7 +22,7 @@ struct udp_link {
 	struct sluice_env *env;
 	struct in6_addr ip;
 
-	/* Peers come in runs on one host, so the last route that was looked up is kept. */
+	/* Consecutive peers are often on one host, so the last route lookup is cached. */
 	struct in6_addr routed_ip;
 	uint32_t routed_mtu;
 

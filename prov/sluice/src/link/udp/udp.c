@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "link/udp/state.h"
 
-/* A slot holds the largest receive; the odd lines keep slots out of each other's cache sets. */
+/* A slot holds the largest receive; five extra cache lines put slots in different cache sets. */
 #define SLOT_BYTES (65536 + 5 * SLUICE_CACHE_LINE)
 #define BUFFER_BYTES ((size_t)(UDP_SLOTS + 1) * SLOT_BYTES)
 
@@ -21,7 +21,7 @@
 /* An ICMP error quotes less than this of the datagram that caused it. */
 #define BOUNCE_BYTES 1280
 
-/* More than the wake-up socket holds. */
+/* More datagrams than the wake-up socket can hold, so one call drains it. */
 #define WAKE_UPS_DRAINED 8
 
 static bool is_loopback(const struct in6_addr *ip)
@@ -65,7 +65,7 @@ static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 	if (!sluice_udp_kinds_agree(&udp->ip, &ip))
 		return -EHOSTUNREACH;
 
-	/* A missing route is no refusal: the interface may be down for a moment. */
+	/* A missing route is not an error: the interface may be down for a moment. */
 	sluice_udp_path_init(path, &ip, addr->udp_port);
 	if (!udp->routed_mtu || !IN6_ARE_ADDR_EQUAL(&ip, &udp->routed_ip)) {
 		udp->routed_ip = ip;

@@ -116,7 +116,7 @@ static void survey_devices(struct survey *survey, const char *wanted, int port, 
 	explain_absence(name, sluice_verbs_true_error(err), survey->why);
 }
 
-/* Negative if `a` is better. A slower card that happens to be nearer is for management. */
+/* Negative if `a` is better. Speed outranks distance: a nearer, slower card is for management. */
 static int compare(const struct sluice_device_info *a, const struct sluice_device_info *b,
 		   const struct sluice_topology *topology)
 {

@@ -225,7 +225,7 @@ static void make_handle(struct sluice_device *device, struct sluice_destination 
 	if (destination->handle)
 		return;
 	err = errno;
-	/* Waiting for a silent neighbour takes a second, which other peers must not pay often. */
+	/* A failed neighbour lookup blocks for a second and stalls other peers, so back off. */
 	destination->retry_ns = start_ns + 100 * SLUICE_MS + 5 * (sluice_monotonic_ns() - start_ns);
 	sluice_log_once("%s finds no way to %s (%s) and will keep trying; check the route between "
 			"the hosts, or choose another with FI_SLUICE_DEVICE or FI_SLUICE_GID",
@@ -276,7 +276,7 @@ int64_t sluice_device_watch(struct sluice_device *device)
 	struct ibv_async_event event;
 	int64_t result;
 
-	/* The holder may be waiting for an address handle; the caller asks again soon. */
+	/* The lock's holder may be blocked in ibv_create_ah(); the caller asks again soon. */
 	if (pthread_mutex_trylock(&opened->lock))
 		return 0;
 	while (!ibv_get_async_event(device->context, &event)) {

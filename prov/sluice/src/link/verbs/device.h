@@ -6,7 +6,7 @@
 
 #include "link/verbs/verbs.h"
 
-/* Another port, as all of this process reaches it. It lives as long as the device. */
+/* A remote port and its address handle, shared by the process. Lives as long as the device. */
 struct sluice_destination {
 	struct ibv_ah *_Atomic handle; /* NULL until the first send, and while it cannot be made */
 	struct ibv_ah_attr attr;
@@ -24,8 +24,8 @@ struct ibv_ah *sluice_device_reach(struct sluice_device *device,
 				   struct sluice_destination *destination);
 
 /*
- * Reads the device's asynchronous events. Returns how many have ever concerned a queue, 0 if
- * another thread is in the way, or a negative errno once the device is gone.
+ * Reads the device's asynchronous events. Returns the running count of QP and CQ errors, 0 if
+ * another thread holds the device's lock, or a negative errno once the device is gone.
  */
 int64_t sluice_device_watch(struct sluice_device *device);
 

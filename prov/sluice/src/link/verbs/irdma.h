@@ -1,8 +1,8 @@
-/* How Google's irdma tells of the UD sends that it drops. */
+/* How Google's irdma driver reports the UD sends that it drops. */
 #pragma once
 
-/* The vendor_err of such a send's completion, which reports success. */
+/* The vendor_err in a dropped send's completion, whose status is still success. */
 #define SLUICE_IRDMA_DROPPED 0xe210000b
 
-/* It does so only if this is called before the devices are listed. Any thread may call it. */
+/* The driver reports drops only if this is called before the devices are listed. Thread-safe. */
 void sluice_irdma_ask_for_drop_reports(void);

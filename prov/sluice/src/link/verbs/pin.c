@@ -15,7 +15,7 @@
 #define CHUNK_RECEIVES 64
 #define MAX_RECEIVES 960
 
-/* Allowed for the rings of the queue pair and its completion queues, which the driver pins. */
+/* Set aside for the rings of the queue pair and its completion queues, which the driver pins. */
 #define RING_BYTES (96 * SLUICE_KIB)
 
 static size_t receive_stride(const struct ud_link *ud)
@@ -53,7 +53,7 @@ static SLUICE_COLD void explain_refusal(const struct ud_link *ud, int err)
 			(size_t)limit.rlim_cur / SLUICE_KIB, name);
 }
 
-/* A refusal may pass, since the registration cache counts against the same limit. */
+/* A failure is retried later, since the registration cache may free some of the same limit. */
 static struct ibv_mr *pin_chunk(struct ud_link *ud, char *start, size_t len, int access)
 {
 	struct ibv_mr *chunk;

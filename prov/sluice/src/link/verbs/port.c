@@ -11,7 +11,7 @@
 
 #include "base/sysfs.h"
 
-/* What libibverbs needs at once to list a device and open it. */
+/* File descriptors that libibverbs needs at once to list a device and open it. */
 #define DESCRIPTORS_TO_OPEN 4
 
 /* From worst to best. */

@@ -10,7 +10,10 @@
 
 #define CHECK_INTERVAL_NS (100 * SLUICE_MS)
 
-/* No query tells the inline limit. These are H4D's, the E810's, and one 64-byte irdma request. */
+/*
+ * Verbs cannot be asked for the inline limit, so these are tried in turn: H4D's limit, the E810's,
+ * and what fits in one 64-byte irdma work request.
+ */
 static const uint32_t inline_sizes[] = { 216, 101, 39, 0 };
 
 static bool create_qp(struct ud_link *ud)
@@ -108,7 +111,7 @@ static void discard_completions(struct ibv_cq *cq)
 		;
 }
 
-/* Resets the queue pair, which keeps its number, and takes back all that it held. */
+/* Resets the queue pair, which keeps its number, and reclaims all posted sends and receives. */
 static int reset(struct ud_link *ud)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RESET };

@@ -81,7 +81,7 @@ static SLUICE_COLD uint32_t unpost(struct ud_link *ud, const struct ibv_send_wr 
 	return count;
 }
 
-/* Returns how many requests the device refused. `posted` counts the chain already. */
+/* Returns how many requests the device refused. `posted` already includes the chain. */
 static SLUICE_INLINE uint32_t post(struct ud_link *ud, struct ibv_send_wr *chain, uint64_t posted)
 {
 	struct ibv_send_wr *refused = NULL;
@@ -92,7 +92,7 @@ static SLUICE_INLINE uint32_t post(struct ud_link *ud, struct ibv_send_wr *chain
 	return unlikely(err) ? unpost(ud, refused, err) : 0;
 }
 
-/* Slots are used in a circle, and more are pinned only when the next one is still in flight. */
+/* Send slots form a ring, and more are pinned only when the next one is still in flight. */
 static struct sluice_burst ud_claim(struct sluice_link *link, struct sluice_path *path,
 				    uint32_t want)
 {
@@ -173,7 +173,7 @@ static int ud_send(struct sluice_link *link, struct sluice_path *path, const voi
 	return post(ud, &ud->inline_request, posted + 1) ? -EAGAIN : 0;
 }
 
-/* A solicited send raises an event even on a queue that is armed for no other. */
+/* A solicited send raises an event even on a CQ that is armed for solicited completions only. */
 static int ud_send_waking(struct sluice_link *link, struct sluice_path *path, const void *data,
 			  size_t len)
 {
@@ -205,7 +205,7 @@ static SLUICE_INLINE bool is_remarkable(const struct ibv_wc *done)
 	return done->status || done->vendor_err == SLUICE_IRDMA_DROPPED;
 }
 
-/* Goes on from a first poll's `count` completions. */
+/* Drains the send CQ, starting with the `count` completions that the caller has already polled. */
 static SLUICE_NOINLINE struct sluice_reaped
 collect_sends(struct ud_link *ud, struct ibv_wc *completions, uint32_t count)
 {
@@ -247,7 +247,7 @@ static struct sluice_reaped ud_reap(struct sluice_link *link)
 	return reaped;
 }
 
-/* The caller may be reading the spent receives, so only the new ones are posted. */
+/* The caller may still be reading the buffers on the `spent` list, so only new ones are posted. */
 static void ud_deepen(struct sluice_link *link, uint32_t depth)
 {
 	struct ud_link *ud = ud_of(link);
@@ -264,7 +264,7 @@ static void ud_deepen(struct sluice_link *link, uint32_t depth)
 	ud->spent_count += held_count;
 }
 
-/* A queue that was found three quarters full grows by a chunk. */
+/* Called for each full batch. A receive queue that was three quarters full grows by a chunk. */
 static void note_backlog(struct ud_link *ud)
 {
 	ud->backlog += SLUICE_LINK_POLL_MAX;
@@ -282,7 +282,7 @@ static SLUICE_COLD void discard_arrival(struct ud_link *ud, const struct ibv_wc 
 		ud->env->counters.malformed++;
 }
 
-/* Returns 1, or 0 if it was no datagram. */
+/* Returns 1, or 0 if the completion holds no valid datagram. */
 static SLUICE_INLINE int take_arrival(struct ud_link *ud, const struct ibv_wc *done,
 				      struct sluice_arrival *arrival)
 {

@@ -8,11 +8,11 @@
 #define UD_MAX_SLOTS 224
 #define UD_MAX_CHUNKS 24
 
-/* The device writes a 40-byte header first; the datagram starts on the next cache line. */
+/* The device writes the 40-byte GRH first; the datagram starts on the next cache line. */
 #define UD_HEADER_BYTES 40
 #define UD_RECEIVE_LEAD SLUICE_CACHE_LINE
 
-/* Receives go back this many at a time, so some are always out of the device's reach. */
+/* Receives are reposted in batches of this many, so up to UD_MAX_UNPOSTED may be unposted. */
 #define UD_REPOST_BATCH 8
 #define UD_MAX_UNPOSTED (UD_REPOST_BATCH - 1 + SLUICE_LINK_POLL_MAX)
 
@@ -56,7 +56,9 @@ struct ud_link {
 	uint32_t receive_count, max_receives;
 	struct ud_receive *receives;
 
-	/* Address space for every slot and then every receive; only the chunks are memory. */
+	/*
+	 * Address space for every send slot and then every receive; only pinned chunks use memory.
+	 */
 	char *arena;
 	size_t arena_bytes, pinned_bytes;
 	struct ibv_mr *chunks[UD_MAX_CHUNKS];
@@ -78,7 +80,7 @@ static inline void ud_unlock_reaping(struct ud_link *ud)
 	atomic_store_explicit(&ud->reaping, false, memory_order_release);
 }
 
-/* Has the next empty poll look at the queue pair. Any thread may call it. */
+/* Makes the next empty poll check the queue pair's state. Any thread may call it. */
 static inline void ud_suspect(struct ud_link *ud)
 {
 	atomic_store_explicit(&ud->check_ns, 0, memory_order_relaxed);
@@ -107,7 +109,7 @@ static inline void ud_repost(struct ud_link *ud)
 /* Both opens log why they fail. After either, failed or not, its close is safe. */
 int sluice_ud_pin_open(struct ud_link *ud);
 void sluice_ud_pin_close(struct ud_link *ud);
-/* Each pins one more chunk if the limits allow it. New receives are spent, not yet posted. */
+/* Each pins one more chunk if the limits allow it. New receives wait on `spent` to be posted. */
 bool sluice_ud_pin_slots(struct ud_link *ud);
 bool sluice_ud_pin_receives(struct ud_link *ud);
 

@@ -9,7 +9,7 @@
 #include "link/verbs/umr_queue.h"
 #include "mem/shape.h"
 
-/* Making a key is a firmware command, so they are kept; this many hold 16 of the largest window. */
+/* Making a key is a slow firmware command, so keys are reused. Enough for 16 maximal windows. */
 #define MAX_KEYS (16 * (SLUICE_UMR_ENTRIES + 1))
 #define ALL_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 
@@ -27,7 +27,7 @@ struct sluice_umr {
 	const struct sluice_mlx5 *mlx5;
 	struct sluice_device *device;
 	struct sluice_umr_queue queue;
-	int err;		    /* the queue's first: nothing is programmed after it */
+	int err;		    /* the queue's first error; it ends all programming */
 	struct sluice_list windows; /* the most recently used first */
 	size_t key_count, spare_count;
 	struct mlx5dv_mkey *spares[MAX_KEYS];

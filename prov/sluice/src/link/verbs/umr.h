@@ -14,9 +14,9 @@ struct sluice_window {
 	uint32_t lkey, rkey;
 };
 
-/* Moves test patterns through each kind of key first. NULL, and says why, if anything fails. */
+/* Runs a self-test through each kind of key first. Logs why and returns NULL if anything fails. */
 struct sluice_umr *sluice_umr_open(struct sluice_device *device);
-/* No window is held any more. */
+/* The caller must hold no window. */
 void sluice_umr_close(struct sluice_umr *umr);
 
 /*

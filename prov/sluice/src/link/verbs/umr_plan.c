@@ -5,7 +5,7 @@
 
 /* libmlx5 cuts a repeated entry's length and stride to 16 bits, and reports no error. */
 #define MAX_STRIDE UINT16_MAX
-/* It adds up a key's length in an int. */
+/* libmlx5 adds up a key's length in an int. */
 #define MAX_LEN INT32_MAX
 
 static struct sluice_umr_leaf *leaf_begin(struct sluice_umr_plan *plan)
@@ -35,7 +35,10 @@ static bool plan_block(struct sluice_umr_plan *plan, uintptr_t addr, size_t len,
 	return leaf;
 }
 
-/* Lists the blocks of one period, if the device can repeat them; one entry goes to a header. */
+/*
+ * Lists the blocks of one stride of the shape, or returns 0 if the device cannot repeat them. A
+ * repeating key spends one of its entries on a header.
+ */
 static size_t list_period(const struct sluice_shape *shape, uintptr_t base,
 			  struct iovec blocks[SLUICE_UMR_ENTRIES])
 {

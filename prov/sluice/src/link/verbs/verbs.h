@@ -12,7 +12,7 @@ struct sluice_device_info {
 	uint16_t lid;	/* 0 on RoCE */
 	bool routable;	/* its GID reaches beyond the local network */
 	bool needs_grh; /* even within its subnet, as InfiniBand's virtual functions do */
-	bool umr;	/* open it so that it can make indirect keys */
+	bool umr;	/* open the device so that it can make indirect keys */
 	uint32_t vendor_id, part_id;
 	uint32_t mtu;	   /* bytes */
 	uint32_t ud_slots; /* UD sends that the whole node may have in flight; 0 is unlimited */
@@ -40,13 +40,13 @@ struct sluice_device {
 
 /*
  * Lists the usable devices, this process's best first, and returns how many. FI_SLUICE_DEVICE
- * narrows the list to one; if it or FI_SLUICE_GID names nothing usable, logs what is and returns
- * -ENODEV. A device that sysfs shows and that cannot be used is logged, if no other can.
+ * narrows the list to one; if it or FI_SLUICE_GID names nothing usable, logs the usable devices and
+ * returns -ENODEV. If sysfs shows devices but none can be used, logs why the first cannot.
  */
 int sluice_device_list(const struct sluice_settings *settings,
 		       struct sluice_device_info infos[SLUICE_MAX_DEVICES]);
 
-/* Counts references; any thread may call them. Logs why it fails. */
+/* Devices are reference-counted, and any thread may call these. A failure to open is logged. */
 int sluice_device_get(const struct sluice_device_info *info, struct sluice_device **device);
 void sluice_device_put(struct sluice_device *device);
 
