@@ -64,7 +64,7 @@ static int add_udp(struct sluice_ep *ep)
 	return err;
 }
 
-/* A link has logged why it failed. That is an error only if the user asked for it. */
+/* A link that fails logs why. The failure is an error only if the user asked for that link. */
 static int try_link(struct sluice_ep *ep, enum sluice_link_kind kind, bool named,
 		    int (*add)(struct sluice_ep *ep))
 {

@@ -74,7 +74,9 @@ static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 	return change(fid, true, false, value);
 }
 
-/* An error that came before the call ends it too, unless the application has seen it. */
+/*
+ * An error from before the wait also ends it, unless the application has already seen that error.
+ */
 static bool goal_settled(void *argument)
 {
 	struct goal *goal = argument;

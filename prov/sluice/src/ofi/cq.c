@@ -4,7 +4,7 @@
 #include "ofi/status_server.h"
 #include "ofi/wait.h"
 
-/* A read that finds completions waiting makes progress only once in this many. */
+/* A read that finds completions waiting makes progress only once in this many reads. */
 #define READS_PER_PROGRESS 64
 
 static struct sluice_cq *cq_of(struct fid *fid)
@@ -19,7 +19,7 @@ static fi_addr_t source_of(const struct sluice_op *op)
 	return sluice_av_find(container_of(op->engine, struct sluice_ep, engine)->av, op->source);
 }
 
-/* Each format is the start of the next. */
+/* Each entry format is a prefix of the next larger one, so one memcpy serves them all. */
 static SLUICE_INLINE ssize_t take(struct sluice_domain *domain, struct sluice_cq *cq, char *buf,
 				  size_t entry_size, size_t count, fi_addr_t *sources)
 {
@@ -53,8 +53,8 @@ static SLUICE_INLINE bool poll_for_read(struct sluice_domain *domain, struct slu
 	if (!sluice_list_empty(&cq->comp_queue.ops))
 		return !(++cq->reads % READS_PER_PROGRESS) && !sluice_domain_progress(domain);
 	/*
-	 * MPIs read until the queue is empty, and a poll then would only delay the message just
-	 * read.
+	 * MPIs read until the queue is empty. Polling in that last read would only delay the
+	 * message that was just received.
 	 */
 	if (just_received && !sluice_domain_reviews_due(domain, SLUICE_REVIEWS_MISSED_WHEN_AWAY))
 		return false;
@@ -85,7 +85,7 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 	return cq_readfrom(fid, buf, count, NULL);
 }
 
-/* For the MPIs' format in a domain that is not traced. */
+/* The fast path for FI_CQ_FORMAT_TAGGED, which MPIs use, in a domain that is not traced. */
 static ssize_t cq_read_tagged(struct fid_cq *fid, void *buf, size_t count)
 {
 	struct sluice_cq *cq = cq_of(&fid->fid);
@@ -129,7 +129,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 
 struct waiter {
 	struct sluice_cq *cq;
-	unsigned int signals; /* the queue's, as the wait began */
+	unsigned int signals; /* cq->signals when the wait began */
 };
 
 static bool cq_ready(const struct sluice_cq *cq)
@@ -186,7 +186,7 @@ static int cq_signal(struct fid_cq *fid)
 	return 0;
 }
 
-/* A signal ends one wait, also where the application does the sleeping. */
+/* fi_cq_signal() ends only one wait, even if the application sleeps on the descriptor itself. */
 static bool cq_ready_once(void *argument)
 {
 	bool ready = cq_ready(argument);

@@ -9,7 +9,7 @@
 #include "proto/plain.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
-/* Lets a silent peer be given up, and named, before close stops waiting for it. */
+/* Added to the timeout, so that a silent peer is declared dead and logged before close gives up. */
 #define CLOSE_GRACE_MS 5000
 
 /* The bind flag for each kind of operation that a counter can count. */
@@ -205,7 +205,7 @@ static void drain(struct sluice_ep *ep)
 			wait_ms / 1000);
 }
 
-/* Its unread completions stay readable, without a source. */
+/* A closed endpoint's unread completions stay readable, but without a source address. */
 static void orphan_completions(struct sluice_ep *ep, struct sluice_cq *cq)
 {
 	struct sluice_op *op;

@@ -1,4 +1,4 @@
-/* Event queues. They hold only what the application writes, since no event is sluice's own. */
+/* Event queues. They hold only what the application writes, since sluice generates no events. */
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>

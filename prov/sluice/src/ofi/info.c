@@ -175,7 +175,7 @@ static int mr_mode_for(uint32_t version, const struct fi_info *hints)
 	return version && version < FI_VERSION(1, 5) ? SLUICE_MR_SCALABLE : 0;
 }
 
-/* Names this host and no endpoint, as an IP address with port 0 does. */
+/* The source address names this host but no endpoint, like an IP address with port 0. */
 static bool fill_source(struct fi_info *info)
 {
 	struct sluice_addr *source = calloc(1, sizeof(*source));
@@ -236,8 +236,9 @@ static const char *plain_domain_name(const struct sluice_settings *settings)
 }
 
 /*
- * Open MPI deals its ranks over all the domains that it is offered, which would undo our choice
- * and use the management card too. So a rank that asks for capabilities is offered only its own.
+ * Open MPI spreads its ranks over all the domains that it is offered, which would override our
+ * choice of device and use the management NIC too. So a rank that asks for capabilities is offered
+ * only the device chosen for it.
  */
 static bool asks_as_rank(const struct fi_info *hints)
 {
@@ -255,7 +256,9 @@ int sluice_getinfo(uint32_t version, const char *node, const char *service, uint
 	int count;
 
 	*list = NULL;
-	/* An address holds a secret, so it cannot be made from a host's name and a port. */
+	/*
+	 * An address contains a random incarnation, so it cannot be built from a host and a port.
+	 */
 	if ((hints && !hints_fit(hints)) || (node && service && !(flags & FI_SOURCE)))
 		return -FI_ENODATA;
 	if (sluice_provider_settings(&settings))

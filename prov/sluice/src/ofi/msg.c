@@ -26,7 +26,9 @@ static SLUICE_NOINLINE ssize_t send_any(struct fid_ep *fid, const void *buf, siz
 	return sluice_post_send(sluice_ep_of(fid), addr, &request);
 }
 
-/* A plain message from the thread that has the lock's bias never leaves the registers. */
+/*
+ * Fast path: for a plain send by the thread that has the lock's bias, `request` stays in registers.
+ */
 static SLUICE_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_t len,
 				      fi_addr_t addr, uint64_t flags, uint64_t tag, uint64_t data,
 				      void *context)
@@ -72,7 +74,7 @@ static SLUICE_NOINLINE ssize_t recv_any(struct fid_ep *fid, void *buf, size_t le
 	return sluice_post_recv(sluice_ep_of(fid), addr, &request);
 }
 
-/* As for a send. `kind` is FI_MSG or FI_TAGGED. */
+/* The fast path for receives, like send_one(). `kind` is FI_MSG or FI_TAGGED. */
 static SLUICE_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len, fi_addr_t addr,
 				      uint64_t kind, uint64_t tag, uint64_t ignore, void *context)
 {

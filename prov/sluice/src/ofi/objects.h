@@ -11,7 +11,7 @@
 #include "route/credit/credit.h"
 
 #define SLUICE_MAX_MESSAGE ((size_t)1 << 46)
-/* Advertised, and no limit: queues grow. */
+/* The queue size that is advertised. It is not a limit, since queues grow. */
 #define SLUICE_QUEUE_SIZE 16384
 #define SLUICE_OP_LIMIT ((size_t)1 << (SLUICE_OP_NUMBER_BITS - 1))
 /* The top bit marks a protocol as the provider's own. */
@@ -30,7 +30,7 @@ struct sluice_fabric {
 struct sluice_service {
 	struct sluice_list link, endpoints;
 	bool signalled;		 /* there may be work */
-	size_t first_fd, end_fd; /* its descriptors in the thread's last sleep */
+	size_t first_fd, end_fd; /* the domain's range in the thread's last poll set */
 	uint64_t spin_until_ns, resume_ns, pause_ns;
 };
 
@@ -49,15 +49,15 @@ struct sluice_domain {
 	uint64_t review_interval_ns;
 	int watchdog_fd;
 	/* The progress thread uses these three without the lock. */
-	_Atomic uint64_t polled_ns;   /* by the application, at its last review */
-	atomic_bool woken;	      /* the thread has left a wake-up to the application */
+	_Atomic uint64_t polled_ns;   /* when the application last ran a review */
+	atomic_bool woken;	      /* the application must handle a wake-up */
 	atomic_uint sleepers;	      /* threads that are asleep in a blocking call */
-	unsigned int armed_waitables; /* the application may be asleep on one's descriptor */
+	unsigned int armed_waitables; /* waitables on whose descriptor the application may sleep */
 
 	struct sluice_fabric *fabric;
 	struct sluice_settings settings;
 	struct sluice_profile profile;
-	struct sluice_device_info device; /* without a name if there is none */
+	struct sluice_device_info device; /* the name is empty if there is no device */
 	bool basic_mr;
 	uint64_t next_key;
 	unsigned int cpus, local_ranks;
@@ -68,7 +68,10 @@ struct sluice_domain {
 
 void sluice_domain_set_timer(struct sluice_domain *domain);
 
-/* Every call ends with one of these two, since any may be the last before the program computes. */
+/*
+ * Every call unlocks with one of these two, which update the watchdog's timer, because any call may
+ * be the last before the program computes.
+ */
 static SLUICE_INLINE void sluice_domain_unlock(struct sluice_domain *domain)
 {
 	if (unlikely(domain->watchdog.changed))
@@ -119,8 +122,8 @@ struct sluice_cq {
 	struct sluice_waitable wait;
 	size_t entry_size;
 	unsigned int reads;
-	unsigned int waiters, signals; /* threads in a blocking read, and signals to such */
-	bool signalled;		       /* with no thread there, so the next wait ends */
+	unsigned int waiters, signals; /* threads in a blocking read; signals sent to them */
+	bool signalled;		       /* signalled with no waiter, so the next wait returns */
 };
 
 struct sluice_cntr {
@@ -137,8 +140,8 @@ struct sluice_ep {
 	struct sluice_av *av;
 	struct sluice_peer **peers; /* by fi_addr_t; NULL until first use */
 	size_t peer_slots;
-	size_t plain_slots, plain_receive_limit; /* each is 0 where no such post can be plain */
-	uint64_t tx_flags, rx_flags;		 /* for calls that take none */
+	size_t plain_slots, plain_receive_limit; /* 0 disables the plain path */
+	uint64_t tx_flags, rx_flags;		 /* defaults for calls without a flags argument */
 	uint64_t tx_always, rx_always; /* FI_COMPLETION, unless completions are selective */
 	bool enabled, directed;
 	struct sluice_list link, served; /* in domain->endpoints and domain->service */

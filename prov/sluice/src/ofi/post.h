@@ -11,14 +11,14 @@ static inline struct sluice_ep *sluice_ep_of(struct fid_ep *fid)
 	return container_of(fid, struct sluice_ep, fid);
 }
 
-/* The flags of a transmit call that brings its own. */
+/* The effective flags of a transmit call that has a flags argument. */
 static inline uint64_t sluice_post_flags(struct fid_ep *fid, uint64_t flags)
 {
 	return (flags & SLUICE_TX_FLAGS) | sluice_ep_of(fid)->tx_always;
 }
 
 int sluice_post_first_contact(struct sluice_ep *ep, fi_addr_t addr, struct sluice_peer **peer);
-/* A caller that only retries must still see progress. */
+/* Makes progress and unlocks after -FI_EAGAIN, since the caller may retry without ever polling. */
 void sluice_post_refused(struct sluice_ep *ep);
 /* For a route that is overdue: see sluice_send(). */
 void sluice_post_catch_up(struct sluice_ep *ep, struct sluice_peer *peer);
@@ -33,7 +33,7 @@ static SLUICE_INLINE bool sluice_post_source(const struct sluice_ep *ep, fi_addr
 	return likely(*source) || !ep->directed || addr == FI_ADDR_UNSPEC;
 }
 
-/* Takes the lock, also when it fails. */
+/* Takes the domain's lock and finds the peer. The lock is held even on failure. */
 static SLUICE_INLINE int sluice_post_begin(struct sluice_ep *ep, fi_addr_t addr,
 					   struct sluice_peer **peer)
 {
@@ -96,7 +96,7 @@ static SLUICE_INLINE ssize_t sluice_post_recv(struct sluice_ep *ep, fi_addr_t ad
 	if (likely(!err) && (request->flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM &&
 	    !sluice_post_source(ep, addr, &source))
 		err = -FI_EINVAL;
-	/* A program that only probes reads a completion each time, and never waits. */
+	/* Every probe yields a completion, so a probing loop's queue reads would rarely poll. */
 	if (request->flags & FI_PEEK)
 		sluice_domain_progress(ep->domain);
 	if (likely(!err))
@@ -105,7 +105,7 @@ static SLUICE_INLINE ssize_t sluice_post_recv(struct sluice_ep *ep, fi_addr_t ad
 	return err;
 }
 
-/* Cuts the spans to the transfer's length, which they must cover, and starts it. */
+/* Cuts the spans to the transfer's length, which they must cover, and starts the transfer. */
 ssize_t sluice_post_rma(struct sluice_ep *ep, fi_addr_t addr, struct sluice_rma_request *request,
 			size_t len,
 			int (*start)(struct sluice_peer *peer, struct sluice_rma_request *request));

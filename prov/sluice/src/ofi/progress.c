@@ -5,12 +5,15 @@
 
 #include "base/log.h"
 
-/* Timers are this exact, and reading the clock takes about a hundredth of a polling rank's time. */
+/*
+ * The review interval, which is the timers' resolution. It spans at least this many clock readings,
+ * so that a polling rank spends under 2% of its time reading the clock.
+ */
 #define REVIEW_INTERVAL_NS (4 * SLUICE_US)
 #define REVIEW_INTERVAL_READINGS 64
 /* A shorter grace time would expire between the reviews of a rank that polls. */
 #define LEAST_GRACE_READINGS (64 * REVIEW_INTERVAL_READINGS)
-/* For a sleeper that cannot be woken by all that it waits for. */
+/* The longest sleep when a descriptor is missing, since its events cannot wake the sleeper. */
 #define BLIND_NAP_NS SLUICE_MS
 
 static struct timespec timespec_of(uint64_t ns)
@@ -80,8 +83,9 @@ static uint64_t grace_ends(struct sluice_domain *domain, uint64_t grace_ns, uint
 }
 
 /*
- * After fi_trywait() we cannot tell whether the application sleeps on its descriptor. While it
- * polls, the poll serves such a sleeper; once it stops, the progress thread arms for all events.
+ * After fi_trywait() we cannot tell whether a thread sleeps on the descriptor. While the
+ * application polls, those polls make progress for the sleeper. The watchdog is kept short so that,
+ * once they stop, the progress thread soon arms for all events.
  */
 static void postpone_watchdog(struct sluice_domain *domain, uint64_t now_ns)
 {
@@ -153,7 +157,9 @@ bool sluice_domain_prepare_sleep(struct sluice_domain *domain, bool application)
 	if (application)
 		due_ns = sluice_min(due_ns, grace_ends(domain, SLUICE_NEVER, now_ns));
 	sluice_watchdog_set(&domain->watchdog, now_ns, due_ns);
-	/* The timer goes by the kernel's clock, so it may have expired although ours says not. */
+	/*
+	 * Always reset the timerfd: by the kernel's clock it may have expired, though not by ours.
+	 */
 	domain->watchdog.changed |= !application;
 	return !sluice_domain_serve(domain);
 }

@@ -1,22 +1,25 @@
-/* Driving a domain's endpoints, and sleeping until there is something to drive. */
+/* Making progress on a domain's endpoints, and sleeping until they have work. */
 #pragma once
 
 #include <poll.h>
 
 #include "ofi/objects.h"
 
-/* Makes the watchdog's timer, and sets the domain up for all that follows. */
+/* Creates the watchdog's timer, and initialises the domain's progress state. */
 int sluice_domain_progress_open(struct sluice_domain *domain);
 void sluice_domain_progress_close(struct sluice_domain *domain);
 
-/* All that goes by the clock: timers, idle carriers, the watchdog, and a wake-up left to us. */
+/*
+ * A review is the periodic poll that reads the clock. It handles timers, idle carriers, the
+ * watchdog, and any wake-up that the progress thread has left to the application.
+ */
 bool sluice_domain_review(struct sluice_domain *domain);
 
-/* An application that has let this many reviews pass has been computing. */
+/* An application that has missed this many reviews has been computing. */
 #define SLUICE_REVIEWS_MISSED_WHEN_AWAY 5
 
 /*
- * Whether that many intervals have passed since the last review. An interval is a few microseconds.
+ * Whether `count` review intervals, of a few microseconds each, have passed since the last review.
  */
 static SLUICE_INLINE bool sluice_domain_reviews_due(const struct sluice_domain *domain,
 						    unsigned int count)
@@ -54,11 +57,11 @@ static SLUICE_INLINE void sluice_domain_unlock_idle(struct sluice_domain *domain
 
 /* Whether the application has polled just now, and is likely to go on. Needs no lock. */
 bool sluice_domain_is_polled(const struct sluice_domain *domain, uint64_t now_ns);
-/* A thorough poll that is not the application coming back. Returns whether anything happened. */
+/* Calls sluice_engine_serve() for every endpoint. Returns whether anything happened. */
 bool sluice_domain_serve(struct sluice_domain *domain);
 /*
- * Arms the endpoints for a sleep of the application's or of the progress thread's, and sets the
- * watchdog to the next timer. False if there was work instead.
+ * Arms the endpoints before the application or the progress thread sleeps, and sets the watchdog to
+ * the next timer. Returns false if it found work, and then the caller must not sleep.
  */
 bool sluice_domain_prepare_sleep(struct sluice_domain *domain, bool application);
 
@@ -71,7 +74,7 @@ struct sluice_sleep {
 };
 
 void sluice_sleep_begin(struct sluice_sleep *sleep, uint64_t wake_ns);
-/* `fd` may be negative for one that could not be made. */
+/* `fd` may be negative if it could not be created, which makes the sleep incomplete. */
 void sluice_sleep_add(struct sluice_sleep *sleep, int fd);
-/* False if a signal handler ended it. */
+/* False if a signal handler ended the sleep. */
 bool sluice_sleep(struct sluice_sleep *sleep);

@@ -1,7 +1,7 @@
 /*
  * An endpoint listens on an abstract socket, which vanishes with its process, and answers a
- * connection from its own user with one snapshot. It reads nothing, so nothing can be fed to it.
- * The domain's lock is taken only to answer, or to save a trace.
+ * connection from its own user with one snapshot. It never reads from a connection, so it has no
+ * input to validate. The domain's lock is taken only to answer, or to save a trace.
  */
 #include "ofi/status_server.h"
 
@@ -45,7 +45,7 @@ static void unlock_monitors(void)
 	pthread_mutex_unlock(&status_servers.lock);
 }
 
-/* A child that kept the sockets would seem to be its parent, stopped. */
+/* A forked child that kept the sockets would never answer, and look like a stopped parent. */
 static void forget_in_child(void)
 {
 	struct sluice_status_server *status_server;
@@ -80,7 +80,7 @@ static int listen_as(const struct sluice_status *status)
 	return fd;
 }
 
-/* Looks only in the address vector if nothing has come from that peer yet. */
+/* Scans the address vector only if the engine has had no contact with that peer yet. */
 static const struct sluice_addr *find_address(struct sluice_engine *engine, uint64_t incarnation)
 {
 	const struct sluice_av *av = container_of(engine, struct sluice_ep, engine)->av;
@@ -127,7 +127,7 @@ static bool may_ask(int fd)
 	       (asker.uid == geteuid() || !asker.uid);
 }
 
-/* A bounded number at a time, so that a flood cannot keep the progress thread from its work. */
+/* Accepts a bounded number of connections, so that a flood cannot starve the progress thread. */
 static void answer(struct sluice_status_server *status_server)
 {
 	struct sluice_lock *lock = &status_server->ep->domain->lock;
@@ -153,7 +153,7 @@ static void answer(struct sluice_status_server *status_server)
 	}
 }
 
-/* Read without the lock, to cost the application nothing; a stale sum only delays the news. */
+/* Reads without the lock, to cost the application nothing. A stale sum only delays worked_ns. */
 static __attribute__((no_sanitize("thread"))) uint64_t
 finished_work(const volatile struct sluice_counters *counters)
 {
@@ -171,7 +171,7 @@ static void look(struct sluice_status_server *status_server, uint64_t now_ns, bo
 	status_server->seen_work = work;
 	if (status_server->fd >= 0)
 		answer(status_server);
-	/* So a killed job loses at most one tick of its trace. */
+	/* Saving at every tick means that a killed job loses at most one tick of its trace. */
 	if (ep->engine.trace && ticks) {
 		sluice_lock(&ep->domain->lock);
 		take_snapshot(status_server);

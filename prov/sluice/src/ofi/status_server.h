@@ -1,9 +1,9 @@
-/* Lets an endpoint be watched from outside: it answers `sluice stat`, and keeps its trace whole. */
+/* An endpoint's status server answers `sluice stat`, and saves the endpoint's trace regularly. */
 #pragma once
 
 #include "ofi/progress.h"
 
-/* Without the domain's lock. A failure costs the view from outside, and nothing else. */
+/* Call without the domain's lock. A failure loses only `sluice stat` and the trace. */
 void sluice_status_server_start(struct sluice_ep *ep);
 void sluice_status_server_stop(struct sluice_ep *ep);
 

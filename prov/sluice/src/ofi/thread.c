@@ -2,10 +2,11 @@
  * The progress thread serves a process's endpoints while the application computes. It sleeps until
  * a peer wakes it or a domain's watchdog expires, and then does one of two things:
  *
- * - If the application is away, it polls in its place. While a transfer moves, every event wakes
- * it.
- * - If the application is polling, it leaves the wake-up to that poll, which also goes back to
- *   wake-ups alone. The thread looks again shortly, in case that poll never comes.
+ * - If the application is computing, the thread polls in its place. During a transfer, every event
+ *   wakes the thread.
+ * - If the application is polling, the thread leaves the work to the application's next poll, which
+ *   also rearms the carriers for wake-ups only. The thread checks again shortly, in case that poll
+ *   never comes.
  */
 #include "ofi/thread.h"
 
@@ -22,13 +23,14 @@
 
 /*
  * After leaving a wake-up to the application, the thread ignores its domain for this long. The time
- * doubles while that keeps happening, which bounds what impatient peers can cost a rank that polls.
+ * doubles while that keeps happening, which bounds what frequent wake-ups can cost a rank that
+ * polls.
  */
 #define SHORTEST_PAUSE_NS (40 * SLUICE_US)
 #define LONGEST_PAUSE_NS (640 * SLUICE_US)
-/* In a transfer the next event is this near, and to poll for it costs less than to sleep. */
+/* During a transfer the next event comes within this time, so spinning is cheaper than sleeping. */
 #define SPIN_NS (25 * SLUICE_US)
-/* The least time slice that the kernel grants. */
+/* The shortest time slice that the kernel allows. */
 #define SLICE_NS (100 * SLUICE_US)
 
 static struct {
@@ -36,17 +38,17 @@ static struct {
 	unsigned int reservations;
 	pthread_t id, registrar;
 	bool running, has_registrar;
-	int kick_fd; /* tells the thread that what follows has changed */
+	int kick_fd; /* wakes the thread when the fields below change */
 
 	pthread_mutex_t lock;
 	struct sluice_list domains;
-	size_t fd_count; /* that all the domains could need */
+	size_t fd_count; /* the most descriptors that all the domains could need */
 	bool stopping;
 } thread = { .life = PTHREAD_MUTEX_INITIALIZER,
 	     .lock = PTHREAD_MUTEX_INITIALIZER,
 	     .domains = { &thread.domains, &thread.domains } };
 
-/* Polls once in the application's place. False if the application is there itself. */
+/* Polls once in the application's place. False if the application is polling or holds the lock. */
 static bool serve(struct sluice_domain *domain, uint64_t now_ns)
 {
 	struct sluice_service *service = &domain->service;
@@ -123,7 +125,7 @@ static bool any_ready(const struct sluice_sleep *sleep, nfds_t first, nfds_t end
 	return first < end;
 }
 
-/* Notes which domains the last sleep was ended by. With `all`, any of them may have work. */
+/* Marks the domains whose descriptors ended the last sleep or, with `all`, every domain. */
 static void note_signals(const struct sluice_sleep *sleep, bool all)
 {
 	struct sluice_domain *domain;
@@ -135,7 +137,9 @@ static void note_signals(const struct sluice_sleep *sleep, bool all)
 	}
 }
 
-/* Without memory, the descriptors that do not fit keep the sleeps short. */
+/*
+ * Without memory some descriptors are left out, and sluice_sleep() keeps the sleeps short instead.
+ */
 static void make_room(struct sluice_sleep *sleep)
 {
 	struct pollfd *fds;
@@ -209,7 +213,8 @@ static void *run(void *unused)
 }
 
 /*
- * This blocks for milliseconds, in which neither the program nor the progress thread may be deaf.
+ * Registering for membarrier(2) blocks for milliseconds. It has a thread of its own, so that
+ * neither the program nor the progress thread stops responding.
  */
 static void *allow_bias(void *unused)
 {
@@ -217,7 +222,7 @@ static void *allow_bias(void *unused)
 	return NULL;
 }
 
-/* A child has no thread, and its parent's domains are not its to serve. */
+/* A forked child has no progress thread, and must not serve its parent's domains. */
 static void forget_in_child(void)
 {
 	pthread_mutex_init(&thread.life, NULL);
@@ -280,7 +285,7 @@ int sluice_progress_thread_reserve(void)
 	return err;
 }
 
-/* Its carriers', its domain's watchdog, and its status socket. */
+/* The descriptors of the endpoint's carriers, its domain's watchdog, and its status socket. */
 static size_t fds_needed(const struct sluice_ep *ep)
 {
 	return ep->engine.carrier_count * ARRAY_SIZE(ep->engine.carriers[0]->fds) + 2;
@@ -313,7 +318,7 @@ void sluice_progress_thread_remove(struct sluice_ep *ep)
 		sluice_list_remove(&service->link);
 	thread.fd_count -= fds_needed(ep);
 	pthread_mutex_unlock(&thread.lock);
-	/* Its sleep would keep the endpoint's sockets open. */
+	/* Stop or wake the thread, because its ppoll() would keep the endpoint's sockets open. */
 	if (!--thread.reservations)
 		stop();
 	else if (thread.running)

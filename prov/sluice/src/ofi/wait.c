@@ -14,7 +14,7 @@ static void set_armed(struct sluice_waitable *waitable, bool armed)
 	waitable->wait_signal->armed = armed;
 }
 
-/* False while other sleepers have yet to see the last ring. */
+/* False while other sleepers have yet to wake from the last sluice_waitable_ring(). */
 static bool waitable_arm(struct sluice_waitable *waitable)
 {
 	eventfd_t value;
@@ -54,7 +54,7 @@ static void add_descriptors(struct sluice_domain *domain, struct sluice_sleep *s
 	}
 }
 
-/* Timers are left to the progress thread. False if a signal handler ended it. */
+/* Sleeps once, leaving timers to the progress thread. False if a signal handler ended the sleep. */
 static bool doze(struct sluice_domain *domain, struct sluice_waitable *waitable,
 		 uint64_t deadline_ns)
 {

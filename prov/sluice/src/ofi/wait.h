@@ -1,4 +1,6 @@
-/* Blocking until a queue or a counter is ready, here or on a descriptor of the application's. */
+/*
+ * Blocking until a queue or a counter is ready, inside sluice or in the application's own poll().
+ */
 #pragma once
 
 #include "ofi/progress.h"

@@ -1,16 +1,22 @@
-/* Races the ways to move a layout against each other: see race.h. */
+/* Times the ways to move a layout, and picks the fastest: see autotune.h. */
 #include "proto/autotune.h"
 
 #include <stdlib.h>
 
 #include "base/table.h"
 
-/* Room for some fields to each of a stencil's 26 neighbours. What is crowded out starts afresh. */
+/*
+ * A set-associative cache, with room for several fields to each of a stencil's 26 neighbours. An
+ * evicted transfer starts tuning again.
+ */
 #define SETS 64
 #define SET_SIZE 4
-/* Uses that let the caches settle. The other six cover whole steps of 1, 2 or 3 transfers. */
+/*
+ * A trial's first uses only warm the caches. The six that are timed cover whole iterations of a
+ * program that makes 1, 2 or 3 such transfers in each.
+ */
 #define UNTIMED_USES 2
-/* A lead of less than one part in this many is noise; one of the second is beyond doubt. */
+/* A lead below 1/MARGIN is noise, and a lead above 1/WIDE_MARGIN is decisive. */
 #define MARGIN 32
 #define WIDE_MARGIN 8
 
@@ -20,7 +26,7 @@
 struct autotuner {
 	uint64_t name, last_use;
 	uint64_t began_ns;
-	uint64_t best_ns[PROOF + 1]; /* the quickest stint, since interruptions only add */
+	uint64_t best_ns[PROOF + 1]; /* the quickest trial, since interruptions only add time */
 	uint32_t uses;
 	enum sluice_way winner;
 };
@@ -55,7 +61,10 @@ static bool far_ahead(uint64_t ns, uint64_t other_ns)
 	return ns + ns / WIDE_MARGIN < other_ns;
 }
 
-/* The estimate often takes one of the other two ways. Then that way wins, as it cannot waver. */
+/*
+ * The estimate often picks the same as one of the two fixed ways. On such a tie the fixed way wins,
+ * because the estimate may change from one use to the next.
+ */
 static enum sluice_way judge(const struct autotuner *autotuner)
 {
 	bool direct = autotuner->best_ns[SLUICE_WAY_DIRECT] < autotuner->best_ns[SLUICE_WAY_STAGED];
@@ -69,8 +78,9 @@ static enum sluice_way judge(const struct autotuner *autotuner)
 }
 
 /*
- * Two ends that exchange may judge a close race differently, and mixed ways are slower than either:
- * one end does most of the copying. Both then see the winner fail, and fall back to the same way.
+ * The two ends of an exchange may pick different winners when the times are close. That mix is
+ * slower than either way, because one end does most of the copying. Both ends then see their winner
+ * slow down in the confirming trials, and fall back to the same way.
  */
 static enum sluice_way confirm(const struct autotuner *autotuner)
 {

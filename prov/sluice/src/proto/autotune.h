@@ -1,8 +1,8 @@
 /*
- * Settles by measurement how a layout that is used again and again should move. Whether a one-sided
- * copy beats two staged ones turns on the caches and on what else both sides have to do, which no
- * estimate knows. So the ways take turns, and the one under which the program comes back soonest
- * wins. Where its other work drowns the difference, the estimate stands.
+ * The autotuner measures which way is fastest for a layout that is used repeatedly. Whether a
+ * one-sided copy beats two staged copies depends on the caches and on what else both sides do,
+ * which no estimate knows. So each way is tried in turn, and the one with the shortest time between
+ * uses wins. If the program's other work hides the difference, the estimate is kept.
  */
 #pragma once
 
@@ -15,15 +15,21 @@ enum sluice_way {
 	SLUICE_WAYS
 };
 
-/* In each heat each way has a stint of some uses. Then the winner has as many, to prove itself. */
+/*
+ * In each round, each way gets one trial of SLUICE_AUTOTUNER_TRIAL uses. The winner then gets one
+ * more trial for each round, to confirm the result.
+ */
 #define SLUICE_AUTOTUNER_ROUNDS 3
 #define SLUICE_AUTOTUNER_TRIAL 8
 #define SLUICE_AUTOTUNER_USES (SLUICE_AUTOTUNER_ROUNDS * (SLUICE_WAYS + 1) * SLUICE_AUTOTUNER_TRIAL)
-/* The race is run again after this many uses. */
+/* Tuning is repeated after this many uses. */
 #define SLUICE_AUTOTUNER_PERIOD 2048
 
 struct sluice_autotuners;
 
-/* Counts a use of the transfer called `name`. *races begins as NULL, and is given to free(). */
+/*
+ * Counts a use of the transfer called `name`, and returns the way that it should take. *autotuners
+ * starts as NULL, and the caller passes it to free() at the end.
+ */
 enum sluice_way sluice_autotuner_use(struct sluice_autotuners **autotuners, uint64_t name,
 				     struct sluice_clock *clock);

@@ -11,14 +11,18 @@
 #define COPY_POOL (32 * SLUICE_MIB)
 #define LARGEST_COPY (4 * SLUICE_MIB)
 /*
- * Injects may overdraw that by so much each time that no copy has been fetched for a while. Beyond
- * twice the pool the while grows, so that a flood at a rank that computes soon slows to 1 GB/s.
+ * Injects may exceed COPY_POOL by another OVERDRAFT each time that no copy has been fetched for a
+ * stall period. Beyond twice the pool the period grows, so that a flood of injects to a computing
+ * rank soon slows to 1 GB/s.
  */
 #define OVERDRAFT (8 * SLUICE_MIB)
 #define STALL_PER_OVERDRAFT_NS SLUICE_MS
 #define LONGEST_STALL_NS (8 * SLUICE_MS)
 
-/* In a job too large for everyone's first share, a sender never uses part of its own. */
+/*
+ * If the job is too large for FIRST_POOL to cover every sender's first share, each sender starts
+ * with less budget than its share, and never uses the difference.
+ */
 uint32_t sluice_budget_first(const struct sluice_engine *engine)
 {
 	return sluice_min(FIRST_POOL / sluice_max(engine->env->job_size, 1), SLUICE_FIRST_BUDGET);
@@ -46,13 +50,12 @@ static void review(struct sluice_peer *peer, uint64_t wanted_share, bool asked)
 
 	peer->reviewed = true;
 	/*
-	 * A sender that is far ahead sees that we are at work only when we fetch its copies. With a
-	 * refund it would send a run of eager messages, and take us for stalled while we match
-	 * those.
+	 * A flooding sender sees our progress only when we fetch its copies. Given a refund, it
+	 * would send a run of eager messages, and think us stalled while we match those.
 	 */
 	if (peer->flooding && !asked)
 		return;
-	/* A trickle is not worth an envelope. */
+	/* A small refund is not worth an envelope. */
 	if (share >= peer->share && refund < share / 8 && !asked)
 		return;
 	peer->engine->raised_bytes += share - peer->share;
@@ -96,8 +99,8 @@ static uint64_t stall_before_overdraft(const struct sluice_engine *engine)
 
 /*
  * With the pool full, injects wait for receivers that are taking their messages, which bounds the
- * memory of a producer that outruns its consumer. But receivers that take nothing may be waiting
- * for a later message, and then to wait would be a deadlock.
+ * memory of a producer that outruns its consumer. But a receiver that takes nothing may be waiting
+ * for a later message, so after a stall the inject is admitted to avoid a deadlock.
  */
 bool sluice_budget_admit_inject(struct sluice_engine *engine, size_t len)
 {

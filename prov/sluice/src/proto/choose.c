@@ -1,7 +1,7 @@
 /* The chooser: costs each protocol for one message, from what it has learnt of both sides. */
 #include "proto/protocol.h"
 
-/* A side that computes after it posts has work to do, which one that only waits has not. */
+/* Time lost by a side that computes after it posts counts more: the other side would only wait. */
 #define BUSY_SIDE_WEIGHT 4
 
 const struct sluice_protocol_ops *const sluice_protocols[SLUICE_PROTOCOLS] = {
@@ -10,7 +10,7 @@ const struct sluice_protocol_ops *const sluice_protocols[SLUICE_PROTOCOLS] = {
 	[SLUICE_WRITE] = &sluice_write,	  [SLUICE_INVITE] = &sluice_invite,
 };
 
-/* Waiting is hidden for as long as the side is away; its own work never is. */
+/* A side's waiting overlaps with its computing, up to away_ns. Its CPU work always counts. */
 static uint64_t side_cost(const struct sluice_case *known, struct sluice_effort effort,
 			  uint64_t away_ns)
 {

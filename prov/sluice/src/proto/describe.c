@@ -10,7 +10,7 @@
 #include "proto/scheme.h"
 
 #define SLOTS 32
-/* Holding leaves this many slots for RMA requests, which cannot do without. */
+/* This many slots are never held, since an RMA request with a shape fails without a slot. */
 #define SLOTS_NEVER_HELD 4
 
 struct sluice_descriptions {
@@ -26,7 +26,7 @@ struct sluice_descriptions {
 	uint32_t arriving_len, arrived;
 };
 
-/* Few peers ever have any, so a peer has no field for them. */
+/* Few peers ever exchange shapes, so descriptions are in a table and not in struct sluice_peer. */
 static struct sluice_descriptions *find_descriptions(const struct sluice_peer *peer)
 {
 	return sluice_table_find(&peer->engine->descriptions, peer->incarnation);
@@ -175,7 +175,7 @@ bool sluice_on_shape(struct sluice_peer *peer, const void *envelope, size_t len)
 		return false;
 	if (!wire->number || wire->number > SLOTS)
 		return sluice_peer_malformed(peer);
-	/* Whatever comes of this one, the slot's old shape must not be taken for it. */
+	/* Drop the slot's old shape first, so that it is not used if the new one is malformed. */
 	sluice_shape_put(known->theirs[wire->number - 1]);
 	known->theirs[wire->number - 1] = NULL;
 	if (!wire->len || wire->len > SLUICE_SHAPE_MAX_ENCODED)

@@ -1,4 +1,4 @@
-/* eager: the payload follows its announcement at once, whether or not a receive is posted. */
+/* eager: the payload follows its RTS at once, whether or not a receive is posted. */
 #include "proto/protocol.h"
 
 uint64_t sluice_eager_push_cost(const struct sluice_case *known)
@@ -7,12 +7,12 @@ uint64_t sluice_eager_push_cost(const struct sluice_case *known)
 	struct sluice_effort sender = { bulk_ns, bulk_ns };
 	struct sluice_effort receiver = { bulk_ns, bulk_ns + known->costs->latency_ns };
 
-	/* What does not fit moves only while both sides are polling. */
+	/* The part beyond `room` moves only while both sides are polling. */
 	if (known->len > known->room) {
 		sender.elapsed_ns += known->late_ns + known->receiver_away_ns;
 		receiver.elapsed_ns += known->sender_away_ns;
 	}
-	/* Beside RDMA it is offered, read and released, and the sender waits for all three. */
+	/* On RDMA, each chunk is offered, read and released, and the sender waits for all three. */
 	if (known->len > known->room && known->costs->offloaded) {
 		sender.elapsed_ns += 4 * (uint64_t)known->costs->latency_ns;
 		receiver.elapsed_ns += 2 * (uint64_t)known->costs->latency_ns;
@@ -22,13 +22,13 @@ uint64_t sluice_eager_push_cost(const struct sluice_case *known)
 
 static uint64_t eager_cost(const struct sluice_case *known)
 {
-	/* An early payload is copied once more, if the receiver polls before it posts. */
+	/* An unexpected payload is copied once more, if the receiver polls before it posts. */
 	uint64_t risk_ns = sluice_memcpy_ns(known) / (known->late_ns ? 2 : 16);
 
 	return known->budgeted ? sluice_eager_push_cost(known) + risk_ns : SLUICE_IMPOSSIBLE;
 }
 
-/* A copy frees the buffer sooner than the acknowledgement would. */
+/* Whether copying the payload frees the buffer sooner than the acknowledgement would. */
 static bool worth_copying(const struct sluice_peer *peer, const struct sluice_case *known)
 {
 	/* In a stream to a receiver that is waiting, the next send hides this one's round trip. */
@@ -56,7 +56,7 @@ int sluice_eager_send_as(struct sluice_departure *departure, enum sluice_protoco
 	sluice_transfer_push(op, id, !copying || op->marks & SLUICE_MARK_CONFIRM);
 	if (op->id != id || !copying)
 		return 0;
-	/* Completing with bytes still here would leave them to the progress thread, so wait. */
+	/* Completing now would leave the unsent bytes to the progress thread, so do not copy. */
 	if (op->bulk.sent < op->wire_len && !injected) {
 		op->bulk.urgent = true;
 		sluice_peer_await(op->peer);

@@ -4,7 +4,10 @@
 #include "proto/scheme.h"
 #include "route/self.h"
 
-/* A longer gap between polls is a quiet spell, unless a reading of the clock is itself slow. */
+/*
+ * After a longer gap between polls, the next one takes all that has arrived. Where the clock is
+ * slow to read, the gap is QUIET_READINGS readings instead.
+ */
 #define QUIET_NS (25 * SLUICE_US)
 #define QUIET_READINGS 400
 
@@ -117,7 +120,7 @@ uint64_t sluice_engine_grace(struct sluice_engine *engine)
 	return grace_ns;
 }
 
-/* Has the copies of completed sends fetched, and takes back the buffers that peers may write. */
+/* Asks peers to fetch the copies of completed sends, and revokes the outstanding invites. */
 static void begin_closing(struct sluice_engine *engine)
 {
 	struct sluice_op *op;
@@ -190,7 +193,7 @@ void sluice_engine_close(struct sluice_engine *engine)
 	struct sluice_peer *peer;
 	struct sluice_op *op;
 
-	/* Exposures go back while their routes exist, and routes let go before operations do. */
+	/* Unexpose while the routes exist, and close the routes before freeing their operations. */
 	sluice_list_for_each(&engine->active, op, link)
 		sluice_transfer_unexpose(op);
 	sluice_list_for_each(&engine->matchers[true].posted, op, link)
@@ -205,8 +208,7 @@ void sluice_engine_close(struct sluice_engine *engine)
 		drop_ops(&engine->matchers[tagged].posted);
 		drop_messages(&engine->matchers[tagged].unexpected);
 	}
-	sluice_peer_table_for_each(&engine->peers, peer)
-	{
+	sluice_peer_table_for_each(&engine->peers, peer) {
 		sluice_describe_free(peer);
 		free(peer->invites);
 	}

@@ -11,7 +11,7 @@
 #include "mem/reduce.h"
 #include "proto/match.h"
 
-/* Above this, MPICH and Intel MPI make each blocking send wait a round trip for its delivery. */
+/* Above the inject limit, MPICH and Intel MPI make each blocking send wait for its delivery. */
 #define SLUICE_INJECT_LIMIT 16384
 #define SLUICE_MAX_CARRIERS 4
 
@@ -21,27 +21,27 @@ struct sluice_estimate {
 };
 
 struct sluice_peer {
-	struct sluice_route *route; /* we send by this one, and listen on all */
+	struct sluice_route *route; /* we send on this route, and receive on all */
 	struct sluice_engine *engine;
 	uint64_t incarnation;
 	uint32_t messages_sent, messages_seen;
 	uint16_t message_limit; /* a payload up to this goes in its envelope, without the chooser */
-	int16_t err;		/* once it is gone */
-	uint32_t budget;	/* bytes that we may send before it has a receive for them */
-	uint32_t share : 24;	/* its budget with us */
+	int16_t err;		/* nonzero once the peer has closed or died */
+	uint32_t budget;	/* bytes that we may send ahead of the peer's receives */
+	uint32_t share : 24;	/* bytes that the peer may send ahead of our receives */
 	uint8_t unfetched;	/* completed hybrid sends; may wrap, as only the chooser looks */
-	uint32_t owed : 24;	/* of its share, what we have yet to refund */
+	uint32_t owed : 24;	/* the part of `share` that we have yet to refund */
 	bool asked_for_budget : 1, denied_budget : 1, reviewed : 1, asked_to_fetch : 1;
-	bool flooding : 1; /* its last starved message said FLOOD, so it gets no refunds */
+	bool flooding : 1; /* the peer's last STARVED RTS had FLOOD, so it gets no refunds */
 	uint32_t outgoing : SLUICE_OP_NUMBER_BITS; /* our sends and RMA that a fence waits for */
 	uint8_t wasted_invites;
-	uint32_t away_ns; /* how long it says that it computes after posting a receive */
+	uint32_t away_ns; /* how long the peer says that it computes after posting a receive */
 	struct sluice_estimate late;
-	struct sluice_invites *invites; /* from it, once it has made one */
-	struct sluice_list named;	/* operations that land a bulk under its name */
+	struct sluice_invites *invites; /* RTRs from the peer; NULL until its first */
+	struct sluice_list named;	/* operations that await a bulk named by the peer's id */
 };
 
-/* The sources that probes have found nothing from, since one last found a message. */
+/* The sources that probes have missed since the last successful probe, for status snapshots. */
 struct sluice_probes {
 	unsigned int count;
 	struct sluice_missed_probe {
@@ -49,10 +49,10 @@ struct sluice_probes {
 	} missed[8];
 };
 
-/* Lets injects go beyond the sender's pool for copies: see budget.c. */
+/* Lets injects exceed the limit on sender-side copies: see budget.c. */
 struct sluice_overdraft {
 	size_t allowed_bytes;
-	size_t stalled_bytes; /* what the copies have amounted to since stalled_ns */
+	size_t stalled_bytes; /* copied_bytes, which has not changed since stalled_ns */
 	uint64_t stalled_ns;
 };
 
@@ -67,7 +67,7 @@ struct sluice_engine {
 	struct sluice_carrier *carriers[SLUICE_MAX_CARRIERS], *busy;
 	int carrier_count;
 
-	/* The owner's to set; each may stay NULL or 0. */
+	/* The owner sets these; each may stay NULL or 0. */
 	struct sluice_sink sinks[SLUICE_OP_KINDS];
 	struct sluice_trace *trace;
 	const struct sluice_profile *profile;
@@ -87,7 +87,7 @@ struct sluice_engine {
 	struct sluice_table neighbours;	  /* the set of processes that env->host_peers counts */
 	struct sluice_table descriptions; /* of shapes, by peer */
 	struct sluice_peer_table peers;
-	struct sluice_autotuners *autotuners; /* of layouts, once one has entered */
+	struct sluice_autotuners *autotuners; /* NULL until a layout is first tuned */
 	struct sluice_matcher matchers[2];    /* untagged, tagged */
 	struct sluice_probes probes;
 };
@@ -111,14 +111,14 @@ struct sluice_rma_request {
 	struct sluice_request local;	/* of an atomic operation, the operands */
 	const struct fi_rma_iov *spans; /* in bytes, which add up to the transfer's */
 	size_t span_count;
-	struct sluice_shape *shape; /* NULL, or the bytes that count in the only span */
+	struct sluice_shape *shape; /* NULL, or the bytes to access within the only span */
 	/* The rest is for atomic operations. */
 	enum sluice_reduce_form form;
 	unsigned int datatype, op;
 	struct sluice_layout compare, result;
 };
 
-/* Starts with a route to itself, for which env->addr must have its incarnation. */
+/* Opens the engine with a route to itself, so env->addr.incarnation must already be set. */
 int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 		       struct sluice_pools *pools);
 /* Takes ownership. A peer gets the first carrier added that reaches it. */
@@ -135,12 +135,14 @@ static SLUICE_INLINE bool sluice_engine_glance(struct sluice_engine *engine)
 }
 
 /*
- * Reads the clock, runs timers, and polls idle carriers too if it is their time, or if `thorough`.
+ * Reads the clock, runs timers, and polls idle carriers too when they are due, or if `thorough`.
  * While the application polls, the owner calls this every few microseconds.
  */
 bool sluice_engine_progress_by_clock(struct sluice_engine *engine, bool thorough);
 
-/* The application's other polls, which read the clock only if the chooser is timing something. */
+/*
+ * The application's polls in between. They read the clock only if the chooser is timing something.
+ */
 static SLUICE_INLINE bool sluice_engine_progress(struct sluice_engine *engine)
 {
 	if (unlikely(engine->timed | engine->just_posted))
@@ -148,25 +150,30 @@ static SLUICE_INLINE bool sluice_engine_progress(struct sluice_engine *engine)
 	return sluice_engine_glance(engine);
 }
 
-/* As a thorough progress, for a caller that is not the application coming back to wait. */
+/* A thorough poll that does not count as the application returning from its computation. */
 bool sluice_engine_serve(struct sluice_engine *engine);
 /* As arm() and grace() in route.h, for all the carriers. */
 uint64_t sluice_engine_arm(struct sluice_engine *engine, enum sluice_events events);
 uint64_t sluice_engine_grace(struct sluice_engine *engine);
 
-/* What the progress thread must wake for. Waking for all would tax each sender, and the program. */
+/*
+ * The events that the progress thread must wake for. It wakes for all of them only during a
+ * transfer, since each wake-up costs both the sender and the local program time.
+ */
 static inline enum sluice_events sluice_engine_events_needed(struct sluice_engine *engine)
 {
 	return sluice_engine_grace(engine) <= SLUICE_GRACE_TRANSFER_NS ? SLUICE_ALL_EVENTS :
 									 SLUICE_WAKE_UPS;
 }
 
-/* Begins closing. Serve until it returns true, or a completed send may be lost. */
+/*
+ * Begins closing. Call sluice_engine_serve() until this is true, or a completed send may be lost.
+ */
 bool sluice_engine_drained(struct sluice_engine *engine);
 /* Drops every unfinished operation without a completion. */
 void sluice_engine_close(struct sluice_engine *engine);
 
-/* Finds the peer, or settles its route. -FI_EAGAIN asks for progress and a retry. */
+/* Finds the peer, or creates it and chooses its route. -FI_EAGAIN asks for progress and a retry. */
 int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr,
 		    struct sluice_peer **found);
 
@@ -182,5 +189,8 @@ int sluice_rma_write(struct sluice_peer *peer, struct sluice_rma_request *reques
 int sluice_rma_read(struct sluice_peer *peer, struct sluice_rma_request *request);
 int sluice_rma_atomic(struct sluice_peer *peer, struct sluice_rma_request *request);
 
-/* Returns whether a posted receive had that context. It ends cancelled, or matched after all. */
+/*
+ * Returns whether a posted receive had that context. The receive may still match before the cancel
+ * takes effect.
+ */
 bool sluice_cancel(struct sluice_engine *engine, void *context);

@@ -1,9 +1,12 @@
 /* hybrid: the sender copies the payload and completes; the receiver fetches the copy. */
 #include "proto/protocol.h"
 
-/* A copy that cannot be read needs the sender's CPU, which its computing may have to share. */
+/* Without one-sided reads, the sender's CPU must send the copy, and it may be busy computing. */
 #define COMPUTING_SENDER_NS (1 * SLUICE_MS)
-/* A NIC reads a longer copy only if as much again is pinned, and only once it is made. */
+/*
+ * On RDMA a longer copy does not pay: it needs as much pinned memory again, and the NIC cannot
+ * start until the whole copy is made.
+ */
 #define LONGEST_OFFLOADED (256 * SLUICE_KIB)
 
 static uint64_t hybrid_cost(const struct sluice_case *known)
@@ -44,12 +47,12 @@ static int hybrid_send(struct sluice_departure *departure)
 		return -FI_EAGAIN;
 	}
 	sluice_op_use_storage(op, 0);
-	/* A copy that can be read does not need its sender again. A device must pin it first. */
+	/* An exposed copy is fetched without our help. RDMA must pin it, so only if it is long. */
 	if (is_long || (op->layout.len && !departure->known.costs->offloaded))
 		sluice_transfer_expose(op, op->layout.len, SLUICE_PEER_READS);
 	err = sluice_send_rts(departure, SLUICE_HYBRID,
 			      completes ? SLUICE_COMMIT_COMPLETES : SLUICE_COMMIT_AWAITED);
-	/* Nobody counts on a long send being buffered, and a retry would copy it all again. */
+	/* No program relies on a long send being buffered, and a retry would copy it again. */
 	if (err == -FI_EBUSY && is_long) {
 		completes = false;
 		err = sluice_send_rts(departure, SLUICE_HYBRID, SLUICE_COMMIT_AWAITED);

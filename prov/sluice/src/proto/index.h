@@ -5,20 +5,20 @@
 #include "base/table.h"
 
 struct sluice_index_node {
-	/* Only the oldest of a key is in a bucket, and has a `slot`: what points to it there. */
+	/* Only a key's oldest node is in a bucket's chain; `slot` is the pointer to it there. */
 	struct sluice_index_node *next, **slot;
 	struct sluice_list same;
 	uint64_t tag, source;
 };
 
-/* Must not move once initialised. Without memory it gets slower, never wrong. */
+/* An index must not move once initialised. If it cannot grow, it gets slower but stays correct. */
 struct sluice_index {
 	struct sluice_index_node **buckets;
 	uint32_t mask, keys;
 	struct sluice_index_node *first_bucket;
 };
 
-/* Programs count their tags up, so neighbouring tags share a cache line of buckets. */
+/* Programs often use consecutive tags, so neighbouring tags share a cache line of buckets. */
 static inline uint32_t sluice_index_hash(uint64_t tag, uint64_t source)
 {
 	return sluice_hash(tag >> 5 ^ source) + (tag & 31);

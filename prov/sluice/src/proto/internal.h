@@ -7,7 +7,10 @@
 
 #define SLUICE_CONFIRM_FLAGS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 
-/* Checked for its type and least length. False without memory, and then nothing was done. */
+/*
+ * Handles an envelope whose type and minimum length have been checked. Returns false, having done
+ * nothing, if out of memory.
+ */
 typedef bool sluice_handler(struct sluice_peer *peer, const void *envelope, size_t len);
 
 sluice_handler sluice_on_message, sluice_on_rts, sluice_on_cts, sluice_on_fin, sluice_on_rtr,
@@ -20,20 +23,23 @@ static inline struct sluice_counters *sluice_counters_of(struct sluice_engine *e
 
 /* op.c */
 
-/* Makes whatever is still on the wire under its name miss it. */
+/* Gives the operation a new id, so that late envelopes and bulks with the old id do not find it. */
 void sluice_op_rename(struct sluice_op *op);
 void sluice_op_finish_slowly(struct sluice_op *op);
-/* `err` is negative. The first one is kept. */
+/* `err` is negative. The first error is kept, unless it was a truncation. */
 void sluice_op_fail(struct sluice_op *op, int err);
-/* Frees it without a completion. */
+/* Frees the operation without a completion. */
 void sluice_op_discard(struct sluice_op *op);
 bool sluice_op_keep_layout(struct sluice_op *op);
 void sluice_op_drop_layout(struct sluice_op *op);
 bool sluice_op_add_storage(struct sluice_op *op, size_t len);
 void sluice_op_drop_storage(struct sluice_op *op);
-/* Copies the payload from `offset` on into the storage, which then stands in for the buffer. */
+/* Copies the payload from `offset` on into the storage, which then replaces the buffer. */
 void sluice_op_use_storage(struct sluice_op *op, size_t offset);
-/* Completes a send whose buffer is free, and carries on unseen. Without memory it does neither. */
+/*
+ * Reports the completion of a send whose buffer is free, while the transfer continues internally.
+ * Without memory, the send completes at the end of the transfer instead.
+ */
 void sluice_op_complete_early(struct sluice_op *op);
 /* The operation that a peer named, if it is that peer's and not finished. */
 struct sluice_op *sluice_op_find(struct sluice_peer *peer, uint32_t id);
@@ -82,7 +88,7 @@ static inline void sluice_op_report(struct sluice_op *op, struct sluice_comp_que
 	sluice_wait_signal_raise(&comp_queue->wait_signal);
 }
 
-/* Whether a completion need only be put in the outbox. */
+/* Whether a completion need only be put in the completion queue. */
 static inline bool sluice_sink_is_plain(const struct sluice_sink *sink)
 {
 	return sink->comp_queue && !sink->comp_counter && !sink->comp_queue->wait_signal.armed;
@@ -105,7 +111,7 @@ extern const struct sluice_upcalls sluice_engine_upcalls;
 
 /* Checks an envelope's type and length, and gives it to its handler. */
 bool sluice_peer_dispatch(struct sluice_peer *peer, const void *envelope, size_t len);
-/* Sends an envelope that must not fail: without memory, the peer is given up. */
+/* Sends an envelope that must not fail: without memory, the peer is abandoned. */
 void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len,
 		      unsigned int commit_flags);
 void sluice_peer_tell_word(struct sluice_peer *peer, uint8_t type, uint8_t flags, uint32_t value);
@@ -116,7 +122,7 @@ int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags);
 /* Has the routes check on the peers that operations are waiting for. */
 void sluice_peers_check(struct sluice_engine *engine);
 
-/* We now wait for the peer to read what it has been sent, so it is woken if it computes. */
+/* Notes that we wait for the peer to read what we sent, so that it is woken if it is computing. */
 static inline void sluice_peer_await(struct sluice_peer *peer)
 {
 	peer->route->ops->await(peer->route);
@@ -136,12 +142,12 @@ bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access
 void sluice_transfer_unexpose(struct sluice_op *op);
 /* Sends wire_len bytes as a bulk. */
 void sluice_transfer_push(struct sluice_op *op, uint32_t name, bool urgent);
-/* Gets wire_len bytes to the peer's remote_id: by writing if there is a key, else as a bulk. */
+/* Sends wire_len bytes to the peer's remote_id: by a write if there is a key, else as a bulk. */
 void sluice_transfer_give(struct sluice_op *op, const struct sluice_key *key);
-/* Gets wire_len bytes from the peer's remote_id: by reading if there is a key, else by a grant. */
+/* Fetches wire_len bytes from the peer's remote_id: by a read if there is a key, else by a CTS. */
 void sluice_transfer_take(struct sluice_op *op, const struct sluice_key *key);
 void sluice_transfer_send_cts(struct sluice_op *op);
-/* Waits for wire_len bytes, under our own name or (`named`) the peer's remote_id. */
+/* Waits for wire_len bytes, sent under our own id or, if `named`, under the peer's remote_id. */
 void sluice_transfer_await(struct sluice_op *op, bool named);
 void sluice_transfer_send_fin(struct sluice_peer *peer, uint32_t id,
 			      enum sluice_wire_status status);
@@ -151,15 +157,18 @@ bool sluice_transfer_land(struct sluice_peer *peer, uint32_t name, uint64_t offs
 
 /* share.c */
 
-/* Grants half of an exposed receive and reads the rest. False if it cannot, and did nothing. */
+/*
+ * Sends a CTS for the first half of an exposed receive, and reads the second half. Returns false,
+ * having done nothing, if the transfer cannot be shared.
+ */
 bool sluice_share_begin(struct sluice_op *op, const struct sluice_key *key);
 void sluice_share_write(struct sluice_op *op, const struct sluice_wire_cts *cts);
-/* The sender has said how its half went. */
+/* Handles the sender's FIN, which says whether it wrote its half. */
 void sluice_share_end(struct sluice_op *op, bool written);
 
 /* recv.c */
 
-/* Where all envelopes arrive, not yet checked. */
+/* The entry point for every arriving envelope, which has not been validated yet. */
 bool sluice_on_envelope(struct sluice_peer *peer, const void *envelope, size_t envelope_len);
 /* Gives a new receive the oldest message that it matches, or posts it. True if it matched. */
 bool sluice_recv_place(struct sluice_matcher *matcher, struct sluice_op *op);
@@ -177,17 +186,22 @@ void sluice_recv_cancel(struct sluice_op *op);
 /* multi.c */
 
 /*
- * Carves a receive for `len` bytes out of a multi-receive buffer, and retires the buffer once it
- * is used up. NULL if it was retired instead, for lack of room or of memory.
+ * Carves a receive for `len` bytes out of a multi-receive buffer, and retires the buffer once it is
+ * used up. NULL if the buffer was retired instead, for lack of room or of memory.
  */
 struct sluice_op *sluice_multi_carve(struct sluice_op *buffer, uint64_t len);
 void sluice_multi_retire(struct sluice_op *buffer);
-/* Before a carved receive is reported: returns its buffer, if that must finish after it. */
+/*
+ * Detaches a carved receive from its buffer, before the receive is reported. Returns the buffer if
+ * that needs a completion of its own afterwards.
+ */
 struct sluice_op *sluice_multi_leave(struct sluice_op *op);
 
 /* unexpected.c */
 
-/* With `payload`, the whole message is here. False without memory. */
+/*
+ * Queues an unexpected message. `payload` is set if it came in the envelope. False without memory.
+ */
 bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_rts *rts,
 			    const void *payload);
 /* Gives a message that is on no list to a receive, and frees it. */
@@ -201,13 +215,13 @@ int sluice_unexpected_probe(struct sluice_engine *engine, uint64_t source,
 
 #define SLUICE_FIRST_BUDGET (8 * SLUICE_KIB)
 
-/* What may be sent to a new peer before it has a receive. */
+/* The initial budget: bytes that may be sent to a new peer ahead of its receives. */
 uint32_t sluice_budget_first(const struct sluice_engine *engine);
-/* Sends the peer what it is owed, if that is worth an envelope, and sizes its share. */
+/* Resizes the peer's share, and refunds what it is owed if that is worth an envelope. */
 void sluice_budget_review(struct sluice_peer *peer);
-/* As that, for a peer that announced a message for which it had no budget. */
+/* As sluice_budget_review(), for a peer whose RTS says that it had no budget for the message. */
 void sluice_budget_starved(struct sluice_peer *peer, const struct sluice_wire_rts *rts);
-/* Whether an inject that has no budget may be copied now. If not, it is to be tried again. */
+/* Whether an inject that has no budget may be copied now. If not, the caller must retry. */
 bool sluice_budget_admit_inject(struct sluice_engine *engine, size_t len);
 /* Whether copies for injects of this length threaten to fill the pool. */
 bool sluice_budget_is_flood(const struct sluice_engine *engine, size_t len);
@@ -218,7 +232,7 @@ static inline uint64_t sluice_budget_price(uint64_t len)
 	return len > SLUICE_TINY ? len : 0;
 }
 
-/* An eager payload of this length has reached its receive. */
+/* Refunds the budget of an eager payload that has matched a receive. */
 static inline void sluice_budget_refund(struct sluice_peer *peer, uint64_t len)
 {
 	if (likely(len <= SLUICE_TINY))
@@ -232,11 +246,14 @@ static inline void sluice_budget_refund(struct sluice_peer *peer, uint64_t len)
 
 struct sluice_wire_rtr;
 
-/* Offers a receive that was just posted to its source, if that is safe and worthwhile. */
+/* Sends an RTR for a receive that was just posted, if that is safe and worthwhile. */
 void sluice_invite_offer(struct sluice_op *op, struct sluice_peer *peer);
-/* An invited receive has matched; `announce` is NULL for a message in one envelope. */
+/* Ends the invite of a receive that has matched. `rts` is NULL for a message in one envelope. */
 void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_rts *rts);
 /* The live invite that a message would use. */
 struct sluice_wire_rtr *sluice_invite_find(struct sluice_peer *peer, bool tagged, uint64_t tag);
-/* Every message to a peer that has ever invited passes here, before it is counted as sent. */
+/*
+ * Must be called for every message to a peer that has ever sent an RTR, before messages_sent is
+ * incremented.
+ */
 void sluice_invite_note_send(struct sluice_peer *peer, bool tagged, uint64_t tag);

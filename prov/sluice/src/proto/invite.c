@@ -1,5 +1,5 @@
 /*
- * invite: the receiver offers its buffer when it posts, and the sender moves the payload at once.
+ * invite: the receiver sends an RTR when it posts, and the sender moves the payload at once.
  *
  * A receive is offered only if it has one source and no earlier receive could take its messages.
  * So the first message from that source to fit its tag, among those that had not yet arrived, is
@@ -33,12 +33,14 @@ static uint64_t invite_cost(const struct sluice_case *known)
 	if (!known->invited_to_write)
 		return sluice_eager_push_cost(&punctual);
 	/*
-	 * That a device has finished writing is told only when the sender comes back. By then the
-	 * receiver, which posted earlier, has used up some of its own absence: say half.
+	 * The FIN of an RDMA write leaves only when the sender next polls. The receiver posted
+	 * earlier, so assume that half of its computing time has passed by then.
 	 */
 	if (known->costs->offloaded && known->sender_away_ns > copy_ns)
 		told_ns = known->sender_away_ns + known->receiver_away_ns / 2;
-	/* An invited sender is the side that lags, so work that it could be doing counts double. */
+	/*
+	 * An invited sender is the later side, so CPU time taken from its computing counts double.
+	 */
 	if (!known->costs->offloaded && known->sender_away_ns)
 		copy_ns *= 2;
 	return sluice_cost(known,
@@ -48,7 +50,10 @@ static uint64_t invite_cost(const struct sluice_case *known)
 
 /* The receiver's side. */
 
-/* Guesses the sender's choice from our figures. Sets `known` to the better kind of invite. */
+/*
+ * Whether an invite beats the protocol that the sender would probably choose without one. Sets
+ * `known` to the better kind of invite.
+ */
 static bool invite_pays(struct sluice_case *known)
 {
 	uint64_t without = sluice_protocols[sluice_choose(known, SLUICE_UNSET)]->cost(known), with;
@@ -60,7 +65,7 @@ static bool invite_pays(struct sluice_case *known)
 		known->invited_to_write = invite_cost(known) < with;
 		with = invite_cost(known);
 	}
-	/* An invite is a message too, and may be wasted. On RDMA, latency is mostly the wire's. */
+	/* The RTR costs an envelope, and may be wasted. RDMA latency is mostly not CPU time. */
 	with += (known->costs->offloaded ? 1 : 2) * (uint64_t)known->costs->latency_ns;
 	return with < without - without / 10;
 }
@@ -125,7 +130,9 @@ void sluice_invite_settle(struct sluice_op *op, const struct sluice_wire_rts *rt
 	bool used = rts && rts->protocol == SLUICE_INVITE;
 
 	op->marks &= ~(SLUICE_MARK_INVITED | SLUICE_MARK_REVOKING);
-	/* It may now finish by the quick way, while the answer to a revoke is still to come. */
+	/*
+	 * The fast completion path keeps the id, and a late REVOKED must not find this operation.
+	 */
 	if (!rts)
 		sluice_op_rename(op);
 	if (used) {
@@ -175,7 +182,7 @@ static void invite_drop(struct sluice_invites *invites, struct sluice_wire_rtr *
 	*invite = invites->live[--invites->live_count];
 }
 
-/* Whether a message that passed the invite on the way may have taken its receive. */
+/* Whether a message that crossed the RTR in flight may have matched its receive. */
 static bool invite_crossed(const struct sluice_peer *peer, const struct sluice_wire_rtr *invite)
 {
 	const struct sluice_invites *invites = peer->invites;

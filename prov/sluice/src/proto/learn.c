@@ -1,9 +1,9 @@
 /* Learns, for the chooser, how long each side computes after it posts and how late receives are. */
 #include "proto/protocol.h"
 
-/* A longer absence would change no choice. */
+/* Times are capped at this, since a longer one would change no choice. */
 #define LONGEST_ABSENCE_NS (20 * SLUICE_MS)
-/* Shorter than this is the MPI's own overhead. */
+/* A shorter time is the MPI's own overhead, and counts as 0. */
 #define SHORTEST_ABSENCE_NS (2 * SLUICE_US)
 /* A progress thread that answers promptly hides how late its application is. Assume this much. */
 #define WOKEN_PEER_LATE_NS (100 * SLUICE_US)
@@ -34,7 +34,7 @@ void sluice_learn_returned(struct sluice_engine *engine)
 
 void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns)
 {
-	/* Behind another send, its wait would be its own fault. */
+	/* Queued behind another send, this one would be slow even if the receiver was not late. */
 	if (sluice_peer_under_way(op->peer) > 1)
 		return;
 	op->marks |= SLUICE_MARK_TIMED;
@@ -43,7 +43,7 @@ void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns)
 	op->due_ns = op->engine->posted_ns + expected_ns;
 }
 
-/* Counts until the last poll that found no answer: after it, we may have been the late one. */
+/* Measures up to the last poll that found no answer, since any delay after that may be our own. */
 void sluice_learn_answered(struct sluice_op *op)
 {
 	uint64_t silent_ns = op->engine->polled_ns, late_ns;

@@ -1,6 +1,9 @@
 #include "proto/match.h"
 
-/* With all views taken, a new pattern scans, unless one has gone unused for this many searches. */
+/*
+ * When all views are taken, a new pattern replaces a view that has been unused for this many
+ * searches. If there is none, the search scans the queue.
+ */
 #define VIEW_LIFE 1024
 
 void sluice_matcher_init(struct sluice_matcher *matcher)
@@ -214,7 +217,7 @@ struct sluice_op *sluice_match_by_context(struct sluice_matcher *matcher, void *
 	return NULL;
 }
 
-/* An index can tell only about a pattern that ignores all the bits that `op` does. */
+/* An index can rule out an overlap only if its pattern ignores every bit that `op` ignores. */
 static bool overlapped_in_indexes(const struct sluice_matcher *matcher, const struct sluice_op *op)
 {
 	for (int i = 0; i < matcher->pattern_count; i++) {
@@ -248,7 +251,7 @@ bool sluice_match_overlapped(struct sluice_matcher *matcher, const struct sluice
 
 /* Unexpected messages. */
 
-/* Its nodes in the views before must exist. NULL without memory for a new one. */
+/* The message's nodes in all earlier views must exist. NULL without memory for a new node. */
 static struct sluice_index_node *node_in_view(struct sluice_matcher *matcher,
 					      struct sluice_unexpected *message, int view)
 {
@@ -323,7 +326,7 @@ void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpect
 		forget_unexpected(matcher);
 }
 
-/* Finds the pattern's view or makes one, at the cost of the scan that it saves. -1 if neither. */
+/* Finds the pattern's view, or builds one, which costs about one scan. Returns -1 if it cannot. */
 static int view_for(struct sluice_matcher *matcher, uint64_t source, uint64_t ignore)
 {
 	struct sluice_pattern *views = matcher->views;

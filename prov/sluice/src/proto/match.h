@@ -6,15 +6,18 @@
 
 #include "proto/op.h"
 
-/* An MPI has four or five patterns. Only receives of any beyond this many cost a scan. */
+/* An MPI uses four or five patterns. Receives with patterns beyond this many are scanned. */
 #define SLUICE_PATTERNS 16
-/* A queue is hashed above the first length, until it drains to the second. */
+/* A queue is hashed once it exceeds the first length, until it drains to the second. */
 #define SLUICE_HASH_ABOVE 16
 #define SLUICE_UNHASH_AT 2
 
-/* An unexpected message's place in a view other than the first, which few programs need. */
+/*
+ * A view indexes the unexpected queue by one pattern. This is a message's node in a view other than
+ * the first, which few programs need.
+ */
 struct sluice_side_node {
-	struct sluice_side_node *next; /* the same message's, in the next view */
+	struct sluice_side_node *next; /* the same message's node in the next view */
 	struct sluice_unexpected *message;
 	struct sluice_index_node node;
 };
@@ -23,14 +26,14 @@ struct sluice_side_node {
 struct sluice_unexpected {
 	char tiny[SLUICE_TINY];
 	struct sluice_wire_rts rts;
-	bool came_whole; /* into `tiny`, with its envelope */
+	bool came_whole; /* the payload came in the envelope, and is in `tiny` */
 	struct sluice_peer *peer;
 	struct sluice_list link;
 	struct sluice_index_node node; /* in the first view; once it is claimed, by its context */
 	struct sluice_side_node *side_nodes;
 	uint64_t source;
 	void *payload;		  /* its own `tiny`, a buffer, or NULL while the sender has it */
-	struct sluice_op *holder; /* lands the payload, while some is still to come */
+	struct sluice_op *holder; /* receives the payload, while some is still to come */
 	int err;
 	uint32_t number; /* among the messages from its peer */
 };
@@ -38,7 +41,8 @@ struct sluice_unexpected {
 struct sluice_pattern {
 	uint64_t ignore;
 	bool directed;
-	uint64_t uses; /* posted: receives in it. unexpected: when it was last used; 0 for never */
+	/* In patterns[], the number of receives. In views[], when it was last used. 0 if unused. */
+	uint64_t uses;
 	struct sluice_index index;
 };
 
@@ -46,12 +50,12 @@ struct sluice_matcher {
 	struct sluice_list posted, unexpected;
 	size_t posted_count, unexpected_count;
 	bool posted_hashed, unexpected_hashed;
-	bool contexts_hashed; /* posted receives are in by_context too, since a cancel */
+	bool contexts_hashed; /* by_context indexes the posted receives; set by a cancel */
 	uint8_t pattern_count, view_count;
 	uint64_t serial;
 	struct sluice_pattern views[SLUICE_PATTERNS]; /* each indexes all the unexpected messages */
-	struct sluice_pattern patterns[SLUICE_PATTERNS]; /* each, the receives of that pattern */
-	struct sluice_list patternless; /* posted receives beyond the last pattern, by node.same */
+	struct sluice_pattern patterns[SLUICE_PATTERNS]; /* each indexes one pattern's receives */
+	struct sluice_list patternless; /* receives that found patterns[] full, by node.same */
 	struct sluice_index by_context;
 	struct sluice_slab side_nodes;
 };
@@ -73,7 +77,7 @@ bool sluice_match_overlapped(struct sluice_matcher *matcher, const struct sluice
 
 void sluice_match_hold(struct sluice_matcher *matcher, struct sluice_unexpected *message);
 void sluice_match_release(struct sluice_matcher *matcher, struct sluice_unexpected *message);
-/* The oldest that a receive would match. A source of 0 is any. */
+/* The oldest unexpected message that a receive would match. A source of 0 is any. */
 struct sluice_unexpected *sluice_match_unexpected(struct sluice_matcher *matcher, uint64_t source,
 						  uint64_t tag, uint64_t ignore);
 

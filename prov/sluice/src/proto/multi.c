@@ -6,7 +6,9 @@ static void unpost(struct sluice_op *buffer)
 	sluice_match_unpost(&buffer->engine->matchers[!!(buffer->entry.flags & FI_TAGGED)], buffer);
 }
 
-/* With no message to carry the release, it gets a completion of its own, which nothing counts. */
+/*
+ * If no message's completion can carry FI_MULTI_RECV, the buffer gets an uncounted one of its own.
+ */
 static void prepare_release(struct sluice_op *buffer)
 {
 	if (buffer->marks & SLUICE_MARK_FAILED)

@@ -2,10 +2,10 @@
 
 #include <rdma/fi_errno.h>
 
-/* A snapshot holds the domain's lock, and the oldest waits are the telling ones. */
+/* Bounds how long a snapshot holds the domain's lock. The oldest waits say the most anyway. */
 #define MOST_WAITS_WALKED 4096
 
-/* A probe that has not been repeated for this long was a passing look, and no wait. */
+/* A probe that has not been repeated for this long no longer counts as waiting. */
 #define PROBE_LAPSE_NS (500 * SLUICE_MS)
 
 void sluice_observe_send(struct sluice_op *op, size_t len)
@@ -139,7 +139,7 @@ void sluice_observe_waits(struct sluice_engine *engine, struct sluice_status *st
 	size_t walked = 0;
 	struct sluice_op *op;
 
-	/* Probes come first: the caller is in one now, but may have posted the rest long ago. */
+	/* Probes come first: they are current, while the rest may have been posted long ago. */
 	for (unsigned int i = 0; i < engine->probes.count; i++) {
 		const struct sluice_missed_probe *probe = &engine->probes.missed[i];
 

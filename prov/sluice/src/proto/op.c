@@ -36,7 +36,9 @@ struct sluice_op *sluice_op_find(struct sluice_peer *peer, uint32_t id)
 
 void sluice_op_fail(struct sluice_op *op, int err)
 {
-	/* Truncation says that the rest arrived, so a real failure replaces it. */
+	/*
+	 * FI_ETRUNC implies that the bytes which fit have arrived, so a real failure replaces it.
+	 */
 	if (op->marks & SLUICE_MARK_FAILED && op->err != -FI_ETRUNC)
 		return;
 	op->marks |= SLUICE_MARK_FAILED;
@@ -175,7 +177,7 @@ static void count(struct sluice_comp_counter *comp_counter, const struct sluice_
 	sluice_wait_signal_raise(&comp_counter->wait_signal);
 }
 
-/* Once for each region, however many of the spans lie in it. */
+/* Counts a remote write once for each region, however many of its spans lie there. */
 static void count_in_regions(const struct sluice_op *op)
 {
 	for (int i = 0; i < SLUICE_RMA_IOV_LIMIT && op->regions[i]; i++) {

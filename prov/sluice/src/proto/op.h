@@ -9,7 +9,7 @@
 #include "proto/index.h"
 #include "proto/wire.h"
 
-/* Decides which outbox and tally hear of its end. */
+/* Selects the completion queue and the completion counter that an operation reports to. */
 enum sluice_op_kind {
 	SLUICE_OP_SEND,
 	SLUICE_OP_RECV,
@@ -17,18 +17,18 @@ enum sluice_op_kind {
 	SLUICE_OP_READ,
 	SLUICE_OP_REMOTE_WRITE,
 	SLUICE_OP_REMOTE_READ,
-	SLUICE_OP_OWN, /* nobody: the application has had its completion, or never asked */
+	SLUICE_OP_OWN, /* internal: the application has had its completion, or expects none */
 	SLUICE_OP_KINDS
 };
 
 /*
- * From       To         When
- * IDLE       POSTED     a receive finds no message
- * IDLE       ANNOUNCED  a send or an RMA request leaves the next step to the peer
- * any        MOVING     the route is given its bulk or its one-sided copy
- * any        LANDING    its payload is to come from the peer
- * MOVING     ANNOUNCED  an RMA write has left, and the target has not yet answered
- * any        IDLE       it finishes
+ * From    To             When
+ * IDLE    POSTED         a receive finds no message
+ * IDLE    AWAITING_PEER  a send or an RMA request leaves the next step to the peer
+ * any     MOVING         the route is given its bulk or its one-sided copy
+ * any     LANDING        its payload is to come from the peer
+ * MOVING  AWAITING_PEER  an RMA write has left, and the target has not yet answered
+ * any     IDLE           it finishes
  */
 enum sluice_op_state {
 	SLUICE_IDLE,
@@ -38,17 +38,17 @@ enum sluice_op_state {
 	SLUICE_LANDING
 };
 
-/* Most guard a field, which is otherwise not initialised. */
+/* A comment that only names fields lists those that are valid only while the mark is set. */
 enum sluice_op_marks {
 	SLUICE_MARK_REPORT = 1 << 0,  /* success makes a completion, as failure does */
-	SLUICE_MARK_INJECT = 1 << 1,  /* nor does failure */
+	SLUICE_MARK_INJECT = 1 << 1,  /* without REPORT, even failure makes no completion */
 	SLUICE_MARK_CONFIRM = 1 << 2, /* complete only when the peer has the payload */
 	SLUICE_MARK_MULTI = 1 << 3,   /* a multi-receive buffer */
 	SLUICE_MARK_INVITED = 1 << 4, /* peer */
 	SLUICE_MARK_REVOKING = 1 << 5,
 	SLUICE_MARK_AWAITS_FIN = 1 << 6,
 	SLUICE_MARK_WRITABLE = 1 << 7,	/* the exposure lets the peer write */
-	SLUICE_MARK_FETCHABLE = 1 << 8, /* a hybrid send's copy, which close must not lose */
+	SLUICE_MARK_FETCHABLE = 1 << 8, /* has a hybrid copy, which close must wait for */
 	SLUICE_MARK_FAILED = 1 << 9,	/* err, olen */
 	SLUICE_MARK_ACTIVE = 1 << 10,	/* peer, link */
 	SLUICE_MARK_OUTGOING = 1 << 11, /* counted in peer->outgoing */
@@ -78,7 +78,7 @@ struct sluice_op_trace {
 };
 
 struct sluice_op {
-	struct sluice_list link; /* posted, active, or in an outbox */
+	struct sluice_list link; /* in the posted list, the active list or a completion queue */
 	struct fi_cq_tagged_entry entry;
 	struct sluice_engine *engine;
 	uint64_t source; /* an incarnation, 0 for any; once matched, the sender's */
@@ -88,17 +88,17 @@ struct sluice_op {
 	};
 	uint32_t marks;
 	uint8_t kind, state;
-	uint8_t pattern; /* its place in the matcher's indexes */
+	uint8_t pattern; /* its entry in matcher->patterns */
 	struct sluice_layout layout;
 
-	uint32_t id; /* its number, under a generation that changes as it leaves the wire */
+	uint32_t id; /* slab index, plus a generation that sluice_op_rename() advances */
 	uint32_t remote_id;
 	struct sluice_peer *peer;
 	int err;
 	size_t olen;
 	uint64_t wire_len;	/* bytes that this transfer moves */
-	uint64_t missing, high; /* of those, still to land, and the end of the furthest */
-	uint64_t due_ns;	/* when a punctual receiver would have answered */
+	uint64_t missing, high; /* bytes yet to arrive; the highest offset reached */
+	uint64_t due_ns;	/* when a receiver that was not late would have answered */
 	void *storage;
 	size_t storage_len;
 	struct sluice_exposure exposure;
@@ -121,13 +121,13 @@ struct sluice_op {
 	struct sluice_op_trace traced;
 };
 
-/* Lets a sleeping thread hear of a completion. */
+/* Wakes a thread that sleeps waiting for a completion. */
 struct sluice_wait_signal {
 	bool armed;
 	void (*ring)(struct sluice_wait_signal *wait_signal);
 };
 
-/* Finished operations, oldest first. Being the operations themselves, they cannot overflow it. */
+/* Finished operations, oldest first. Each is its own entry, so the queue cannot overflow. */
 struct sluice_comp_queue {
 	struct sluice_list ops;
 	struct sluice_wait_signal wait_signal;
@@ -138,7 +138,7 @@ struct sluice_comp_counter {
 	struct sluice_wait_signal wait_signal;
 };
 
-/* Memory open to RMA. Peers call its first byte `start`. */
+/* Memory open to RMA. `start` is the address by which peers refer to its first byte. */
 struct sluice_region {
 	char *base;
 	uint64_t start, len, key;
@@ -147,7 +147,7 @@ struct sluice_region {
 	struct sluice_comp_counter *writes;
 };
 
-/* What the engines of one domain share. It outlives them, as do unread completions. */
+/* The pools that a domain's engines share. They outlive the engines, as unread completions do. */
 struct sluice_pools {
 	struct sluice_slab ops, unexpected;
 	struct sluice_buffers buffers;
@@ -171,7 +171,7 @@ static inline struct sluice_op *sluice_comp_queue_first(struct sluice_comp_queue
 	return sluice_list_first(&comp_queue->ops, struct sluice_op, link);
 }
 
-/* Takes an operation whose completion has been read out of its outbox, and frees it. */
+/* Removes an operation from its completion queue once it has been read, and frees it. */
 static inline void sluice_comp_queue_drop(struct sluice_pools *pools, struct sluice_op *op)
 {
 	sluice_list_remove(&op->link);

@@ -1,4 +1,4 @@
-/* Peers: settling their routes, what arrives from them, and their end. */
+/* Peers: choosing their routes, dispatching their envelopes, and handling their loss. */
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -93,7 +93,7 @@ static int find_route(struct sluice_engine *engine, const struct sluice_addr *ad
 	return -FI_EHOSTUNREACH;
 }
 
-/* Containers may give two processes one number, but a launcher gives them different ranks. */
+/* Containers may give two processes the same pid, but a launcher gives them different ranks. */
 static uint64_t process_of(const struct sluice_addr *addr)
 {
 	return (uint64_t)addr->rank << 32 | addr->pid;
@@ -156,7 +156,7 @@ static bool on_meet(void *owner, struct sluice_route *route)
 	return !sluice_peer_get(owner, &route->addr, &route->peer);
 }
 
-/* A peer that closed in good order may leave receives waiting for it, as programs often do. */
+/* Receives from a peer that closed normally stay posted, since programs often leave some behind. */
 static void end_posted(struct sluice_op *op, struct sluice_peer *peer)
 {
 	if (op->marks & SLUICE_MARK_REVOKING)
@@ -242,13 +242,12 @@ void sluice_peers_check(struct sluice_engine *engine)
 
 	if (check_by_operation(engine, CHECK_LIMIT))
 		return;
-	sluice_peer_table_for_each(&engine->peers, peer)
-	{
+	sluice_peer_table_for_each(&engine->peers, peer) {
 		if (!peer->err)
 			peer->route->ops->expect(peer->route);
 		any_dead |= peer->err && peer->err != -FI_ESHUTDOWN;
 	}
-	/* Operations may have been posted for it since its death. */
+	/* Operations may have been posted for a dead peer since it was lost. */
 	if (any_dead)
 		check_by_operation(engine, SIZE_MAX);
 }

@@ -1,8 +1,8 @@
 /*
- * Posting a plain message: a tiny send or a short receive, in one piece, with nothing to trace,
- * count or confirm. It is inline so that each libfabric call folds its own flags in. Everything
- * else takes the general way through sluice_send() and sluice_recv(), which begin by trying this
- * one.
+ * The fast path for posting a plain message: a tiny send or a short receive, contiguous, with
+ * nothing to trace, count or confirm. It is inline so that each libfabric call's constant flags are
+ * folded in. Everything else goes through sluice_send() and sluice_recv(), which try this path
+ * first.
  */
 #pragma once
 
@@ -29,7 +29,7 @@ static SLUICE_INLINE void sluice_send_count(struct sluice_counters *counters,
 	peer->messages_sent++;
 }
 
-/* For a message that lies whole in the envelope just reserved. False if the route refuses it. */
+/* Commits a message that is entirely in the envelope just reserved. False if the route refuses. */
 static SLUICE_INLINE bool sluice_send_commit(struct sluice_engine *engine, struct sluice_peer *peer,
 					     const struct sluice_request *request,
 					     unsigned int commit_flags)
@@ -51,13 +51,13 @@ static SLUICE_INLINE uint64_t sluice_entry_flags(uint64_t direction,
 	return direction | (request->flags & (FI_MSG | FI_TAGGED));
 }
 
-/* Fixed once the engine is set up, so the owner may keep the answer. */
+/* The answer is fixed once the engine is set up, so the owner may cache it. */
 static inline bool sluice_sends_can_be_plain(const struct sluice_engine *engine)
 {
 	return !engine->trace && !engine->sinks[SLUICE_OP_SEND].comp_counter;
 }
 
-/* Only a shorter receive can be plain. This is fixed too. */
+/* Only a receive shorter than this can be plain. The owner may cache this too. */
 static inline size_t sluice_plain_receive_limit(const struct sluice_engine *engine)
 {
 	return engine->trace ? 0 : engine->long_receive;
@@ -75,7 +75,7 @@ static SLUICE_INLINE bool sluice_send_is_plain(const struct sluice_engine *engin
 	       (!(request->flags & FI_COMPLETION) || sluice_slab_has_spare(&engine->pools->ops));
 }
 
-/* False if the route refuses it. */
+/* False if the route refuses the send. */
 static SLUICE_INLINE bool sluice_send_plain(struct sluice_engine *engine, struct sluice_peer *peer,
 					    const struct sluice_request *request)
 {

@@ -1,4 +1,4 @@
-/* read: announce with a key; the receiver reads the sender's buffer, then releases it. */
+/* read: the RTS carries a key; the receiver reads the sender's buffer, then sends a FIN. */
 #include "proto/protocol.h"
 
 static uint64_t read_cost(const struct sluice_case *known)
@@ -11,10 +11,12 @@ static uint64_t read_cost(const struct sluice_case *known)
 
 	if (!known->costs->copy_ps_per_byte || !known->exposable)
 		return SLUICE_IMPOSSIBLE;
-	/* A receiver that came first starts reading only when it comes back. */
+	/* A receiver that posted first starts reading only when it next polls. */
 	if (!known->late_ns)
 		receiver.elapsed_ns += known->receiver_away_ns;
-	/* One that came late starts its device at once, but tells of the end only then. */
+	/*
+	 * A late receiver starts the RDMA read at once, but sends the FIN only when it next polls.
+	 */
 	else if (known->costs->offloaded)
 		sender.elapsed_ns += known->receiver_away_ns;
 	return sluice_cost(known, sender, receiver);

@@ -108,7 +108,10 @@ static SLUICE_NOINLINE bool match_message(struct sluice_peer *peer,
 	return true;
 }
 
-/* Whether a receive that has matched `len` bytes needs only a copy and a place in the outbox. */
+/*
+ * Whether a receive that has matched `len` bytes needs only a copy and a place in the completion
+ * queue.
+ */
 static SLUICE_INLINE bool is_plain(const struct sluice_engine *engine, const struct sluice_op *op,
 				   size_t len)
 {
@@ -126,7 +129,9 @@ static SLUICE_INLINE void finish_plain(struct sluice_engine *engine, struct slui
 	sluice_copy_tiny(op->layout.base, payload, len);
 }
 
-/* A tiny tagged message for the oldest receive, and a plain one, is delivered without a call. */
+/*
+ * Fast path: a tiny tagged message that matches the oldest receive, if plain, is delivered inline.
+ */
 bool sluice_on_envelope(struct sluice_peer *peer, const void *envelope, size_t envelope_len)
 {
 	const struct sluice_wire_message *message = envelope;
@@ -200,7 +205,7 @@ static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluic
 {
 	struct sluice_peer *peer = sluice_peer_table_find(&engine->peers, op->source);
 
-	/* If its announcement has come, the device can read while the program computes. */
+	/* Poll now: if the RTS has arrived, the device can read while the program computes. */
 	if (peer && peer->route->costs->offloaded)
 		sluice_engine_glance(engine);
 	if (peer && op->state == SLUICE_POSTED && op->entry.flags & FI_TAGGED)

@@ -4,9 +4,12 @@
 #include "mem/shape.h"
 #include "proto/autotune.h"
 
-/* Pinning a buffer pins its gaps too. This allows any face of a grid of 256 cells a side. */
+/*
+ * The largest ratio of span to payload that is pinned, since pinning covers the gaps too. It allows
+ * any face of a grid of 256 cells a side.
+ */
 #define MAX_SPARSENESS 512
-/* In bench/layouts a packed exchange takes up to about this many copies, and this a block. */
+/* In bench/layouts, a packed exchange costs up to about this many memcpys, plus this per block. */
 #define COPIES_IN_PACKING 16
 #define PACKING_BLOCK_NS 10
 
@@ -14,7 +17,7 @@
 struct sluice_scheme_state {
 	struct sluice_layout remote; /* the peer's exposed buffer, at its addresses */
 	struct sluice_shape *remote_shape;
-	struct sluice_layout unpacked; /* the application's, while `packed` lands in its place */
+	struct sluice_layout unpacked; /* the application's layout, while `packed` receives */
 	char *packed;
 	size_t packed_len;
 	bool landing;
@@ -60,7 +63,7 @@ static bool blocks_pay(size_t blocks, size_t len, uint32_t block_ns)
 	return len / blocks * SLUICE_MEMCPY_PS_PER_BYTE >= block_ns * (uint64_t)1000;
 }
 
-/* Whether `scheme`, which takes `block_ns` for each block, is forced, or free to win and pays. */
+/* Whether `scheme` is forced or, with none forced, beats copying at `block_ns` for each block. */
 static bool scheme_wins(const struct sluice_op *op, enum sluice_scheme scheme, uint32_t block_ns)
 {
 	int forced = scheme_forced(op);
@@ -149,7 +152,7 @@ void sluice_scheme_begin_sending(struct sluice_op *op)
 {
 	size_t len = op->layout.len;
 
-	/* So it stays if a protocol copies the buffer before any bulk or copy has read it. */
+	/* Count as packed, unless a bulk or a one-sided copy later reads the buffer in place. */
 	op->layout.scheme = SLUICE_PACK;
 	if (scheme_forced(op) != SLUICE_PACK || !add_packed(op, len))
 		return;
@@ -167,7 +170,7 @@ void sluice_scheme_begin_landing(struct sluice_op *op, size_t len)
 		land_packed(op, len);
 }
 
-/* Bulk or a one-sided copy: the protocols choose, given the blocks' cost, until a race has. */
+/* Bulk or one-sided copy: chosen by cost, including the blocks', unless the autotuner decides. */
 
 static uint64_t exposed_blocks_ns(const struct sluice_op *op)
 {
@@ -183,7 +186,7 @@ static bool worth_exposing(const struct sluice_op *op)
 	       scheme_wins(op, SLUICE_SGL, costs_of(op)->remote_block_ns);
 }
 
-/* Transfers that agree in all this cost the same, whichever buffers they use. */
+/* Transfers with the same peer and traits cost the same, so they share an autotuner. */
 static enum sluice_way way_for(const struct sluice_op *op, size_t remote_blocks)
 {
 	const uint64_t traits[] = { op->kind, op->layout.len,
@@ -199,8 +202,9 @@ static enum sluice_way way_for(const struct sluice_op *op, size_t remote_blocks)
 }
 
 /*
- * Whether to free the buffer early by packing it. A receiver that is merely unpacking looks late
- * too, and a whole copy at each end makes it later still, so the wait must be longer than that.
+ * Whether to free the buffer early by packing it. A receiver that is busy unpacking also looks
+ * late, and a full copy at each end would make it later still. So the expected wait must exceed the
+ * cost of a packed exchange.
  */
 static bool copy_pays(const struct sluice_op *op, const struct sluice_case *known)
 {
@@ -285,7 +289,7 @@ static struct sluice_shape *shape_of(const struct sluice_layout *layout)
 	return sluice_shape_indexed(parts, layout->iov_count, &shape) ? NULL : shape;
 }
 
-/* Exposes all from the first block to the last, and tells the peer which bytes count. */
+/* Exposes the span from the first block to the last, and describes the shape to the peer. */
 static bool expose_described(struct sluice_op *op, enum sluice_access access)
 {
 	struct sluice_route *route = op->peer->route;
@@ -293,7 +297,9 @@ static bool expose_described(struct sluice_op *op, enum sluice_access access)
 	struct sluice_layout whole;
 	struct sluice_shape *shape;
 
-	/* What lies between iovecs may be anybody's, so no device is let write there. */
+	/*
+	 * The gaps between iovecs may hold unrelated data, so a device must not get write access.
+	 */
 	if (too_sparse_to_pin(op) || (route->costs->offloaded && op->layout.kind == SLUICE_IOVEC &&
 				      access == SLUICE_PEER_WRITES))
 		return false;

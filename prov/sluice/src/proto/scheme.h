@@ -1,8 +1,8 @@
 /*
- * The four schemes for a buffer that is not contiguous. Each end settles its own:
+ * The four schemes for a buffer that is not contiguous. Each end chooses its own:
  *
  * pack      the operation works on a contiguous copy
- * pipeline  the route gathers and scatters a piece at a time; nothing here has to step in
+ * pipeline  the route gathers and scatters a piece at a time, with no help from this file
  * sgl       a one-sided copy lists the blocks; an exposed buffer's shape is described to the peer
  * umr       the route shows the buffer, to the NIC and the peer, as if it were contiguous
  *
@@ -19,17 +19,17 @@ static inline bool sluice_scheme_needed(const struct sluice_op *op)
 
 /* scheme.c */
 
-/* Before the first byte leaves the buffer, or before the first of `len` comes into it. */
+/* Call before the first byte is sent from the buffer, or the first of `len` is received into it. */
 void sluice_scheme_begin_sending(struct sluice_op *op);
 void sluice_scheme_begin_landing(struct sluice_op *op, size_t len);
 
-/* Begins sending, and corrects `known`. Returns the protocol to force, given the user's wish. */
+/* Begins sending, and corrects `known`. Returns the protocol to force; `forced` is the user's. */
 int sluice_scheme_depart(struct sluice_op *op, struct sluice_case *known, int forced);
 
 /* Whether an RMA initiator should expose its buffer. `remote` is NULL for contiguous memory. */
 bool sluice_scheme_rma_exposes(const struct sluice_op *op, const struct sluice_shape *remote);
 
-/* At an RMA target: the layout that a request's shape makes of its span, which has been checked. */
+/* At an RMA target: builds the layout from the request's shape and its already validated span. */
 enum sluice_wire_status sluice_scheme_resolve(const struct sluice_peer *peer,
 					      const struct sluice_wire_rma *request,
 					      const struct iovec *span,
@@ -41,18 +41,21 @@ bool sluice_scheme_expose(struct sluice_op *op, size_t len, enum sluice_access a
 /* Readies op->copy for the route. False means: use bulk. */
 bool sluice_scheme_prepare_copy(struct sluice_op *op);
 
-/* With SLUICE_MARK_SCHEME: once the payload is in, and before anyone is told so; and at the end. */
+/*
+ * Both need SLUICE_MARK_SCHEME. Unpack once the payload has arrived, before any FIN or completion.
+ * Undo when the operation ends.
+ */
 void sluice_scheme_unpack(struct sluice_op *op);
 void sluice_scheme_undo(struct sluice_op *op);
 
-/* As an operation lets go of its buffer, counts the scheme that moved it. */
+/* Counts the scheme that moved a buffer, when the operation releases the buffer. */
 void sluice_scheme_count(const struct sluice_op *op);
 
 /* describe.c */
 
 /*
- * Sees that the peer has the shape, and returns its number there, or 0 if it cannot be. The number
- * is good for the next envelope; with `hold`, until it is released.
+ * Sends the shape to the peer unless the peer has it already. Returns its number there, or 0 on
+ * failure. The number is valid for the next envelope or, with `hold`, until it is released.
  */
 uint8_t sluice_describe(struct sluice_peer *peer, const struct sluice_shape *shape, bool hold);
 void sluice_describe_release(struct sluice_peer *peer, uint8_t number);

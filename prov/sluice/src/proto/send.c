@@ -25,7 +25,7 @@ static SLUICE_INLINE int send_whole(struct sluice_peer *peer, struct sluice_requ
 	return 0;
 }
 
-/* An empty bulk behind the envelope tells when it has left or, if that is asked, arrived. */
+/* Sends an empty bulk after the envelope, to learn when it has left or, with CONFIRM, arrived. */
 static int send_and_follow(struct sluice_op *op, struct sluice_request *request)
 {
 	int err = send_whole(op->peer, request, SLUICE_COMMIT_MORE);
@@ -64,9 +64,9 @@ int sluice_send_rts(struct sluice_departure *departure, enum sluice_protocol pro
 }
 
 /*
- * A short message without budget goes as a copy that its receiver must come back for, which is slow
- * once the sender computes. So only the first does so at once, and asks for budget. The rest wait
- * for the answer, and follow it only if the receiver has none to give.
+ * A short message without budget goes as a hybrid copy that the receiver must fetch, which is slow
+ * once the sender computes. So only the first goes that way at once, and asks for budget. The rest
+ * wait for the answer, and go as copies only if the receiver has no budget to give.
  */
 static bool needs_budget(const struct sluice_peer *peer, const struct sluice_request *request)
 {
@@ -127,7 +127,7 @@ static void survey(struct sluice_departure *departure, struct sluice_op *op,
 		look_for_invite(departure);
 }
 
-/* The caller's buffer must be free on return, which only these two protocols allow. */
+/* An inject's buffer must be free on return, which only these two protocols allow. */
 static enum sluice_protocol choose_for_inject(const struct sluice_case *known, int forced)
 {
 	return known->budgeted && forced != SLUICE_HYBRID ? SLUICE_EAGER : SLUICE_HYBRID;
@@ -143,7 +143,7 @@ static void count_protocol(struct sluice_counters *counters, enum sluice_protoco
 		       protocol * sizeof(uint64_t)))++;
 }
 
-/* Learns how long the application stays away, and how late the receiver is. */
+/* Learns how long the application computes after it posts, and how late the receiver is. */
 static void watch(struct sluice_departure *departure, struct sluice_engine *engine,
 		  enum sluice_protocol protocol)
 {
@@ -263,7 +263,7 @@ static SLUICE_NOINLINE int send_traced(struct sluice_peer *peer, struct sluice_r
 	return err;
 }
 
-/* It is over when this returns, so only a completion or a count needs an operation. */
+/* The send is finished on return, so it needs an operation only for a completion or a counter. */
 static int send_short(struct sluice_engine *engine, struct sluice_peer *peer,
 		      struct sluice_request *request)
 {
@@ -298,9 +298,7 @@ int sluice_send(struct sluice_peer *peer, struct sluice_request *request)
 		err = sluice_send_plain(engine, peer, request) ? 0 : -FI_EAGAIN;
 	else
 		err = send_short(engine, peer, request);
-	/*
-	 * A send that cannot complete at once can still be queued, if it has a completion to delay.
-	 */
+	/* A refused send can still be queued, if it has a completion that can be delayed. */
 	return err == -FI_EAGAIN && request->flags & FI_COMPLETION ? send_slowly(peer, request) :
 								     err;
 }

@@ -1,6 +1,6 @@
 /*
- * A write that both sides share, where a one-sided copy is a CPU's work: the sender writes the
- * first half while the receiver reads the second. If either fails, all of it is asked for again.
+ * A shared write, for routes on which the CPU does one-sided copies: the sender writes the first
+ * half while the receiver reads the second. If either fails, a new CTS asks for the whole payload.
  */
 #include "mem/memcheck.h"
 #include "proto/scheme.h"

@@ -1,4 +1,4 @@
-/* stream: announce, grant, then a bulk. It works on every route and for every buffer. */
+/* stream: RTS, CTS, then a bulk. It works on every route and for every buffer. */
 #include "proto/protocol.h"
 
 static uint64_t stream_cost(const struct sluice_case *known)
@@ -7,7 +7,7 @@ static uint64_t stream_cost(const struct sluice_case *known)
 	struct sluice_effort sender = { bulk_ns, bulk_ns + 2 * latency_ns };
 	struct sluice_effort receiver = { bulk_ns, bulk_ns + 3 * latency_ns };
 
-	/* Nothing moves until the sender has come back to see the grant. */
+	/* Nothing moves until the sender polls again and sees the CTS. */
 	sender.elapsed_ns += sluice_max(known->sender_away_ns, sluice_answer_delay_ns(known));
 	if (known->late_ns && known->len > known->room)
 		sender.elapsed_ns += known->receiver_away_ns;

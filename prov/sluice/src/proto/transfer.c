@@ -143,7 +143,7 @@ bool sluice_on_cts(struct sluice_peer *peer, const void *envelope, size_t len)
 	return true;
 }
 
-/* The side that wants it. */
+/* The side that receives the payload. */
 
 static void landed(struct sluice_op *op)
 {
@@ -211,7 +211,7 @@ static struct sluice_op *find_landing(struct sluice_peer *peer, uint32_t name)
 		op = sluice_op_find(peer, name & ~SLUICE_NAME_YOURS);
 		return op && op->state == SLUICE_LANDING ? op : NULL;
 	}
-	/* Bulks leave in the order of their announcements, so it is nearly always the first. */
+	/* Bulks leave in the order of their RTSs, so the match is nearly always the first entry. */
 	sluice_list_for_each(&peer->named, op, named) {
 		if (op->remote_id == name)
 			return op;
@@ -283,7 +283,7 @@ bool sluice_on_fin(struct sluice_peer *peer, const void *envelope, size_t len)
 	else if (op->state == SLUICE_LANDING)
 		sluice_memcheck_written(&op->layout, op->wire_len);
 	op->marks &= ~SLUICE_MARK_AWAITS_FIN;
-	/* A bulk that is still with the route finishes the operation when it comes back. */
+	/* If the route still has the bulk, bulk_done() finishes the operation. */
 	if (op->state != SLUICE_MOVING)
 		sluice_op_finish(op);
 	return true;

@@ -27,7 +27,7 @@ static bool add_payload(struct sluice_unexpected *message)
 	return true;
 }
 
-/* Sets up an operation of our own to land the payload. The caller starts it. */
+/* Sets up a holder: an internal operation that receives the payload. The caller starts it. */
 static bool add_holder(struct sluice_unexpected *message)
 {
 	struct sluice_op *op = sluice_op_new(message->peer->engine, SLUICE_OP_OWN, NULL, 0, 0);
@@ -92,7 +92,7 @@ void sluice_unexpected_free(struct sluice_unexpected *message)
 	engine->held_count--;
 }
 
-/* The peer knows the transfer by the holder's name, so the holder becomes the receive. */
+/* The peer knows the transfer by the holder's id, so the holder becomes the receive. */
 static void take_over(struct sluice_op *holder, struct sluice_op *op)
 {
 	sluice_layout_scatter(&op->layout, 0, holder->layout.base,

@@ -25,13 +25,13 @@ enum sluice_envelope_flags {
 	SLUICE_WIRE_DATA = 1 << 1,    /* `data` is for the receiver's completion */
 	SLUICE_WIRE_KEY = 1 << 2,     /* a one-sided copy is offered or under way */
 	SLUICE_WIRE_STARVED = 1 << 3, /* the sender lacked the budget to send eagerly */
-	SLUICE_WIRE_ASK = 1 << 4,     /* it waits for an answer about that; or this is the answer */
+	SLUICE_WIRE_ASK = 1 << 4,     /* in an RTS, asks for budget; in a BUDGET, answers that */
 	SLUICE_WIRE_INLINE = 1 << 5,  /* the payload is in the envelope */
-	SLUICE_WIRE_SHARED = 1 << 6,  /* the grant is for a part, and the receiver reads the rest */
+	SLUICE_WIRE_SHARED = 1 << 6,  /* the CTS is for a part, and the receiver reads the rest */
 	SLUICE_WIRE_FLOOD = 1 << 7, /* with STARVED: the sender is running out of room for copies */
 };
 
-/* A bulk's name is its sender's operation, or with this bit its receiver's. */
+/* A bulk's name is the id of the sender's operation or, with this bit, of the receiver's. */
 #define SLUICE_NAME_YOURS (1U << 31)
 
 /* A payload up to this size counts as part of its envelope, and needs no budget. */
@@ -72,7 +72,7 @@ enum sluice_wire_status {
 	SLUICE_WIRE_DENIED
 };
 
-/* This side has finished with that operation. What it fetched or read may follow. */
+/* The sender of a FIN has finished with `your_id`. The result of a read or an atomic may follow. */
 struct SLUICE_PACKED sluice_wire_fin {
 	uint8_t type, status;
 	uint32_t your_id;
@@ -83,7 +83,7 @@ static_assert(sizeof(struct sluice_wire_fin) == 10, "wire size");
 struct SLUICE_PACKED sluice_wire_rtr {
 	uint8_t type, flags;
 	uint32_t id;
-	uint32_t next_message; /* the first that had not arrived when the receive was posted */
+	uint32_t next_message; /* how many messages had arrived when the receive was posted */
 	uint32_t away_ns;
 	uint64_t tag, ignore, len;
 	struct sluice_key key;
@@ -116,7 +116,7 @@ struct SLUICE_PACKED sluice_wire_span {
 struct SLUICE_PACKED sluice_wire_rma {
 	uint8_t type, flags, spans;
 	uint8_t form, datatype, op; /* of an atomic operation */
-	uint8_t shape;		    /* 0, or the number of a shape that the only span just holds */
+	uint8_t shape;		    /* 0, or the number of a shape whose extent is the only span */
 	uint32_t id;
 	uint64_t data;
 };

@@ -1,6 +1,6 @@
 /*
- * write: announce; the receiver answers with a key and goes on; the sender writes. An announcement
- * with a key asks the receiver to take half of the work: see share.c.
+ * write: RTS; the receiver answers with a CTS that has a key, and may go on computing; the sender
+ * writes, then sends a FIN. An RTS with a key asks the receiver to copy half: see share.c.
  */
 #include "proto/protocol.h"
 
@@ -16,7 +16,9 @@ static uint64_t cost_of(const struct sluice_case *known, uint64_t copy_ns, bool 
 		known->sender_away_ns - sluice_min(known->sender_away_ns, known->late_ns);
 	if (!known->late_ns)
 		receiver.elapsed_ns += known->receiver_away_ns;
-	/* The sender is released only when the receiver has come back to see its half done. */
+	/*
+	 * In a shared write, the sender completes only after the receiver polls again and answers.
+	 */
 	else if (shared)
 		sender.elapsed_ns += known->receiver_away_ns;
 	return sluice_cost(known, sender, receiver);
