@@ -2,11 +2,14 @@
 
 #include <string.h>
 
-/* Chunks grow with the backlog: in an all-to-all, every route has one short envelope waiting. */
+/*
+ * Chunks start small and grow with the backlog, since in an all-to-all every route has just one
+ * short envelope waiting.
+ */
 #define LEAST_CHUNK_BYTES 256
 #define CHUNK_BYTES (4 * SLUICE_KIB)
 
-/* Holds envelopes between head and tail, each behind its length. */
+/* A chunk holds envelopes between head and tail, each prefixed by its length. */
 struct sluice_backlog_chunk {
 	struct sluice_backlog_chunk *next;
 	uint32_t head, tail, size;

@@ -13,7 +13,7 @@
 /* Every route takes envelopes of this size; max_envelope may allow more. */
 #define SLUICE_MIN_ENVELOPE 896
 #define SLUICE_SPOT_BYTES 96
-/* A send that would complete with its payload still here is refused behind this many bulks. */
+/* A send that would complete with its payload still queued is refused once this many bulks wait. */
 #define SLUICE_MAX_UNSENT_BULKS 16
 
 struct sluice_peer;
@@ -21,10 +21,10 @@ struct sluice_route;
 struct sluice_carrier;
 
 /*
- * Payload that lands by name, in any order, each byte once, and never ahead of an envelope
- * committed earlier. The route rereads the layout to resend; its owner may swap the layout for a
- * copy between calls. An empty one tells when earlier envelopes have left or, with `confirm`,
- * arrived.
+ * A bulk is payload that the receiver places by name and offset: in any order, each byte once, and
+ * never ahead of an envelope committed earlier. The route rereads the layout to resend; the bulk's
+ * owner may swap the layout for a copy between calls. An empty bulk is a marker: its done() runs
+ * when earlier envelopes have left or, with `confirm`, arrived.
  */
 struct sluice_bulk {
 	struct sluice_layout *layout;
@@ -34,13 +34,16 @@ struct sluice_bulk {
 	bool urgent;  /* someone waits for done() */
 	void (*done)(struct sluice_bulk *bulk, int err); /* may run inside send_bulk() */
 
-	/* The route's. It never again reads the bytes before `released`. */
+	/* The rest belongs to the route, which never rereads the bytes before `released`. */
 	struct sluice_list link;
 	uint64_t sent, released;
-	uint64_t mark; /* until it is all sent, its number in the queue; then, where it ends */
+	uint64_t mark; /* its number in the queue; once all sent, its end in the stream */
 };
 
-/* Appends a bulk to a queue in which `first_unsent`, if there is one, and all after it wait. */
+/*
+ * Appends a bulk and numbers it, so that the unsent bulks (`first_unsent`, which may be NULL, and
+ * all after it) can be counted without walking the queue.
+ */
 static inline void sluice_bulk_enqueue(struct sluice_list *queue, struct sluice_bulk *bulk,
 				       const struct sluice_bulk *first_unsent)
 {
@@ -80,12 +83,12 @@ enum sluice_access {
 /* What a peer needs to reach an exposed buffer. It travels in envelopes. */
 struct SLUICE_PACKED sluice_key {
 	uint64_t addr, token;
-	uint8_t shape; /* the protocols': 0, or a shape whose lowest byte is at addr */
+	uint8_t shape; /* set by proto/: 0, or a shape whose lowest byte is at addr */
 };
 
 struct sluice_exposure {
 	struct sluice_key key;
-	void *hold; /* the route's */
+	void *hold; /* private to the route */
 };
 
 /* A one-sided copy between a local layout and a buffer that the peer exposed. */
@@ -105,16 +108,16 @@ struct sluice_costs {
 	uint32_t copy_ps_per_byte; /* 0 where there is no one-sided copy */
 	uint32_t copy_setup_ns;
 	uint16_t memcpy_ps_per_byte; /* 0 unless the route has timed one */
-	/* What each block adds to a one-sided copy; 0 where that end cannot be in blocks. */
+	/* Cost per block of a one-sided copy; 0 where that end must be contiguous. */
 	uint16_t local_block_ns, remote_block_ns, window_block_ns;
-	/* A one-sided copy takes no CPU time; if not, it is over when copy() returns. */
+	/* If set, a device does one-sided copies; otherwise they finish inside copy(). */
 	bool offloaded;
 };
 
 struct sluice_route_ops {
 	/* Room for one ordered envelope, NULL only without memory. commit() must come next. */
 	void *(*reserve)(struct sluice_route *route, size_t len);
-	/* False if a send that completes is refused: nothing was done, so poll and try again. */
+	/* False if a SLUICE_COMMIT_COMPLETES envelope is refused: poll and try again. */
 	bool (*commit)(struct sluice_route *route, size_t len, unsigned int flags);
 	void (*send_bulk)(struct sluice_route *route, struct sluice_bulk *bulk);
 	/* Bytes of bulk that could leave now without the peer's help. */
@@ -123,7 +126,7 @@ struct sluice_route_ops {
 	 * We have begun to wait for the peer to read all that was sent: see SLUICE_COMMIT_AWAITED.
 	 */
 	void (*await)(struct sluice_route *route);
-	/* The peer owes us something: called at each tick, to check that it lives. */
+	/* Called at each tick while the peer owes us something, to check that it is alive. */
 	void (*expect)(struct sluice_route *route);
 	/* Gives the peer up: lost() follows from the next poll. */
 	void (*abandon)(struct sluice_route *route, int err);
@@ -138,24 +141,24 @@ struct sluice_route_ops {
 /* Lives until its carrier closes. */
 struct sluice_route {
 	const struct sluice_route_ops *ops;
-	struct sluice_peer *peer; /* the owner's */
-	void *spot; /* if set, it is what reserve() would give for up to SLUICE_SPOT_BYTES */
+	struct sluice_peer *peer; /* set by the carrier's owner */
+	void *spot; /* if set, what reserve() would return for up to SLUICE_SPOT_BYTES */
 	uint16_t max_envelope;
-	bool congested; /* too much is queued, so new messages should wait; it has no spot */
-	bool overdue;	/* set by commit(): the envelope waits for what a poll would likely bring */
-	bool peer_away; /* set when its progress thread answers for it; the owner clears it */
+	bool congested; /* the backlog is long, so new messages should wait; spot is NULL */
+	bool overdue;	/* set by commit(): the envelope is queued, and a poll may release it */
+	bool peer_away; /* the peer's progress thread has answered; cleared by the owner */
 	const struct sluice_costs *costs;
 	struct sluice_carrier *carrier;
 	struct sluice_addr addr;
 };
 
-/* Upcalls may send on any route. What they are shown is valid only until they return. */
+/* Upcalls may send on any route. The data passed to them is valid only until they return. */
 struct sluice_upcalls {
-	/* A peer made first contact: sets route->peer. False without memory; it will try again. */
+	/* A peer made first contact: sets route->peer. False without memory, to be retried. */
 	bool (*meet)(void *owner, struct sluice_route *route);
 	/* False without memory: nothing was done, and the route will offer it again. */
 	bool (*envelope)(struct sluice_peer *peer, const void *data, size_t len);
-	/* False if nothing has that name, or not yet. */
+	/* Places bulk payload. False if no buffer has that name, or none has it yet. */
 	bool (*land)(struct sluice_peer *peer, uint32_t name, uint64_t offset, const void *data,
 		     size_t len);
 	/*
@@ -172,13 +175,13 @@ struct sluice_carrier_ops {
 	/* Returns whether anything happened. If `thorough`, the caller may have been asleep. */
 	bool (*poll)(struct sluice_carrier *carrier, bool thorough);
 	/*
-	 * Makes the first `armed_fds` of `fds` readable at those events, and returns
-	 * when to poll anyway. A thorough poll must follow, for what came before.
+	 * Arranges for `events` to make the first `armed_fds` of `fds` readable, and returns when
+	 * to poll anyway. A thorough poll must follow, to catch events from before the arming.
 	 */
 	uint64_t (*arm)(struct sluice_carrier *carrier, enum sluice_events events);
-	/* How long its work may now be left alone: see watchdog.h. SLUICE_NEVER if it has none. */
+	/* How long the carrier may go unpolled (see watchdog.h); SLUICE_NEVER without work. */
 	uint64_t (*grace)(struct sluice_carrier *carrier);
-	/* Whether closing now would lose nothing. Asking begins the goodbye. */
+	/* Whether closing now would lose nothing. The first call starts the close handshake. */
 	bool (*drained)(struct sluice_carrier *carrier);
 	/* Makes no upcall and calls no done(). */
 	void (*close)(struct sluice_carrier *carrier);
@@ -188,11 +191,11 @@ struct sluice_carrier {
 	const struct sluice_carrier_ops *ops;
 	const struct sluice_upcalls *up; /* the owner sets these three */
 	void *owner;
-	struct sluice_carrier **busy; /* a list of all that are not idle, which the owner prunes */
+	struct sluice_carrier **busy; /* the list of non-idle carriers; the owner prunes it */
 	struct sluice_carrier *next_busy;
 	struct sluice_env *env;
 	enum sluice_link_kind kind; /* 0 for self */
-	bool idle; /* only a thorough poll visits it, or one that reads the clock from look_ns on */
+	bool idle; /* polled only by thorough polls, and once the clock reaches look_ns */
 	bool listed;
 	uint64_t look_ns;
 	int fds[2], fd_count;
@@ -208,7 +211,7 @@ static inline void sluice_carrier_list(struct sluice_carrier *carrier)
 	*carrier->busy = carrier;
 }
 
-/* The only way to end idleness. */
+/* Clear `idle` only through this function, which also puts the carrier on the busy list. */
 static SLUICE_INLINE void sluice_carrier_stir(struct sluice_carrier *carrier)
 {
 	if (unlikely(carrier->idle)) {

@@ -1,6 +1,6 @@
 /*
- * One process's share of the transmit pool: which leases it takes, keeps and gives up. It makes no
- * system calls and is given the time. See docs/credits.md.
+ * One process's share of the transmit pool: which leases it takes, keeps and gives up. This file
+ * makes no system calls and is given the time. See docs/credits.md.
  *
  * A held lease that no send uses is `spare`. Spending and returning spare credit touches only this
  * process's memory, with one atomic operation each; all else is done under `lock`.
@@ -11,11 +11,15 @@
 #include "base/log.h"
 #include "route/credit/member.h"
 
-/* Leases are renewed at each tick. If that is this much overdue, they are not spent unchecked. */
+/*
+ * Leases are renewed at each tick. Once renewal is this overdue they may be about to expire, so
+ * spending takes the slow path, which renews them.
+ */
 #define RENEWAL_SLACK_NS ((SLUICE_POOL_EXPIRY_NS - SLUICE_TICK_NS) / 3)
 static_assert(SLUICE_TICK_NS < SLUICE_POOL_EXPIRY_NS, "a lease outlasts a tick");
 /*
- * Renewing also counts the living, which a member that is short of credit cannot wait a tick for.
+ * A member that is short of credit renews this often, not just at each tick, because renewing also
+ * recounts the live members and so frees the shares of dead ones.
  */
 #define HUNGRY_RENEW_NS (SLUICE_POOL_EXPIRY_NS / 4)
 /* How often the share is worked out again, with and without an interest in shared credit. */
@@ -25,11 +29,11 @@ static_assert(SLUICE_TICK_NS < SLUICE_POOL_EXPIRY_NS, "a lease outlasts a tick")
 #define TURN_NS (256 * SLUICE_US)
 /* The pause after a search of the whole pool came up short. */
 #define SEARCH_PAUSE_NS (2 * SLUICE_US)
-/* Hunger outlasts a shortage by this much, which bounds the writes to its shared line. */
+/* A member stays marked hungry this long after a shortage, to limit writes to the shared bitmap. */
 #define HUNGER_NS (32 * SLUICE_US)
 /* A caller that was refused and has not asked again for this long has lost interest. */
 #define PATIENCE_NS SLUICE_MS
-/* Drops halve the ceiling at most once in this time, and it regains a credit in as long. */
+/* Drops halve the ceiling at most once per step, and the ceiling regains one credit per step. */
 #define DROP_STEP_NS (250 * SLUICE_US)
 /* Ranks that have not joined this long after the first send are not going to. */
 #define JOIN_GRACE_NS (5 * SLUICE_SECOND)
@@ -52,14 +56,14 @@ struct sluice_credits {
 
 	pthread_mutex_t lock;
 	struct sluice_member_attr attr; /* no pool in a forked child */
-	uint64_t now_ns;		/* the latest that any caller told */
+	uint64_t now_ns;		/* the latest time that any caller passed */
 	uint64_t reviewed_ns, renewed_ns, search_ns;
 
-	int seat; /* stamped renewed_ns, or -1 */
+	int seat; /* index in the pool, stamped with renewed_ns; -1 if none */
 	uint32_t members, changes;
 	uint32_t fixed, quota; /* leases to keep when idle, and to hold at most */
 
-	bool refused, hungry; /* the last take fell short; the pool says so */
+	bool refused, hungry; /* the last take fell short; our bit in the pool is set */
 	uint64_t refused_ns;
 
 	uint32_t ceiling; /* lowered by drops */
@@ -137,7 +141,7 @@ static void count_members(struct sluice_credits *credits)
 	credits->members = sluice_max(sluice_pool_count_members(pool, credits->now_ns), 1);
 }
 
-/* After a long stop, the seat and any of the leases may have gone to others. */
+/* Restamps our seat and leases. After a long stop, any of them may have gone to other processes. */
 static void renew(struct sluice_credits *credits)
 {
 	struct sluice_pool *pool = credits->attr.pool;
@@ -147,7 +151,7 @@ static void renew(struct sluice_credits *credits)
 	    !sluice_stamp_replace(&pool->seats[credits->seat], credits->renewed_ns, now_ns))
 		credits->seat = sluice_pool_sit(pool, now_ns);
 	else if (!sluice_stamp_live(credits->renewed_ns, now_ns))
-		atomic_fetch_add(&pool->joins, 1); /* the others have stopped counting it */
+		atomic_fetch_add(&pool->joins, 1); /* make the others count us again */
 	for (uint32_t i = credits->held; i--;) {
 		struct lease *lease = &credits->leases[i];
 
@@ -173,7 +177,10 @@ static uint32_t members_expected(const struct sluice_credits *credits)
 	return sluice_max(credits->attr.local_ranks, credits->host_peers + 1);
 }
 
-/* Neighbours that are not in this pool may each believe that they own the NIC. */
+/*
+ * Local ranks that are missing from this pool may each believe that they own the NIC, so until all
+ * have joined we take only an equal part of the total.
+ */
 static uint32_t safe_limit(const struct sluice_credits *credits)
 {
 	uint32_t expected = members_expected(credits), total = credits->attr.total;
@@ -195,8 +202,8 @@ static void warn_if_private(struct sluice_credits *credits)
 }
 
 /*
- * The hungry split the shared credits evenly, and the remainder moves round them by the clock. All
- * see the same bits and the same time, so they agree without a word.
+ * Hungry members split the shared credits evenly, and the remainder rotates among them with time.
+ * All see the same bitmap and the same clock, so they agree without communicating.
  */
 static uint32_t fair_share(const struct sluice_credits *credits)
 {
@@ -249,7 +256,7 @@ static bool enter(struct sluice_credits *credits, uint64_t now_ns)
 	return true;
 }
 
-/* Tells the paths that take no lock how long they may go on. */
+/* Publishes the deadlines that the lock-free paths check, and unlocks. */
 static void publish_and_exit(struct sluice_credits *credits)
 {
 	bool sharing = credits->hungry || credits->held != credits->fixed;
@@ -262,7 +269,7 @@ static void publish_and_exit(struct sluice_credits *credits)
 	else if (!credits->hungry && sharing)
 		wake_ns = credits->reviewed_ns + IDLE_REVIEW_NS;
 	poke(credits->purse.sharing, sharing);
-	/* The first take, and the one that ends a refusal, must be noticed. */
+	/* The first take, and the first after a refusal, must use the slow path to be recorded. */
 	poke(credits->purse.spend_until_ns,
 	     credits->refused || !credits->first_take_ns ? 0 : renew_ns + RENEWAL_SLACK_NS);
 	poke(credits->review_ns, sluice_min(review_ns, renew_ns));
@@ -308,7 +315,9 @@ uint32_t sluice_credits_take_slowly(struct sluice_credits *credits, uint32_t wan
 	return got;
 }
 
-/* Others use the NIC too, or the total oversubscribes it. */
+/*
+ * The driver dropped sends: processes outside the pool use the NIC too, or the total is too high.
+ */
 static void back_off(struct sluice_credits *credits)
 {
 	if (credits->now_ns < credits->ceiling_ns + DROP_STEP_NS)
@@ -326,7 +335,7 @@ void sluice_credits_settle(struct sluice_credits *credits, uint32_t dropped, uin
 		return;
 	if (dropped)
 		back_off(credits);
-	/* It may now compute for a long time, so it keeps nothing that others could use. */
+	/* With no send in flight the process may go to compute, so it gives up shared credit. */
 	finished = !credits->refused && peek(credits->purse.spare) >= (int32_t)credits->held;
 	if (finished)
 		set_hungry(credits, false);
@@ -343,7 +352,7 @@ static SLUICE_NOINLINE void keep_house(struct sluice_credits *credits, unsigned 
 		credits->host_peers = host_peers;
 		set_quota(credits);
 	}
-	/* A peer that has talked to us has opened its endpoint, and needs no grace. */
+	/* A local peer that has talked to us should have joined already, so warn at once. */
 	if (members_met(credits) <= credits->host_peers ||
 	    (credits->first_take_ns && credits->now_ns > credits->first_take_ns + JOIN_GRACE_NS))
 		warn_if_private(credits);
@@ -389,7 +398,9 @@ struct sluice_credits *sluice_credits_join(const struct sluice_member_attr *attr
 
 	pthread_mutex_lock(&credits->lock);
 	credits->now_ns = sluice_max(now_ns, 1);
-	/* Read before the count, so that one who joins meanwhile is counted twice, not missed. */
+	/*
+	 * Read before counting, so that a process joining meanwhile is counted twice, not missed.
+	 */
 	joins = attr->pool->joins;
 	renew(credits);
 	credits->joins_before = joins + 1 - credits->members;

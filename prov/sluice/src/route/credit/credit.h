@@ -11,11 +11,11 @@
 
 struct sluice_credits;
 
-/* The start of a membership: all that spending and returning spare credit looks at. */
+/* The first member of struct sluice_credits: all that the inline fast paths need. */
 struct sluice_purse {
 	_Atomic int32_t spare;		 /* negative if leases expired under sends in flight */
-	atomic_bool sharing;		 /* it holds or wants more than its fixed credit */
-	_Atomic uint64_t spend_until_ns; /* spare credit needs no second thought before this */
+	atomic_bool sharing;		 /* we hold or want more than our fixed credit */
+	_Atomic uint64_t spend_until_ns; /* until then, spare credit is spent without the lock */
 };
 
 static inline struct sluice_purse *sluice_purse_of(struct sluice_credits *credits)
@@ -23,13 +23,13 @@ static inline struct sluice_purse *sluice_purse_of(struct sluice_credits *credit
 	return (struct sluice_purse *)credits;
 }
 
-/* Whether it holds or wants credit that other processes could use. */
+/* Whether this process holds or wants credit that other processes could use. */
 static inline bool sluice_credits_sharing(struct sluice_credits *credits)
 {
 	return atomic_load_explicit(&sluice_purse_of(credits)->sharing, memory_order_relaxed);
 }
 
-/* An endpoint that spends credits. reap() collects its finished sends and gives theirs back. */
+/* An endpoint that spends credits. reap() collects its finished sends and returns their credits. */
 struct sluice_spender {
 	struct sluice_list link;
 	void (*reap)(struct sluice_spender *spender, uint64_t now_ns);
@@ -51,7 +51,7 @@ uint32_t sluice_credits_take_slowly(struct sluice_credits *credits, uint32_t wan
 void sluice_credits_settle(struct sluice_credits *credits, uint32_t dropped, uint64_t now_ns);
 
 /*
- * Returns up to `want` credits. Out of credit, it first reaps every attached spender. A caller
+ * Returns up to `want` credits. If none is spare, every attached spender is reaped first. A caller
  * that got none asks again at each poll, and is served in its turn.
  */
 static SLUICE_INLINE uint32_t sluice_credits_take(struct sluice_credits *credits, uint32_t want,

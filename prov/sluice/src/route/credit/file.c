@@ -1,4 +1,4 @@
-/* The pool's file, and this process's memberships: one for each device, whatever its endpoints. */
+/* The pool's file, and this process's memberships: one per device, shared by all its endpoints. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -48,7 +48,7 @@ static void disown_memberships(void)
 	sluice_list_for_each(&memberships, membership, link) {
 		membership->inherited = true;
 		sluice_credits_disown(membership->credits);
-		/* Closed later, it would drop the lock of a membership that the child made. */
+		/* Close now: a later close would drop the child's own fcntl lock on this file. */
 		if (membership->fd >= 0)
 			close(membership->fd);
 		membership->fd = -1;
@@ -61,7 +61,9 @@ static void watch_forks(void)
 	pthread_atfork(lock_memberships, unlock_memberships, disown_memberships);
 }
 
-/* Members hold a read lock, which ends with the process; who gets the write lock is the last. */
+/*
+ * Each member holds a read lock until it exits, so only the last to leave can get the write lock.
+ */
 static int lock_file(int fd, short type)
 {
 	struct flock lock = { .l_type = type, .l_whence = SEEK_SET };
@@ -166,7 +168,10 @@ static uint32_t driver_setting(const char *name, uint32_t otherwise)
 	return text ? sluice_min(strtoul(text, NULL, 10), UINT16_MAX) : otherwise;
 }
 
-/* Google's throttle queues what it has no credit for, where an urgent packet cannot overtake. */
+/*
+ * Google's driver throttle queues the sends that exceed its credits, and an urgent packet cannot
+ * overtake that queue. So we stay within its limit. Returns 0 if the throttle is off.
+ */
 static uint32_t throttle_limit(void)
 {
 	uint32_t own = driver_setting("IRDMA_TRANSPARENT_UD_QD_OVERRIDE", 0);
@@ -192,7 +197,7 @@ static int join(struct membership *membership, uint32_t total)
 	return membership->credits ? 0 : -ENOMEM;
 }
 
-/* The name includes the running kernel's, for a folder that outlives it or that nodes share. */
+/* The file's name identifies the running kernel, as the folder may outlive it or span nodes. */
 static struct membership *create(const char *dir, const char *device)
 {
 	struct membership *membership = calloc(1, sizeof(*membership));

@@ -1,4 +1,7 @@
-/* Seats and hunger in the shared pool. What is read from it is bounded before use. */
+/*
+ * The pool's member slots (seats) and its bitmap of members short of credit. Other processes write
+ * the pool, so values read from it are bounded before use.
+ */
 #include "route/credit/pool.h"
 
 static uint32_t seats_used(struct sluice_pool *pool)

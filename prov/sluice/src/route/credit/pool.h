@@ -1,8 +1,8 @@
 /*
- * What a node's processes share: a lease for every credit, a seat for every member, and a bit for
- * every member that is short of credit. There are only as many leases as credits, so no miscount of
- * members can overrun the NIC. All zeroes is an empty pool and every change is one atomic
- * operation, so it is valid wherever a process dies.
+ * What a node's processes share: a lease for every credit, a slot (`seat`) for every member, and a
+ * bit for every member that is short of credit (`hungry`). There are only as many leases as
+ * credits, so no miscount of members can overrun the NIC. All zeroes is an empty pool and every
+ * change is one atomic operation, so the pool stays valid wherever a process dies.
  */
 #pragma once
 
@@ -15,7 +15,7 @@
 #define SLUICE_POOL_SEATS 4096
 #define SLUICE_POOL_EXPIRY_NS SLUICE_SECOND
 
-/* When its holder last vouched for a lease or a seat; 0 if it was given up. */
+/* When a lease or a seat was last renewed by its holder; 0 if it was given up. */
 typedef _Atomic uint64_t sluice_stamp;
 
 struct sluice_pool_line {
@@ -30,7 +30,7 @@ struct sluice_pool {
 	struct sluice_pool_line leases[]; /* stamps; each member uses as many as its total */
 };
 
-/* The hungry members other than oneself, and how many of them sit earlier. */
+/* How many other members are short of credit, and how many of those have lower seat numbers. */
 struct sluice_rivals {
 	uint32_t count, ahead;
 };
@@ -47,7 +47,7 @@ static inline bool sluice_stamp_live(uint64_t stamp, uint64_t now_ns)
 	       stamp < now_ns + 600 * SLUICE_SECOND;
 }
 
-/* Takes it if it is free or has expired. */
+/* Takes a lease or seat if it is free or has expired. */
 static inline bool sluice_stamp_claim(sluice_stamp *stamp, uint64_t now_ns)
 {
 	uint64_t seen = atomic_load_explicit(stamp, memory_order_relaxed);
@@ -56,7 +56,7 @@ static inline bool sluice_stamp_claim(sluice_stamp *stamp, uint64_t now_ns)
 	       atomic_compare_exchange_strong(stamp, &seen, now_ns);
 }
 
-/* Renews it, or with 0 gives it up. False if it had expired and another took it. */
+/* Renews a stamp, or with 0 gives it up. False if it had expired and another process took it. */
 static inline bool sluice_stamp_replace(sluice_stamp *stamp, uint64_t ours, uint64_t next)
 {
 	return atomic_compare_exchange_strong(stamp, &ours, next);
@@ -66,7 +66,7 @@ static inline bool sluice_stamp_replace(sluice_stamp *stamp, uint64_t ours, uint
 int sluice_pool_sit(struct sluice_pool *pool, uint64_t now_ns);
 void sluice_pool_stand(struct sluice_pool *pool, int seat, uint64_t stamp);
 
-/* Counts the living members, and forgets the hunger of the others. */
+/* Counts the live members, and clears the hungry bits of expired seats. */
 uint32_t sluice_pool_count_members(struct sluice_pool *pool, uint64_t now_ns);
 
 void sluice_pool_mark_hungry(struct sluice_pool *pool, int seat, bool hungry);

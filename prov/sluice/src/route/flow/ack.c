@@ -1,6 +1,6 @@
 /*
- * What a sender makes of acknowledgements: freeing, loss detection and the congestion window.
- * Delay is not loss: only a gap, or the answer to a probe, has anything resent.
+ * The sender's handling of acknowledgements: freeing packets, loss detection and the congestion
+ * window. Delay is not loss: only a gap, or the answer to a probe, causes a retransmission.
  */
 #include <errno.h>
 
@@ -12,7 +12,7 @@
 /* Later transmissions that must have arrived before one counts as lost: at first, and at most. */
 #define FIRST_REORDERING 3
 #define MOST_REORDERING 128
-/* With the probe timer backing off, this is several seconds. */
+/* Futile resends before we suspect an MTU black hole; with probe back-off, several seconds. */
 #define FUTILE_LIMIT 40
 #define SAFE_DATAGRAM 1232
 
@@ -70,9 +70,9 @@ static void grow_window(struct flow_route *route, uint32_t arrived)
 }
 
 /*
- * A short packet costs both hosts as much as a full one, and messages that find the window closed
- * share packets. So short ones keep it wide only where waiting for it would take long: when either
- * side goes away to compute.
+ * Adjusts cwnd during a run of short packets. A short packet costs both hosts as much as a full
+ * one, and messages that find the window closed are coalesced. So we shrink the window, unless
+ * acknowledgements are slow because either side is computing.
  */
 static SLUICE_NOINLINE void fit_window_to_run(struct flow *flow, struct flow_route *route,
 					      uint32_t arrived)
@@ -143,7 +143,10 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 		finish_bulks(route);
 }
 
-/* Frees what the bitmap shows, and moves `horizon` past what those clearly overtook. */
+/*
+ * Frees the packets that the SACK bitmap covers, and advances `horizon`: transmissions before it
+ * were overtaken by more than reordering explains, and count as lost.
+ */
 static bool free_sacked(struct flow *flow, struct flow_route *route, uint32_t ack,
 			const uint8_t *bitmap, size_t len, uint32_t *horizon)
 {
@@ -214,7 +217,7 @@ void sluice_flow_sacked(struct flow_route *route, const struct sluice_wire_packe
 		route->reordering = sluice_min(route->reordering + 2, MOST_REORDERING);
 	if (!len && !(header->flags & SLUICE_PACKET_ANSWER))
 		return;
-	/* A probe travels behind everything sent before it. */
+	/* A probe follows all that was sent before it, so whatever its answer lacks is lost. */
 	if (header->flags & SLUICE_PACKET_ANSWER && !sluice_before(route->next_order, header->seq))
 		horizon = header->seq;
 	if (free_sacked(flow, route, header->ack, bitmap, len, &horizon)) {

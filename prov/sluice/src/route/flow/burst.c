@@ -3,7 +3,7 @@
 
 #define BURST_LIMIT 64
 
-/* It has its number but did not leave, so it goes as a resend would. */
+/* The packet has a sequence number but did not leave, so it is queued as if for retransmission. */
 static void packet_hold_back(struct flow_route *route, struct flow_packet *packet)
 {
 	packet->lost = true;
@@ -101,7 +101,7 @@ static uint32_t fill_burst(struct flow *flow, struct flow_route *route, struct s
 			break;
 		*urgent |= sluice_flow_retire_bulks(route);
 		if (unlikely(packet->records_len > room)) {
-			/* The path has narrowed since this envelope was accepted. */
+			/* The path MTU has shrunk since this envelope was accepted. */
 			packet_hold_back(route, packet);
 			break;
 		}

@@ -1,4 +1,4 @@
-/* The lives of a flow carrier and of its routes. */
+/* Creating and destroying a flow carrier and its routes. */
 #include <errno.h>
 
 #include "route/flow/internal.h"
@@ -151,7 +151,7 @@ static int flow_connect(struct sluice_carrier *carrier, const struct sluice_addr
 	return 0;
 }
 
-/* A goodbye is the last acknowledgement, so it is repeated until it is answered, for a while. */
+/* BYE carries our last acknowledgement, so it is resent until answered, up to a limit. */
 static bool flow_drained(struct sluice_carrier *carrier)
 {
 	struct flow *flow = flow_of_carrier(carrier);

@@ -8,11 +8,11 @@
 struct sluice_lane;
 
 /*
- * A lane is a faster way for bulk beside the datagrams: RC on verbs. It keeps what it needs for
- * a route in *sluice_flow_lane_state(), and makes upcalls through route->carrier.
+ * A lane is a faster path for bulk beside the datagrams: RC on verbs. It keeps its per-route state
+ * in *sluice_flow_lane_state(), and makes upcalls through route->carrier.
  */
 struct sluice_lane_ops {
-	/* True if it takes the bulk; it may later pass the rest to sluice_flow_send_bulk(). */
+	/* True if the lane takes the bulk; it may hand the rest to sluice_flow_send_bulk(). */
 	bool (*send_bulk)(struct sluice_lane *lane, struct sluice_route *route,
 			  struct sluice_bulk *bulk);
 	/* As in struct sluice_route_ops. */
@@ -22,7 +22,7 @@ struct sluice_lane_ops {
 	void (*unexpose)(struct sluice_lane *lane, struct sluice_route *route,
 			 struct sluice_exposure *exposure);
 	int (*copy)(struct sluice_lane *lane, struct sluice_route *route, struct sluice_copy *copy);
-	/* A note from the peer's lane, not yet checked. False without memory. */
+	/* A control message from the peer's lane, not yet validated. False without memory. */
 	bool (*control)(struct sluice_lane *lane, struct sluice_route *route, const void *data,
 			size_t len);
 	/* The peer is gone: end its bulks and copies with `err`, and stop its access to memory. */
@@ -54,7 +54,8 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 /* For lanes. */
 void **sluice_flow_lane_state(struct sluice_route *route);
 /*
- * Sends reliably, in order with envelopes, to the peer's lane. `flags` may say that it is awaited.
+ * Sends a control message to the peer's lane, reliably and in order with envelopes. `flags` may be
+ * SLUICE_COMMIT_AWAITED.
  */
 void sluice_flow_send_control(struct sluice_route *route, const void *data, size_t len,
 			      unsigned int flags);

@@ -32,7 +32,7 @@ struct flow_packet {
 	};
 };
 
-/* What has arrived beyond a missing packet. */
+/* SACK state: the packets that have arrived beyond a missing one. */
 struct flow_sack_state {
 	uint32_t count, end;
 	struct sluice_list held; /* by sequence number */
@@ -50,19 +50,19 @@ struct flow_route {
 	struct sluice_route route;
 	struct sluice_path path;
 
-	/* Each of these words is 0 in the commonest state, so that one test covers its fields. */
+	/* Each of these three unions is 0 in the common case, so one test covers its fields. */
 	union {
 		struct {
 			uint8_t wants;	    /* control packets to send as soon as credit allows */
 			uint8_t ack_flags;  /* for the next acknowledgement */
-			bool unheard : 1;   /* so it may not know our address */
-			bool staggered : 1; /* its first packet waits until end_ns */
+			bool unheard : 1;   /* no word from the peer: it may lack our address */
+			bool staggered : 1; /* our first packet waits until end_ns */
 			bool ended : 1;
-			bool demand_known : 1;	 /* we have told the peer of our queue */
-			bool peer_congested : 1; /* its last packet said so */
+			bool demand_known : 1;	 /* the peer knows we have packets queued */
+			bool peer_congested : 1; /* its last packet had the CONGESTED flag */
 			bool starved : 1; /* a send was refused for lack of transmit credit */
-			uint8_t leaving;  /* goodbyes sent, plus 1 */
-			int16_t err;	  /* once it is given up; `ended` follows */
+			uint8_t leaving;  /* BYE packets sent, plus 1 */
+			int16_t err;	  /* set when the route is given up; `ended` follows */
 			uint16_t lost_count;
 		};
 		uint64_t send_troubles;
@@ -70,35 +70,35 @@ struct flow_route {
 	union {
 		struct {
 			uint16_t grant, peer_demand;
-			uint16_t delivered_len; /* of the next packet, until memory ran out */
-			uint16_t futile;	/* resends that the peer answered and did not get */
+			uint16_t delivered_len; /* bytes delivered of packet next_expected */
+			uint16_t futile;	/* resends found lost since `acked` moved */
 		};
 		uint64_t receive_troubles;
 	};
 	union {
 		struct {
-			bool expected; /* it owes the protocols something, and has been quiet */
-			bool awaited;  /* we wait for it to read what lies before asked_seq */
+			bool expected; /* the peer owes proto/ something, and is quiet */
+			bool awaited;  /* we wait for the peer to read up to asked_seq */
 			bool timing, recovering;
 		};
 		uint32_t ack_troubles;
 	};
 	uint8_t reordering, backoff;
 	uint8_t deferrals; /* of the probe timer, since it was set */
-	uint8_t short_run; /* short packets sent in a row, with the earlier ones still out */
+	uint8_t short_run; /* short packets sent in a row with others in flight */
 
 	/* Sending. */
 	uint32_t next_seq, acked, limit;
 	uint32_t asked_seq; /* acknowledgement has been asked for up to here */
 	uint32_t next_order;
-	uint32_t recover_seq; /* losses before this belong to the last reduction */
+	uint32_t recover_seq; /* losses before this do not reduce cwnd again */
 	uint16_t in_flight;
 	uint16_t cwnd, ssthresh, cwnd_credit;
 	uint32_t short_sent_at;
 	uint32_t timed_seq, timed_at, rtt_ns;
 	struct flow_packet *first, *last;
 	struct sluice_backlog backlog;
-	struct sluice_list bulks; /* those wholly sent, then from `current` those not */
+	struct sluice_list bulks; /* fully sent bulks, then from `current` the rest */
 	struct sluice_bulk *current;
 	struct sluice_list turn; /* in flow->control or flow->ready */
 
@@ -112,7 +112,7 @@ struct flow_route {
 	uint32_t heap_index; /* from 1 */
 	uint32_t silent_ms;
 	uint64_t wake_ns, ack_due_ns, probe_due_ns, heard_ns;
-	uint64_t end_ns; /* of a route that is given up; of one that is leaving, the next goodbye */
+	uint64_t end_ns; /* when a failed route ends, the next BYE is due, or staggering ends */
 	void *lane_state;
 };
 
@@ -124,7 +124,7 @@ struct flow {
 	struct sluice_spender spender;
 	struct sluice_costs costs;
 	struct sluice_peer_table routes;
-	struct flow_route *recent; /* the last one heard from */
+	struct flow_route *recent; /* the route last heard from */
 	struct sluice_list control, ready;
 	union {
 		struct {
@@ -133,9 +133,9 @@ struct flow {
 		};
 		uint16_t holding_back;
 	};
-	bool waiting; /* one of the three lines may have a route in it */
+	bool waiting; /* `control`, `ready` or `hungry` may hold a route */
 	uint32_t first_seq, first_depth;
-	uint32_t posted, judged_posted; /* the second, when idleness was last judged */
+	uint32_t posted, judged_posted; /* packets posted: now, and at the last idle check */
 	atomic_uint reaped, dropped;	/* a sibling endpoint's thread may reap */
 
 	uint32_t default_window, depth, granted, peers_with_demand;
@@ -208,13 +208,13 @@ static inline bool flow_is_owed(const struct flow_route *route)
 	return route->acked != route->next_seq || flow_has_queue(route);
 }
 
-/* It had room for more than it carries. */
+/* Whether the packet carries so little that coalescing it with others would have paid. */
 static inline bool flow_packet_is_short(const struct flow_packet *packet)
 {
 	return packet->records_len + packet->bulk_len < SLUICE_LINK_MIN_MTU / 4;
 }
 
-/* Round trips since the last packet of a run of short ones left. Without a run, it is many. */
+/* Round trips since the latest packet of a run of short ones left; large if there was no run. */
 static inline uint32_t flow_trips_since_run(struct flow *flow, const struct flow_route *route)
 {
 	uint32_t now_ns = (uint32_t)sluice_clock_refresh(&flow->carrier.env->clock);
@@ -294,7 +294,7 @@ static inline bool flow_has_unreaped(struct flow *flow)
 	       flow->posted != atomic_load_explicit(&flow->reaped, memory_order_relaxed);
 }
 
-/* ack.c: what the sender makes of acknowledgements. */
+/* ack.c: the sender's handling of acknowledgements. */
 
 void sluice_flow_start_window(struct flow_route *route);
 void sluice_flow_acked(struct flow_route *route, uint32_t ack);
@@ -326,7 +326,7 @@ static SLUICE_INLINE void flow_note_heard(struct flow *flow, struct flow_route *
 	route->silent_ms = 0;
 }
 
-/* allowance.c: receive credits. */
+/* window.c: receive windows and grants. */
 
 /* Called when the number of routes or the link's depth has changed. */
 void sluice_flow_share_queue(struct flow *flow);
@@ -342,7 +342,10 @@ static inline uint16_t flow_receive_window(const struct flow *flow, const struct
 
 	if (likely(!route->peer_demand && !route->sack))
 		return allow;
-	/* In a crowd, whoever has a grant or is in line for one lives on that alone. */
+	/*
+	 * When we are short of buffers, a peer that holds or awaits a grant gets no default window
+	 * on top.
+	 */
 	if (flow->short_of_buffers && (route->grant || !sluice_list_empty(&route->hungry)))
 		allow = 0;
 	return sluice_min(allow + route->grant + (route->sack ? route->sack->count : 0),
@@ -361,7 +364,7 @@ void sluice_flow_expect(struct sluice_route *base);
 void sluice_flow_abandon(struct sluice_route *base, int err);
 
 /*
- * Where nobody waits for an acknowledgement, a probe is rare enough to cost a computing peer
+ * Probe delay when nobody waits for the acknowledgement: long, so as to cost a computing peer
  * little.
  */
 #define FLOW_PATIENT_PROBE_NS (26 * SLUICE_MS)
@@ -371,25 +374,29 @@ void sluice_flow_abandon(struct sluice_route *base, int err);
 #define FLOW_MAX_BACKOFF 24
 /*
  * A peer that we wait for is woken after two round trips and this much silence: more than a delayed
- * acknowledgement takes, and a few times what the wake-up costs it.
+ * acknowledgement takes, and a few times what the wake-up costs the peer.
  */
 #define FLOW_WAKE_AFTER_NS (40 * SLUICE_US)
 #define FLOW_LONGEST_WAKE_AFTER_NS SLUICE_MS
-/* On a slow machine, such as an emulated one, a peer that polls takes longer to answer. */
+/*
+ * The wake-up delay is at least the cost of this many clock readings, since on a slow machine, such
+ * as an emulated one, even a peer that polls takes longer to answer.
+ */
 #define FLOW_WAKE_AFTER_READINGS 1024
 /* A grant is taken back from a sender that has been silent for this long. */
 #define FLOW_GRANT_LIFE_NS (100 * SLUICE_MS)
 
-/* The heap is touched only to bring a wake-up forward; a needless one costs a look. */
+/*
+ * The timer heap is updated only to bring a deadline forward; one that fires early is just
+ * re-armed.
+ */
 static inline void flow_wake_by(struct flow_route *route, uint64_t wake_ns)
 {
 	if (unlikely(wake_ns < route->wake_ns))
 		sluice_flow_wake_earlier(route, wake_ns);
 }
 
-/*
- * Whether traffic stands still until the peer polls: to read ours, or to send what it has queued.
- */
+/* Whether traffic is stalled until the peer polls, to read our packets or to send its own. */
 static inline bool flow_waits_for_peer(const struct flow *flow, const struct flow_route *route)
 {
 	if (route->peer_demand && flow_receive_window(flow, route))
@@ -406,7 +413,9 @@ static inline bool flow_is_lossy(const struct flow *flow)
 /* How long to wait before a probe that only looks for loss. */
 static inline uint64_t flow_loss_delay(const struct flow *flow, const struct flow_route *route)
 {
-	/* One that only waits its turn for a grant would add to the crowd. */
+	/*
+	 * A route with a zero window only awaits a grant; quick probes would add to the overload.
+	 */
 	if (likely(!flow_is_lossy(flow)) || route->limit == route->acked)
 		return flow->patient_probe_ns;
 	return sluice_clamp(2 * (uint64_t)route->rtt_ns, FLOW_QUICK_PROBE_NS,
@@ -420,8 +429,9 @@ static inline uint64_t flow_wake_delay(const struct flow *flow, const struct flo
 				       FLOW_LONGEST_WAKE_AFTER_NS);
 
 	/*
-	 * A whole job may be making first contact with it, or be waiting in line for our own queue.
-	 * Then silence is usual, and that queue has no room for probes or their answers.
+	 * The whole job may be making first contact with this peer, or waiting for grants from us.
+	 * Then silence is normal, and the receive queue in question has no room for probes or their
+	 * answers.
 	 */
 	if ((route->unheard && flow->carrier.env->job_size > flow->link->max_depth) ||
 	    (flow->short_of_buffers && flow->peers_with_demand > flow->depth / 2))
@@ -430,8 +440,8 @@ static inline uint64_t flow_wake_delay(const struct flow *flow, const struct flo
 }
 
 /*
- * Packets that only ask for attention would add to a peer's congestion. So for a while after one
- * that says CONGESTED none is sent, and both ends rely on their watchdogs instead.
+ * Wake-ups and header-only packets would add to a peer's congestion. So none is sent for a while
+ * after a packet flagged CONGESTED, and both ends rely on their watchdogs instead.
  */
 static inline uint64_t flow_peer_congested_until(const struct flow_route *route)
 {
@@ -463,7 +473,7 @@ static inline void flow_restart_probe(struct flow *flow, struct flow_route *rout
 		flow_set_probe(route, flow_now(flow) + flow_loss_delay(flow, route));
 }
 
-/* After sending: if it is now the peer's turn, its silence counts from this moment. */
+/* Called after sending: if we now wait for the peer, its silence is timed from this moment. */
 static inline void flow_note_peers_turn(struct flow *flow, struct flow_route *route)
 {
 	if (likely(!flow_waits_for_peer(flow, route)))

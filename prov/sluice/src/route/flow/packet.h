@@ -67,7 +67,10 @@ static inline uint16_t flow_queued_packets(const struct flow_route *route)
 			  UINT16_MAX);
 }
 
-/* Of the next data packet, with nothing behind it; all but `from`, which the scratch has. */
+/*
+ * Writes the header of the next data packet, for a route with no backlog. `from` is left out, since
+ * the scratch datagram already has it.
+ */
 static SLUICE_INLINE void flow_write_plain_header(const struct flow *flow,
 						  const struct flow_route *route,
 						  struct sluice_wire_packet *header, size_t len)
@@ -98,7 +101,10 @@ static SLUICE_INLINE void flow_write_header(const struct flow *flow, const struc
 	}
 }
 
-/* Every header acknowledges; only gaps and answers need a packet of their own. */
+/*
+ * A data packet has piggybacked the ACK. Only a SACK bitmap or ACK flags still need their own
+ * packet.
+ */
 static SLUICE_INLINE void flow_ack_rode_along(struct flow_route *route)
 {
 	if (likely(!route->sack && !route->ack_flags)) {
@@ -166,7 +172,7 @@ static SLUICE_INLINE struct flow_packet *flow_packet_new(struct flow *flow, size
 	return flow_packet_init(packet, records_len);
 }
 
-/* Makes it the last in flight. The caller links it in. */
+/* Numbers the packet as the newest in flight. The caller links it into the list. */
 static SLUICE_INLINE void flow_packet_number(struct flow_route *route, struct flow_packet *packet)
 {
 	packet->seq = route->next_seq;
@@ -183,7 +189,7 @@ static SLUICE_INLINE void flow_packet_track(struct flow *flow, struct flow_route
 {
 	if (route->acked == route->next_seq)
 		flow_restart_probe(flow, route);
-	/* In an exchange, one packet is always still out. */
+	/* In a ping-pong one packet is always unacknowledged, so that does not make a run. */
 	if (route->in_flight <= 1 || !flow_packet_is_short(packet))
 		route->short_run = route->in_flight && flow_packet_is_short(packet);
 	else if ((route->short_run += route->short_run < UINT8_MAX) >= FLOW_FIRST_CWND / 2)

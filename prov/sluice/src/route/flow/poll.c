@@ -1,7 +1,7 @@
 /* The poll that drives a flow: arrivals, finished sends, timers, and then what waits to leave. */
 #include "route/flow/internal.h"
 
-/* Rounds of arrivals in one poll, while they bring only part of a transfer. */
+/* Most batches of arrivals that one poll takes while more of a transfer is coming. */
 #define POLL_ROUNDS 8
 #define IDLE_AFTER_NS (100 * SLUICE_MS)
 /* How often an idle link is polled, and one that no peer has ever used. */
@@ -9,7 +9,9 @@
 #define UNUSED_LOOK_NS SLUICE_MS
 /* A longer gap between polls means that the application was away. */
 #define ABSENCE_NS (100 * SLUICE_US)
-/* Other processes return credits without waking us. */
+/*
+ * How long we may sleep when out of transmit credit: other processes return it without waking us.
+ */
 #define STALLED_NAP_NS (100 * SLUICE_US)
 
 static SLUICE_INLINE void reap(struct flow *flow, uint64_t now_ns)
@@ -30,14 +32,14 @@ void sluice_flow_reap(struct sluice_spender *spender, uint64_t now_ns)
 	reap(container_of(spender, struct flow, spender), now_ns);
 }
 
-/* Whatever arrives is acknowledged, so sends, made or due, tell of all traffic. */
+/* Every arrival is acknowledged, so checking for sends, made or due, covers both directions. */
 static bool is_quiet(const struct flow *flow)
 {
 	return flow->posted == flow->judged_posted && !flow->stalled &&
 	       !(flow->recent && flow->recent->ack_due_ns) && !(flow->lane && flow->lane->active);
 }
 
-/* All that depends on time, once for each new reading of the clock. */
+/* Does all the time-driven work, once for each new reading of the clock. */
 static void keep_time(struct flow *flow)
 {
 	struct sluice_env *env = flow->carrier.env;
@@ -82,8 +84,8 @@ static void send_waiting(struct flow *flow)
 }
 
 /*
- * The last sender's next packet: one short envelope, and at most one packet acknowledged. A packet
- * of ours that has bounced is not `to` us.
+ * Header prediction: whether this is the last sender's next packet, with one short envelope and at
+ * most one packet acknowledged. The test of `to` also excludes a packet of ours that has bounced.
  */
 static SLUICE_INLINE bool is_predicted(const struct flow *flow, const struct flow_route *route,
 				       const struct sluice_arrival *arrival)
@@ -102,7 +104,7 @@ static SLUICE_INLINE bool is_predicted(const struct flow *flow, const struct flo
 		(route->first && header->ack == route->first->seq + 1));
 }
 
-/* So that an acknowledgement does no more than free a packet. */
+/* Whether the route is in the common state, where an acknowledgement only has to free a packet. */
 static SLUICE_INLINE bool is_calm(const struct flow_route *route)
 {
 	return !(route->send_troubles | route->receive_troubles | route->backlog.bytes |
@@ -140,7 +142,9 @@ static SLUICE_INLINE void receive_predicted(struct flow *flow, struct flow_route
 		flow_ack_within(flow, route, FLOW_ACK_LATE_NS);
 }
 
-/* Catching up takes as much as the queue can have held, and not a stream that goes on. */
+/*
+ * Catching up takes at most one receive queue's worth, so that a steady stream cannot hold us here.
+ */
 static SLUICE_NOINLINE void receive_rounds(struct flow *flow, struct sluice_arrival *arrivals,
 					   int count, bool catching_up)
 {
@@ -152,7 +156,7 @@ static SLUICE_NOINLINE void receive_rounds(struct flow *flow, struct sluice_arri
 			sluice_flow_receive(flow, &arrivals[i]);
 		if (catching_up && (counters->packets_received >= end || round >= flow->depth))
 			break;
-		/* The application may have its answer, and another look would delay it. */
+		/* The application may have what it waits for; polling again would delay it. */
 		if (!catching_up && (round == POLL_ROUNDS ||
 				     (!flow->peers_with_demand && count < SLUICE_LINK_POLL_MAX)))
 			break;
@@ -224,7 +228,7 @@ uint64_t sluice_flow_arm(struct sluice_carrier *carrier, enum sluice_events even
 	struct flow *flow = flow_of_carrier(carrier);
 	uint64_t wake_ns = flow->heap_count ? flow->heap[1]->wake_ns : SLUICE_NEVER;
 
-	/* The application seldom polls a link that has no peers, so the first one must wake us. */
+	/* The application seldom polls a link without peers, so a first contact must wake us. */
 	if (!flow->routes.count)
 		events = SLUICE_ALL_EVENTS;
 	carrier->armed_fds = events == SLUICE_ALL_EVENTS ? carrier->fd_count : 1;

@@ -117,7 +117,7 @@ static bool hold(struct flow_sack_state *sack, uint32_t seq, const char *records
 	return true;
 }
 
-/* Delivers what a filled gap has let through. */
+/* Delivers the held packets that are in order now that a gap has been filled. */
 static SLUICE_NOINLINE void close_sack(struct flow *flow, struct flow_route *route)
 {
 	struct flow_sack_state *sack = route->sack;
@@ -204,7 +204,10 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 	}
 	if (header->backlog | route->peer_demand)
 		on_backlog(flow, route, header);
-	/* In a crowd, an early acknowledgement could bring no new grant. */
+	/*
+	 * When short of buffers we delay the ACK until the grant is spent, so that it can carry a
+	 * new one.
+	 */
 	if (header->flags & SLUICE_PACKET_ACK_NOW && !(flow->short_of_buffers && route->grant)) {
 		sluice_flow_want(route, WANTS_ACK);
 	} else if (header->flags & SLUICE_PACKET_ACK_SOON) {
@@ -236,7 +239,7 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 			close_sack(flow, route);
 		break;
 	case SLUICE_PACKET_BYE:
-		/* It outranks a refused packet, which a peer that has closed also causes. */
+		/* BYE overrides ECONNREFUSED, which a peer that closed cleanly also causes. */
 		route->err = -ESHUTDOWN;
 		sluice_flow_route_end(route);
 		if (!(header->flags & SLUICE_PACKET_ANSWER))
@@ -247,7 +250,7 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 	}
 }
 
-/* Finds the route of a packet that is not from the last sender, or that introduces its own. */
+/* Finds the route of a packet that is not from the last sender; a HELLO may create the route. */
 static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 						   const struct sluice_wire_packet *header)
 {

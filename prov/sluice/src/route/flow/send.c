@@ -1,19 +1,23 @@
-/* Takes envelopes and bulks for a route: at once into a packet if it can, else into its queue. */
+/* Accepts a route's envelopes and bulks: sends them at once if possible, else queues them. */
 #include <errno.h>
 
 #include "route/flow/packet.h"
 
-/* A lane needs the peer's help, so no more than this counts as able to leave by itself. */
+/*
+ * With a lane, room() reports at most this: longer bulks use the lane, which needs the peer's help.
+ */
 #define ROOM_BESIDE_LANE (32 * SLUICE_KIB)
 /* The record of an 8-byte message is no longer than this. */
 #define TINY_RECORD 32
-/* Sends to one peer in a row, after which it pays to let those that lack credit share packets. */
+/*
+ * After this many short sends in a row, a route that lacks transmit credit coalesces the next ones.
+ */
 #define RUN_WORTH_SHARING 4
 
 /*
- * Sends what it can of the route's queue. The peer must learn of what stays behind, since it is the
- * peer that wakes us for it. So a packet that tells it goes ahead of the line for transmit credit,
- * and is only a header if the window is closed.
+ * Sends as much of the route's queue as possible. The peer must learn our demand, since it is the
+ * peer that wakes us to send the rest. So the packet that reports it goes ahead of other routes
+ * waiting for transmit credit, and is only a header if the window is closed.
  */
 static void start_sending(struct flow *flow, struct flow_route *route)
 {
@@ -50,7 +54,10 @@ static bool has_credit(struct flow *flow)
 	return true;
 }
 
-/* Whether a send that completes may join the queue: the peer knows of it, or can be told now. */
+/*
+ * Whether a send that completes now may be queued: only if the peer knows that we have packets
+ * queued, or can be told at once.
+ */
 static bool may_queue_completed(struct flow *flow, struct flow_route *route, unsigned int flags)
 {
 	if (route->staggered)
@@ -58,7 +65,7 @@ static bool may_queue_completed(struct flow *flow, struct flow_route *route, uns
 	if (flags & SLUICE_COMMIT_MORE &&
 	    sluice_bulks_unsent(&route->bulks, route->current) >= SLUICE_MAX_UNSENT_BULKS)
 		return false;
-	/* Then even a congested peer is told. */
+	/* A peer that does not know our demand must be told, even if it is congested. */
 	route->peer_congested &= route->demand_known;
 	if (route->demand_known || has_credit(flow))
 		return true;
@@ -93,7 +100,7 @@ static SLUICE_NOINLINE bool queue_record(struct flow *flow, struct flow_route *r
 	return true;
 }
 
-/* Whether a record may pass the queue, in a packet whose header has nothing special to say. */
+/* Whether a record may bypass the queue, in a packet with a plain header. */
 static SLUICE_INLINE bool is_clear(const struct flow *flow, const struct flow_route *route)
 {
 	return !flow->holding_back &&
@@ -148,7 +155,7 @@ static SLUICE_NOINLINE bool send_record(struct flow *flow, struct flow_route *ro
 	return true;
 }
 
-/* As send_record(), for the only packet out, with window to spare and nobody waiting. */
+/* Fast path of send_record(): nothing in flight, window to spare, and the record is not awaited. */
 static SLUICE_INLINE bool send_lone_record(struct flow *flow, struct flow_route *route, size_t len,
 					   unsigned int flags)
 {
@@ -168,7 +175,7 @@ static SLUICE_INLINE bool send_lone_record(struct flow *flow, struct flow_route 
 	return true;
 }
 
-/* The envelope or note is in the scratch datagram already. */
+/* The envelope or control message is in the scratch datagram already. */
 static SLUICE_INLINE bool commit(struct flow_route *route, uint16_t prefix, size_t len,
 				 unsigned int flags)
 {
@@ -253,7 +260,7 @@ size_t sluice_flow_room(struct sluice_route *base)
 	struct flow_route *route = flow_route_of(base);
 	size_t room = flow_has_queue(route) ? 0 : flow_window(route) * flow_bulk_per_packet(route);
 
-	/* The announcement comes out of it. */
+	/* Leave space for the RTS that precedes the payload. */
 	room -= sluice_min(room, SLUICE_CACHE_LINE);
 	return flow_of(route)->lane ? sluice_min(room, ROOM_BESIDE_LANE) : room;
 }

@@ -1,6 +1,7 @@
 /*
- * A route's timers: late acknowledgements, probes, goodbyes, and giving up on a silent peer. A
- * probe both finds lost packets and wakes a peer that computes; it comes early if we wait for it.
+ * A route's timers: delayed acknowledgements, probes, BYE retries, and giving up on a silent peer.
+ * A probe both finds lost packets and wakes a peer that computes; it is sent sooner if we are
+ * waiting for that peer.
  */
 #include <errno.h>
 
@@ -15,7 +16,7 @@
 #define KEEPALIVE_NS (2 * SLUICE_SECOND)
 #define GOODBYE_TRIES 12
 #define GOODBYE_INTERVAL_NS (40 * SLUICE_MS)
-/* Lets a goodbye that is still in the receive queue overtake the news of a closed port. */
+/* Delays the end of a route, so that a BYE still in the receive queue can override ECONNREFUSED. */
 #define ABANDON_DELAY_NS SLUICE_MS
 
 bool sluice_flow_timers_grow(struct flow *flow)
@@ -83,13 +84,15 @@ void sluice_flow_saw_loss(struct flow *flow)
 	flow->lossy_until_ns = flow_now(flow) + LOSSY_NS;
 }
 
-/* The driver does not say which packet it dropped, so every route that is owed asks soon. */
+/*
+ * The driver does not say which packet it dropped, so all routes with packets in flight probe soon.
+ */
 void sluice_flow_saw_drop(struct flow *flow)
 {
 	bool patient = !flow_is_lossy(flow);
 
 	sluice_flow_saw_loss(flow);
-	/* Waking a route earlier moves only those before it in the heap. */
+	/* Safe while iterating: an earlier deadline only moves entries at lower heap indices. */
 	for (uint32_t i = 1; patient && i <= flow->heap_count; i++) {
 		if (flow->heap[i]->in_flight && flow->heap[i]->probe_due_ns)
 			flow_restart_probe(flow, flow->heap[i]);
@@ -137,16 +140,19 @@ static void count_silence(struct flow *flow, struct flow_route *route, uint64_t 
 				timeout_s);
 }
 
-/* When to look again, if it is too soon to call the peer silent. Otherwise no later than now. */
+/*
+ * Returns a future time if it is too soon to call the peer silent, and otherwise a time already
+ * past.
+ */
 static uint64_t probe_deferred_until(const struct flow *flow, const struct flow_route *route,
 				     bool waits, uint64_t delay_ns)
 {
 	if (route->backoff)
 		return 0;
-	/* The timer was set by a clock that stood still while the application computed. */
+	/* The timer may have been set from a clock reading that went stale while we computed. */
 	if (!waits)
 		return route->deferrals ? 0 : flow->resumed_ns + delay_ns;
-	/* A peer that is sending is awake. But a packet of ours may be lost, so not for ever. */
+	/* A peer that sends is awake, so defer; but not for ever, as our packet may be lost. */
 	if (route->in_flight && (route->deferrals == UINT8_MAX || flow_is_lossy(flow)))
 		return 0;
 	return sluice_max(route->heard_ns + delay_ns, flow_peer_congested_until(route));
@@ -178,10 +184,10 @@ static void probe_due(struct flow *flow, struct flow_route *route)
 		route->backoff + (waits && !flow_is_lossy(flow) ? BACKOFF_AFTER_WAKING : 1),
 		FLOW_MAX_BACKOFF);
 	route->probe_due_ns = now_ns + sluice_min(delay_ns << route->backoff, LONGEST_PROBE_NS);
-	/* What only waits here for transmit credit is not the peer's to answer for. */
+	/* Packets that only wait here for transmit credit are no reason to probe the peer. */
 	if (!route->in_flight && !sluice_list_empty(&route->turn))
 		return;
-	/* The first quick probes after a loss are for a peer that polls. */
+	/* The first quick probes after a loss assume that the peer polls, and do not wake it. */
 	sluice_flow_want(route, waits || period_ns >= SLUICE_GRACE_LOSS_NS ?
 					WANTS_PROBE | WANTS_WAKE :
 					WANTS_PROBE);

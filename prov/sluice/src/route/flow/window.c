@@ -1,17 +1,17 @@
 /*
- * Receive credits. Half of the link's queue is split evenly as an allowance that peers may use
- * unasked; the other half is granted, in turns, to those that say they have more to send.
+ * Receive windows. Half of the link's receive queue is split evenly into default windows, which
+ * peers may use without asking; the other half is granted, in turns, to peers that report demand.
  */
 #include "route/flow/internal.h"
 
 #define QUEUE_PER_PEER 12
-/* Early peers keep their allowance while idle, so leave room for those still to come. */
+/* Idle peers keep their default window, so it is sized for up to this many peers from the start. */
 #define EXPECTED_PEERS 32
 #define LEAST_GRANT 8
-/* About what it takes a receiver to meet a peer. */
+/* About the time that a receiver takes to handle one first contact. */
 #define STAGGER_NS_PER_PEER 1000
 #define LONGEST_STAGGER_NS (2 * SLUICE_MS)
-/* Staggering takes at most one part in this of a process's time. */
+/* Staggering takes at most 1/STAGGER_RARITY of a process's time. */
 #define STAGGER_RARITY 32
 
 void sluice_flow_share_queue(struct flow *flow)
@@ -30,8 +30,9 @@ void sluice_flow_share_queue(struct flow *flow)
 }
 
 /*
- * No allowance is less than a packet, so a job with more ranks than a queue has places could
- * overrun one by all calling at once. Each rank waits a different time, too short to notice.
+ * No receive window is under one packet, so a job with more ranks than a receive queue has entries
+ * could overrun it if all made first contact at once. Each rank therefore delays its first packet
+ * by a different, short time.
  */
 void sluice_flow_stagger(struct flow_route *route)
 {
@@ -108,7 +109,7 @@ void sluice_flow_grant(struct flow *flow)
 			}
 			flow->granted += fair - route->grant;
 			route->grant = fair;
-			/* Otherwise the news goes with an acknowledgement that it asks for. */
+			/* Otherwise the grant travels in the next ACK that the peer asks for. */
 			if (flow->short_of_buffers)
 				sluice_flow_want(route, WANTS_ACK);
 			flow_wake_by(route, flow_now(flow) + FLOW_GRANT_LIFE_NS);

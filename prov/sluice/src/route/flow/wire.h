@@ -13,10 +13,10 @@ enum sluice_packet_kind {
 enum sluice_packet_flags {
 	SLUICE_PACKET_HELLO = 1 << 0, /* the sender's address comes before the body */
 	SLUICE_PACKET_ACK_NOW = 1 << 1,
-	SLUICE_PACKET_ACK_SOON = 1 << 2,  /* unless an answer carries the acknowledgement first */
-	SLUICE_PACKET_ANSWER = 1 << 3,	  /* to the probe that `seq` names, or to a goodbye */
-	SLUICE_PACKET_DUPLICATE = 1 << 4, /* something was resent in vain */
-	SLUICE_PACKET_AWAY = 1 << 5, /* the progress thread sent it, so it times no round trip */
+	SLUICE_PACKET_ACK_SOON = 1 << 2,  /* unless a reply piggybacks the ACK first */
+	SLUICE_PACKET_ANSWER = 1 << 3,	  /* to the probe that `seq` names, or to a BYE */
+	SLUICE_PACKET_DUPLICATE = 1 << 4, /* a duplicate arrived: a resend was needless */
+	SLUICE_PACKET_AWAY = 1 << 5,	  /* sent by the progress thread: no RTT sample */
 	SLUICE_PACKET_CONGESTED =
 		1 << 6, /* the sender is short of credit, so it is slow though awake */
 };
@@ -34,8 +34,8 @@ struct SLUICE_PACKED sluice_wire_packet {
 	uint32_t ack;	   /* everything earlier has been delivered */
 	union {
 		struct {
-			uint16_t allow;	  /* packets that may be sent from `ack` on */
-			uint16_t backlog; /* packets that the sender has waiting behind this one */
+			uint16_t allow;	  /* receive window: packets allowed from `ack` on */
+			uint16_t backlog; /* demand: packets queued behind this one */
 		};
 		uint32_t windows;
 	};
@@ -43,7 +43,7 @@ struct SLUICE_PACKED sluice_wire_packet {
 static_assert(sizeof(struct sluice_wire_packet) == 32, "wire size");
 
 /* A record begins with 16 bits: an envelope's length, or one of these. */
-#define SLUICE_RECORD_CONTROL 0x4000 /* with the length */
+#define SLUICE_RECORD_CONTROL 0x4000 /* ORed with the length */
 #define SLUICE_RECORD_BULK 0x8000
 
 /* The last record of its packet: the payload runs to the end. */

@@ -1,4 +1,6 @@
-/* The lane's entry points: what it takes on, the checking of notes, and its timers. */
+/*
+ * The lane's entry points: which transfers it accepts, validation of control messages, and timers.
+ */
 #include "route/rc/lane.h"
 
 #include <errno.h>
@@ -8,14 +10,14 @@
 #include "route/rc/rc.h"
 #include "route/rc/scatter.h"
 
-/* A shorter bulk is a few datagrams, no more than an offer, its read and its release would be. */
+/* A shorter bulk takes no more packets as datagrams than its OFFER, RDMA read and RELEASE would. */
 #define MIN_BULK (32 * SLUICE_KIB)
 #define CHECK_NS SLUICE_SECOND
 
 /* Estimates for the chooser. Bulk pays for a copy on top of the wire. */
 #define LATENCY_NS 5000
 #define COPY_SETUP_NS 2000
-/* A block is one entry of a list here, one request at the peer, or one step of an indirect key. */
+/* A block costs one SGE if local, one work request if remote, or one entry of an indirect key. */
 #define LOCAL_BLOCK_NS 70
 #define REMOTE_BLOCK_NS 280
 #define WINDOW_BLOCK_NS 17
@@ -116,7 +118,7 @@ static bool well_formed(const uint8_t *data, size_t len)
 static int hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		const union sluice_rc_control *control)
 {
-	/* What the peer sent before it learnt of the end; its RESET will say where it got to. */
+	/* Ignore what the peer sent before it saw our RESET; its own RESET says what landed. */
 	if (pair->state == SLUICE_RC_GONE ||
 	    (pair->state == SLUICE_RC_CLOSING && control->type != SLUICE_RC_RESET))
 		return 0;
@@ -162,7 +164,7 @@ static void lane_lost(struct sluice_lane *base, struct sluice_route *route, int 
 	update_active(lane);
 }
 
-/* Has the route check on peers that owe us a note. */
+/* Has the route check that peers which owe us a RELEASE or a RESET are alive. */
 static void check_pairs(struct sluice_rc_lane *lane, uint64_t now_ns)
 {
 	struct sluice_rc_pair *pair;

@@ -1,6 +1,6 @@
 /*
- * What the lane's files share. Only note(), poll() and lost() make upcalls or call done(), which
- * may in turn start new transfers; nothing else here does.
+ * What the lane's files share. Only the control(), poll() and lost() entry points make upcalls or
+ * call done(), which may in turn start new transfers; nothing else here does.
  */
 #pragma once
 
@@ -35,9 +35,9 @@ struct sluice_rc_transfer {
 	struct sluice_list link;
 	uint64_t len, posted, finished;
 	struct sluice_copy *copy;		  /* NULL for an offer */
-	struct sluice_registration *registration; /* NULL: through the workbench */
+	struct sluice_registration *registration; /* NULL: use local bounce buffers */
 	char *base;				  /* of the registered buffer */
-	struct sluice_rc_scatter *scatter; /* for a layout in blocks, in place of those two */
+	struct sluice_rc_scatter *scatter;	  /* if not contiguous: replaces the two above */
 	struct sluice_rc_offer offer;
 };
 
@@ -49,8 +49,8 @@ struct sluice_rc_pair {
 	struct sluice_rc_hello ours, theirs;
 	uint64_t retry_at_ns, backoff_ns;
 
-	/* Bulks being sent, and their chunks in the outbox. */
-	struct sluice_list waiting, offered; /* with bytes to offer, and without */
+	/* Bulks being sent, and their chunks in the shared bounce buffers. */
+	struct sluice_list waiting, offered; /* bulks with bytes left to offer, and without */
 	struct sluice_list sender_link;
 	uint32_t chunks_offered, chunks_released;
 	uint8_t slots[SLUICE_RC_WINDOW];
@@ -77,13 +77,13 @@ struct sluice_rc_lane {
 	struct sluice_rc_port port;
 	struct sluice_cache *cache;
 	struct sluice_list pairs;
-	uint32_t places; /* under the cap, held by pairs from ASKING to UP */
+	uint32_t places; /* pairs that count against the cap: ASKING to UP */
 	uint32_t closing;
 	uint64_t check_at_ns;
 
 	struct sluice_list senders; /* pairs with waiting bulks, in turn */
 	uint32_t sender_count;
-	uint64_t spill_at_ns; /* if no slot is released by then */
+	uint64_t spill_at_ns; /* when to fall back to datagrams, if no slot is released */
 
 	struct sluice_list movers; /* pairs with unposted transfers, in turn */
 	uint64_t busy_requests;	   /* a bit for each */
@@ -112,10 +112,10 @@ uint32_t sluice_rc_cap(const struct sluice_rc_lane *lane);
 struct sluice_rc_pair *sluice_rc_pair_of(struct sluice_rc_lane *lane, struct sluice_route *route);
 /* The route's pair if it is up. Otherwise starts to connect, where that is allowed. */
 struct sluice_rc_pair *sluice_rc_pair_want(struct sluice_rc_lane *lane, struct sluice_route *route);
-/* Handles ASK, HELLO, READY and RESET. False if the note has no place in this state. */
+/* Handles ASK, HELLO, READY and RESET. False if the message is invalid in this state. */
 bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			 const union sluice_rc_control *control);
-/* Sends a note, unless the pair has failed meanwhile. */
+/* Sends a control message, unless the pair has failed meanwhile. */
 void sluice_rc_pair_tell(struct sluice_rc_pair *pair, const void *control, size_t len);
 void sluice_rc_pair_fail(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			 const char *cause);
@@ -128,9 +128,12 @@ void sluice_rc_offer_more(struct sluice_rc_lane *lane);
 /* False if the peer claims chunks that were never offered. */
 bool sluice_rc_offer_release(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			     uint32_t landed);
-/* Sends by datagram what has waited too long for an outbox that other peers keep full. */
+/* Sends as datagrams the bulks that have waited too long for bounce buffers held by other peers. */
 void sluice_rc_offer_spill(struct sluice_rc_lane *lane);
-/* For a pair whose queue pair is gone: offer no more; then end its bulks, with 0 by datagram. */
+/*
+ * For a pair whose queue pair is gone: stop() offers no more, and end() then fails its bulks with
+ * `err`, or if that is 0 sends the rest as datagrams.
+ */
 void sluice_rc_offer_stop(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
 void sluice_rc_offer_end(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err);
 
@@ -140,6 +143,8 @@ int sluice_rc_transfer_offer(struct sluice_rc_lane *lane, struct sluice_rc_pair 
 int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			    struct sluice_copy *copy);
 bool sluice_rc_transfer_poll(struct sluice_rc_lane *lane);
-/* As for offers. With an `err` of 0, no done() is called. */
+/*
+ * Like sluice_rc_offer_stop() and _end(), for transfers. With an `err` of 0, no done() is called.
+ */
 void sluice_rc_transfer_stop(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
 void sluice_rc_transfer_end(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err);

@@ -1,12 +1,14 @@
 /*
- * Sends bulk from cold buffers. Chunks are gathered into the outbox and offered; the peer reads
- * them, lands them and releases them in order. An offer travels behind the envelopes committed
- * before it, so its data cannot overtake them.
+ * Sends bulk from unregistered buffers. Chunks are gathered into the shared bounce buffers and
+ * offered; the peer reads them by RDMA, lands them and releases them in order. An offer travels
+ * behind the envelopes committed before it, so its data cannot overtake them.
  */
 #include "mem/long_copy.h"
 #include "route/rc/lane.h"
 
-/* A peer that has stopped reading must leave the others something to start with. */
+/*
+ * Most slots that one peer may hold, so that a peer that stops reading leaves some for the others.
+ */
 #define MAX_SHARE (SLUICE_RC_SHARED_BOUNCE_SLOTS - 2)
 /* Far longer than a peer takes to answer unless it is stopped or cut off. */
 #define SPILL_NS (250 * SLUICE_MS)
@@ -73,8 +75,9 @@ static void offer(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, uint
 }
 
 /*
- * Peers take turns, each within an equal share. A pair with nothing out offers one chunk, so that
- * its peer starts at once; later offers are of half a share, which is read while the other refills.
+ * Peers take turns, each within an equal share of the slots. A pair with nothing outstanding offers
+ * one chunk, so that its peer starts at once. Later offers are of half a share, so that the peer
+ * reads one half while we refill the other.
  */
 void sluice_rc_offer_more(struct sluice_rc_lane *lane)
 {
@@ -138,7 +141,7 @@ void sluice_rc_offer_end(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 	struct sluice_list ending;
 	struct sluice_bulk *bulk;
 
-	/* Set aside, since a done() may add others. */
+	/* Move the bulks to a private list, since a done() may add others to the pair. */
 	sluice_list_init(&ending);
 	while ((bulk = oldest_bulk(pair))) {
 		sluice_list_remove(&bulk->link);

@@ -1,6 +1,7 @@
 /*
- * The life of a queue pair. Notes are reliable and ordered, and each end sends one RESET for each
- * attempt, so a note always belongs to the attempt under way and needs no generation number.
+ * Connecting and tearing down a queue pair. Control messages are reliable and ordered, and each end
+ * sends one RESET for each attempt, so a message always belongs to the attempt under way and needs
+ * no generation number.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@
 
 #define MAX_PAIRS 1024
 #define MAX_QPN 0xffffff
-/* Quadrupled each time, since where RC cannot work every attempt stalls a transfer for seconds. */
+/* The reconnect back-off quadruples, since where RC cannot work each attempt stalls for seconds. */
 #define FIRST_BACKOFF_NS SLUICE_SECOND
 #define MAX_BACKOFF_NS (3600 * SLUICE_SECOND)
 
@@ -86,7 +87,10 @@ static void begin_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pa
 	sluice_flow_send_control(pair->route, &reset, sizeof(reset), SLUICE_COMMIT_AWAITED);
 }
 
-/* Until both queue pairs are gone, a late read or write could touch a buffer that we gave back. */
+/*
+ * Transfers end only now, after the peer's RESET: until both queue pairs are gone, a late read or
+ * write could touch a buffer that we had given back.
+ */
 static void end_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
 	back_off(lane, pair);
@@ -148,7 +152,7 @@ static bool has_room(struct sluice_rc_lane *lane)
 	return !err;
 }
 
-/* Asks before it makes a queue pair, so that a peer at its cap costs none. */
+/* ASK is sent before a queue pair is created, so that none is wasted on a peer at its cap. */
 struct sluice_rc_pair *sluice_rc_pair_want(struct sluice_rc_lane *lane, struct sluice_route *route)
 {
 	struct sluice_rc_pair *pair = sluice_rc_pair_of(lane, route);

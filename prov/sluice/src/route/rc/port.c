@@ -13,7 +13,9 @@
 #include "mem/cache.h"
 
 #define MAX_READS 8
-/* Long enough to keep a link full, and short enough not to hold up a pair's other transfers. */
+/*
+ * Bytes per work request: enough to fill the link, without holding up the pair's other transfers.
+ */
 #define MAX_WORK (4 * SLUICE_MIB)
 #define PSN_MASK 0xffffff
 /* 4.096 us << 17, tried eight times: a pair fails after about four seconds of silence. */
@@ -141,7 +143,7 @@ int sluice_rc_port_start(struct sluice_rc_port *port)
 	if (!err)
 		err = slots_open(port, &port->local_bounce, SLUICE_RC_LOCAL_BOUNCE_SLOTS, 0);
 	if (!err) {
-		/* With room for the outcomes that destroyed pairs leave behind. */
+		/* Oversized, to hold the completions that destroyed queue pairs leave behind. */
 		port->cq = ibv_create_cq(port->device->context, 4 * SLUICE_RC_DEPTH, NULL,
 					 port->channel, 0);
 		err = port->cq ? 0 : last_error();
@@ -164,7 +166,7 @@ void sluice_rc_port_close(struct sluice_rc_port *port)
 	ibv_destroy_comp_channel(port->channel);
 }
 
-/* A random first number keeps out the packets of an earlier pair that had the same number. */
+/* A random first PSN keeps out late packets of an earlier queue pair that had the same QPN. */
 static uint32_t first_psn(void)
 {
 	return sluice_host_random() & PSN_MASK;

@@ -6,8 +6,9 @@
 #include "route/rc/wire.h"
 
 /*
- * Peers read offered chunks from the outbox. The workbench stages the lane's own reads and writes,
- * and no peer can reach it. Its slots wait only for the device, so no two lanes can deadlock.
+ * Peers read offered chunks from the shared bounce buffers. The local bounce buffers stage the
+ * lane's own reads and writes, and no peer can reach them. A local slot waits only for the device,
+ * never for a peer's software, so two lanes cannot deadlock.
  */
 #define SLUICE_RC_SHARED_BOUNCE_SLOTS 8
 #define SLUICE_RC_LOCAL_BOUNCE_SLOTS 4
@@ -36,10 +37,10 @@ struct sluice_rc_port {
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq; /* NULL until the port is started */
 	struct sluice_rc_slots shared_bounce, local_bounce;
-	struct sluice_umr *umr; /* NULL unless it was asked for, and works */
+	struct sluice_umr *umr; /* NULL unless UMR was asked for, and works */
 	uint32_t max_list;
 	uint32_t max_work; /* bytes */
-	uint8_t reads;	   /* in flight on a pair, in each direction */
+	uint8_t reads;	   /* RDMA reads in flight on a pair, in each direction */
 	bool armed;
 };
 
@@ -48,7 +49,7 @@ struct sluice_rc_work {
 	uint64_t id;
 	void *local;
 	struct ibv_mr *region;
-	struct ibv_sge *list; /* if set, stands in for those two */
+	struct ibv_sge *list; /* if set, replaces `local` and `region` */
 	uint32_t list_count;
 	uint64_t remote;
 	uint32_t remote_key, len;
@@ -69,19 +70,19 @@ void sluice_rc_port_close(struct sluice_rc_port *port);
 /* True in a forked child, which must not touch the parent's queue pairs and regions. */
 bool sluice_rc_port_inherited(const struct sluice_rc_port *port);
 
-/* Makes a queue pair, and the greeting that describes it. */
+/* Makes a queue pair, and the HELLO that describes it. */
 int sluice_rc_port_create(struct sluice_rc_port *port, struct ibv_qp **qp,
 			  struct sluice_rc_hello *hello);
 int sluice_rc_port_connect(struct sluice_rc_port *port, struct ibv_qp *qp,
 			   const struct sluice_addr *addr, const struct sluice_rc_hello *ours,
 			   const struct sluice_rc_hello *theirs);
-/* The device is done with its memory on return, though outcomes of its work may still come. */
+/* On return the device has stopped using the pair's buffers, though completions may still come. */
 void sluice_rc_port_destroy(struct ibv_qp *qp);
 
 int sluice_rc_port_post(struct ibv_qp *qp, const struct sluice_rc_work *work);
 /* Returns how many outcomes, at most SLUICE_RC_POLL_MAX. */
 int sluice_rc_port_poll(struct sluice_rc_port *port, struct sluice_rc_outcome *outcomes);
-/* Empties the descriptor and, with `expecting`, makes it readable at the next outcome. */
+/* Drains the completion channel and, with `expecting`, arms it for the next completion. */
 void sluice_rc_port_arm(struct sluice_rc_port *port, bool expecting);
 
 /* For the registration cache, with the port as owner. A handle is a region. */
@@ -89,7 +90,7 @@ void *sluice_rc_port_pin(void *owner, struct sluice_span span, unsigned int righ
 void sluice_rc_port_unpin(void *owner, void *handle);
 uint32_t sluice_rc_port_key(const struct ibv_mr *region);
 
-/* One must be free. */
+/* The caller has checked that a slot is free. */
 static inline uint8_t sluice_rc_slot_take(struct sluice_rc_slots *slots)
 {
 	uint8_t slot = (uint8_t)__builtin_ctz(slots->free);

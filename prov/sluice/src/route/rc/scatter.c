@@ -1,4 +1,4 @@
-/* Lets the device reach a buffer that is not contiguous: by lists of its blocks, or by a window. */
+/* Lets the device reach a non-contiguous buffer: by scatter/gather lists, or by a UMR window. */
 #include "route/rc/scatter.h"
 
 #include <errno.h>
@@ -8,7 +8,7 @@
 #include "link/verbs/umr.h"
 #include "mem/stopwatch.h"
 
-/* Where no window can be had, shorter blocks are better staged than listed. */
+/* Without a UMR window, blocks shorter than this are cheaper to bounce than to list as SGEs. */
 #define LEAST_LISTED_BLOCK (2 * SLUICE_KIB)
 
 struct sluice_rc_scatter {
@@ -30,7 +30,7 @@ void sluice_rc_scatter_put(struct sluice_rc_lane *lane, struct sluice_rc_scatter
 	free(scatter);
 }
 
-/* Asks for every block even after a miss, since asking is what makes a buffer worth pinning. */
+/* Looks up every block even after a miss, since the cache pins a buffer only once it sees reuse. */
 static struct sluice_rc_scatter *pin_layout(struct sluice_rc_lane *lane,
 					    const struct sluice_layout *layout, unsigned int rights)
 {

@@ -1,4 +1,4 @@
-/* Lets the device reach a buffer that is not contiguous: by lists of its blocks, or by a window. */
+/* Lets the device reach a non-contiguous buffer: by scatter/gather lists, or by a UMR window. */
 #pragma once
 
 #include "route/rc/lane.h"
@@ -6,7 +6,10 @@
 /* The registrations of one layout, and its window if it has one. */
 struct sluice_rc_scatter;
 
-/* NULL until every block is pinned. Sets layout->scheme, sgl or umr on entry, to what is given. */
+/*
+ * Returns NULL until every block is pinned. layout->scheme is SGL or UMR on entry, and on return is
+ * the scheme that can actually be used.
+ */
 struct sluice_rc_scatter *sluice_rc_scatter_get(struct sluice_rc_lane *lane,
 						struct sluice_layout *layout);
 void sluice_rc_scatter_put(struct sluice_rc_lane *lane, struct sluice_rc_scatter *scatter);
@@ -16,6 +19,9 @@ void sluice_rc_scatter_list(const struct sluice_rc_lane *lane, struct sluice_rc_
 			    struct sluice_layout *layout, size_t offset, size_t len,
 			    struct sluice_rc_work *work);
 
-/* Exposes a window. Its key has address 0, as no other has, and it holds a scatter. */
+/*
+ * Exposes the layout through a UMR window. The key's address is 0, which is how unexpose knows that
+ * exposure->hold is a scatter.
+ */
 int sluice_rc_scatter_expose(struct sluice_rc_lane *lane, const struct sluice_layout *layout,
 			     unsigned int rights, struct sluice_exposure *exposure);

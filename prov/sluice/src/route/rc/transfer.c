@@ -1,6 +1,6 @@
 /*
- * Reads and writes: the chunks that a peer offers, and one-sided copies. Bytes move straight to or
- * from a registered buffer, and through the workbench otherwise.
+ * RDMA reads and writes: the chunks that a peer offers, and one-sided copies. Bytes move straight
+ * to or from a registered buffer, and through the local bounce buffers otherwise.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -148,7 +148,7 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 	return 0;
 }
 
-/* The transfer is on no list. */
+/* Frees a transfer that is on no list, and returns its copy if it has one. */
 static struct sluice_copy *dispose(struct sluice_rc_lane *lane, struct sluice_rc_transfer *transfer)
 {
 	struct sluice_copy *copy = transfer->copy;
@@ -169,8 +169,9 @@ static void retire(struct sluice_rc_lane *lane, struct sluice_rc_request *reques
 }
 
 /*
- * Counts the chunk first, and keeps its slot to the end: the upcall may start other transfers, and
- * may fail the pair, whose RESET must then include this chunk. One that nothing wants is dropped.
+ * Copies a completed read out of its bounce buffer. The chunk is counted first, because the upcall
+ * may fail the pair, whose RESET must include this chunk. The slot is freed last, because the
+ * upcall may start other transfers. A chunk that no receive wants is dropped.
  */
 static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request *request)
 {
@@ -234,7 +235,7 @@ bool sluice_rc_transfer_poll(struct sluice_rc_lane *lane)
 			&lane->requests[outcomes[i].id % SLUICE_RC_DEPTH];
 
 		if (!request->id || request->id != outcomes[i].id)
-			continue; /* of a pair that has been destroyed */
+			continue; /* a completion from a destroyed pair */
 		if (outcomes[i].failure)
 			sluice_rc_pair_fail(lane, request->pair, outcomes[i].failure);
 		else

@@ -1,4 +1,4 @@
-/* The notes that two lanes exchange over their datagram route. See docs/rdma.md. */
+/* The control messages that two lanes exchange over their datagram route. See docs/rdma.md. */
 #pragma once
 
 #include "base/compiler.h"
@@ -19,7 +19,7 @@ enum sluice_rc_control_type {
 /* ASK and READY are the type alone. */
 struct SLUICE_PACKED sluice_rc_hello {
 	uint8_t type;
-	uint8_t reads; /* that its queue pair can serve at once */
+	uint8_t reads; /* RDMA reads that the sender's queue pair can serve at once */
 	uint16_t zero;
 	uint32_t qpn, psn;
 	uint32_t shared_bounce_key;
@@ -34,7 +34,7 @@ struct SLUICE_PACKED sluice_rc_offer {
 	uint32_t name;
 	uint64_t offset;
 	uint32_t len;
-	uint8_t slots[SLUICE_RC_WINDOW]; /* where in the outbox each chunk lies */
+	uint8_t slots[SLUICE_RC_WINDOW]; /* the shared bounce buffer of each chunk */
 };
 static_assert(sizeof(struct sluice_rc_offer) == 28, "wire size");
 

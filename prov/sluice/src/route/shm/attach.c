@@ -7,7 +7,10 @@
 #define BLOCKS_PER_CALL 256
 #define BYTES_PER_CALL ((size_t)1 << 30)
 
-/* Across PID namespaces, or after the peer's death, its number may be another process's. */
+/*
+ * Reads the peer's incarnation from its memory as a check: across PID namespaces, or after the
+ * peer's death, its PID may be another process's.
+ */
 bool sluice_shm_can_attach(const struct shm_route *route)
 {
 	uint64_t cookie = 0;
@@ -75,7 +78,9 @@ static bool timed_move(struct shm_route *route, struct sluice_copy *copy)
 	return true;
 }
 
-/* A write is checked before it can do harm, and a read once it is known what was read. */
+/*
+ * The peer is verified before a write, which could do harm, and after a read, which could be stale.
+ */
 int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy)
 {
 	struct shm_route *route = shm_route_of(base);

@@ -7,7 +7,7 @@
 /* The best seen, on AMD EPYC cores that share a cache: 25 GB/s, and 11 for the kernel's copy. */
 #define BEST_BULK_PS 40
 #define BEST_COPY_PS 90
-/* The way that is not in use is thought a picosecond better this often, so it gets another try. */
+/* Once in this many samples we lower the cost of the unused method, so that it is tried again. */
 #define SAMPLES_PER_PARDON 16
 
 void sluice_shm_costs_init(struct shm_route *route)
@@ -24,7 +24,7 @@ void sluice_shm_costs_attach(struct shm_route *route)
 	route->costs.remote_block_ns = 150;
 }
 
-/* A page fault or a lost time slice makes one sample huge. */
+/* Updates a moving average. Samples are clamped, as a page fault or preemption makes one huge. */
 static void sample(struct shm_route *route, uint32_t *used_ps, uint64_t ns, size_t len,
 		   uint32_t *other_ps, uint32_t others_best_ps)
 {
@@ -39,7 +39,7 @@ void sluice_shm_timed_bulk(struct shm_route *route, size_t len, uint64_t ns)
 {
 	sample(route, &route->costs.bulk_ps_per_byte, ns, len, &route->costs.copy_ps_per_byte,
 	       BEST_COPY_PS);
-	/* Unlike the lent pages, a whole message's copy is seldom in the cache. */
+	/* Copying a whole message costs more: unlike the lent pages, it is seldom in the cache. */
 	route->costs.memcpy_ps_per_byte =
 		sluice_min(route->costs.bulk_ps_per_byte * 3 / 2, UINT16_MAX);
 }

@@ -21,19 +21,19 @@ struct shm_cursor {
 	uint8_t lap;
 };
 
-/* A run of pages that a record refers to, filed under its first page. */
+/* A run of pages lent to a reader for one record. shm->loans is indexed by the run's first page. */
 struct shm_loan {
-	uint32_t until; /* it is back when the reader has consumed this many lines */
+	uint32_t until; /* the pages are free once the reader has consumed this many lines */
 	uint16_t next, pages;
 };
 
 struct shm_route {
 	struct sluice_route route;
 	uint16_t bit, ring_number; /* of `in` in our doorbell, and of `out` in our segment */
-	int err; /* once it is given up; `ended` follows when its ring has been read */
+	int err; /* set when the route is given up; `ended` follows once `in` is drained */
 
 	struct shm_cursor out;
-	uint32_t consumed; /* as last seen */
+	uint32_t consumed; /* the reader's position, as last seen */
 	uint32_t awaited;  /* we wait for the reader to reach this position */
 	bool reserved_aside;
 	bool blocked; /* as ring->writer_blocked */
@@ -42,13 +42,13 @@ struct shm_route {
 	struct sluice_backlog backlog;
 	struct sluice_list unsent, unconfirmed; /* bulks */
 	uint16_t first_loan, last_loan, lent_pages;
-	struct sluice_list busy; /* in shm->busy while any of those is outstanding */
+	struct sluice_list busy; /* in shm->busy while envelopes, bulks or loans are outstanding */
 
 	struct shm_cursor in;
 	struct shm_header *header; /* the peer's, followed by its pages */
 	struct sluice_list watched;
-	bool spoke;		 /* since the last tick */
-	bool doorbell_requested; /* its writer has been asked to ring */
+	bool spoke;		 /* the peer has written since the last tick */
+	bool doorbell_requested; /* the peer has been asked to ring our doorbell */
 	bool unreadable;
 	uint8_t samples;       /* for `costs` */
 	uint16_t mapped_pages; /* none of the peer's later pages has been touched here */
@@ -57,10 +57,10 @@ struct shm_route {
 
 	struct sluice_costs costs;
 
-	struct sluice_list waiting; /* in shm->waiting while the next move may be the peer's */
-	uint64_t wake_ns;	    /* when to wake it, unless `moves` has changed */
+	struct sluice_list waiting; /* in shm->waiting while we may be waiting for the peer */
+	uint64_t wake_ns;	    /* when to wake the peer, unless `moves` has changed */
 	uint32_t moves;
-	uint8_t copy_waits; /* times in a row that it was not woken because it was copying */
+	uint8_t copy_waits; /* wake-ups skipped in a row because the peer was copying */
 
 	uint32_t heartbeat;
 	uint64_t checked_ns, silent_ms;
@@ -78,13 +78,13 @@ struct shm {
 	struct sluice_list waiting; /* by wake_ns */
 	uint32_t watched_count;
 	bool can_prefetch;
-	const struct shm_route *streaming_to; /* the last one sent on since the last poll */
+	const struct shm_route *streaming_to; /* the route last sent on, since the last poll */
 	uint64_t tick_ns, met_ns;
 	uint64_t due_ns; /* no later than the tick, or the first wake_ns */
 
 	uint64_t free_pages[SHM_PAGES / 64];
 	uint32_t free_page_count;
-	uint32_t backed_pages; /* the kernel has supplied this many from the start */
+	uint32_t backed_pages; /* this many pages, from the first, are allocated */
 	struct shm_loan loans[SHM_PAGES];
 
 	struct sluice_peer_table routes;
@@ -136,7 +136,7 @@ static inline uint32_t shm_populate(const char *start, size_t len, int advice)
 	return sluice_align(len, SHM_PAGE) / SHM_PAGE;
 }
 
-/* Around a long copy, during which peers must not take us for a rank that computes. */
+/* Set around a long copy, so that peers do not take us for a rank that computes, and wake us. */
 static inline void shm_set_copying(const struct shm_route *route, bool copying)
 {
 	atomic_store_explicit(&shm_of(route)->header->copying, copying, memory_order_relaxed);
@@ -150,13 +150,13 @@ void sluice_shm_abandon(struct sluice_route *base, int err);
 
 /* wake.c */
 
-/* The peer is to read what has been written so far. */
+/* Starts waiting for the peer to read all that has been written so far. */
 void sluice_shm_await(struct sluice_route *base);
-/* The next move may be the peer's: it is woken if it makes none soon. */
+/* We may be waiting for the peer: wakes it unless it reads or writes soon. */
 void sluice_shm_wait_for_peer(struct shm_route *route);
 /* Wakes the peers that are due, and returns when the next one is. */
 uint64_t sluice_shm_wake_due(struct shm *shm);
-/* Wakes the peer, unless another has just done so. */
+/* Wakes the peer, unless a wake-up is already on its way. */
 void sluice_shm_wake(struct shm_route *route);
 
 /* rings.c */
@@ -189,7 +189,10 @@ bool sluice_shm_read_rings(struct shm *shm, bool thorough);
 bool sluice_shm_ring_empty(const struct shm_route *route);
 /* At each tick: stops watching rings that have gone quiet. */
 void sluice_shm_sift_watched(struct shm *shm);
-/* Asks every watched ring's writer to ring. True if a record could still come unannounced. */
+/*
+ * Asks the writer of every watched ring to use the doorbell. True if a record may be waiting, or
+ * could still come without the doorbell being rung.
+ */
 bool sluice_shm_ask_for_doorbells(struct shm *shm);
 
 /* send.c */
@@ -199,10 +202,10 @@ bool sluice_shm_commit(struct sluice_route *base, size_t len, unsigned int flags
 void sluice_shm_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk);
 size_t sluice_shm_room(struct sluice_route *base);
 void sluice_shm_look_at_reader(struct shm_route *route);
-/* Moves on what waited for the reader. Returns whether anything did. */
+/* Sends and completes whatever was waiting for the reader. Returns whether anything progressed. */
 bool sluice_shm_push(struct shm_route *route);
 void sluice_shm_ring_doorbell(struct shm_route *route);
-/* Both directions exist, so the reader need not watch this ring any longer. */
+/* Tells the reader that we have mapped its doorbell, so that it may stop watching this ring. */
 void sluice_shm_offer_to_ring(struct shm_route *route);
 /* Closes the ring, and ends its bulks with the route's error. */
 void sluice_shm_stop_sending(struct shm_route *route);
@@ -226,7 +229,7 @@ int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy);
 
 /* costs.c */
 
-/* Shorter transfers are mostly fixed costs. */
+/* Shorter transfers are not timed, since their cost is mostly fixed overhead. */
 #define SHM_TIMED_FROM (64 * SLUICE_KIB)
 
 /* Both ends time the same pieces: one in eight, from the middle of a transfer. */

@@ -1,6 +1,7 @@
 /*
- * The reader's side of the rings. A few recent ones are watched at every poll, so that a message
- * costs one cache line's trip; the writers of the rest ring a doorbell, so that they cost nothing.
+ * The reader's side of the rings. A few recently active rings are watched at every poll, so that a
+ * message costs one cache-line transfer. The writers of the rest ring a doorbell, so that idle
+ * rings cost nothing.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -35,7 +36,9 @@ static void unwatch(struct shm *shm, struct shm_route *route)
 	sluice_list_detach(&route->watched);
 }
 
-/* Bits are given in turn. One that two rings share costs only a needless look. */
+/*
+ * Doorbell bits are assigned round-robin. If two rings share a bit, both are checked when it rings.
+ */
 static void give_bit(struct shm *shm, struct shm_route *route)
 {
 	route->bit = shm->next_bit++ % SHM_MAX_PEERS;
@@ -71,7 +74,7 @@ void sluice_shm_unmap(struct shm *shm, struct shm_route *route)
 	route->in.ring = NULL;
 }
 
-/* A file that could shrink could end in a SIGBUS. */
+/* The memfd must be sealed against shrinking, or touching its mapping could raise SIGBUS. */
 static bool hello_is_sound(const struct shm *shm, const struct shm_hello *hello, int memfd)
 {
 	int seals = fcntl(memfd, F_GET_SEALS);
@@ -244,7 +247,10 @@ static SLUICE_NOINLINE void tell_writer(struct shm_route *route)
 		sluice_shm_wait_for_peer(route);
 }
 
-/* What a record counts for in a visit. Lent pages are at least two, except at a bulk's end. */
+/*
+ * What a record counts against BYTES_PER_VISIT. A record of lent pages counts as two pages, the
+ * least that it carries except at a bulk's end.
+ */
 static SLUICE_INLINE uint32_t visit_bytes(union shm_tag tag)
 {
 	return tag.type == SHM_BULK_PAGES ?

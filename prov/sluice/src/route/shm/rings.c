@@ -1,7 +1,7 @@
 /*
- * The rings in an endpoint's own segment: one for each peer, until that peer has gone. A reader
- * that was only given up may wake and touch its ring, so the test is that its sockets have
- * vanished.
+ * The rings in an endpoint's own segment: one for each peer, until that peer has gone. A peer that
+ * we merely gave up on may resume and touch its ring, so a ring is reused only once the peer's
+ * sockets have vanished.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +14,7 @@
 #define MIDDLE_RING (SHM_LARGEST_RING / 4)
 /* With more rings held than most hosts have ranks, some may be of peers that died unnoticed. */
 #define SUSPECT_FROM 256
-/* More than one, so that rings come back faster than they are taken. */
+/* Ring holders checked for each new ring: more than one, so that reclaiming outpaces allocation. */
 #define REVIEWS_PER_RING 2
 
 static uint32_t ring_offset(uint32_t number)
@@ -45,7 +45,7 @@ void sluice_shm_reclaim_ring(struct shm *shm, struct shm_route *route)
 	shm->ring_count--;
 }
 
-/* Looks at the holder whose turn it is. Returns whether its ring will be free after a poll. */
+/* Checks whether the next ring holder has gone. Returns whether a later poll will free its ring. */
 static bool review_holder(struct shm *shm)
 {
 	struct shm_route *route = sluice_list_first(&shm->holders, struct shm_route, holder);
@@ -60,7 +60,9 @@ static bool review_holder(struct shm *shm)
 	return true;
 }
 
-/* The lowest, since those are the largest. One must be free. */
+/*
+ * Picks the lowest free ring, since low numbers are the largest rings. At least one must be free.
+ */
 static uint32_t first_free_ring(const struct shm *shm)
 {
 	uint32_t word = 0;
@@ -107,7 +109,7 @@ int sluice_shm_open_ring(struct shm *shm, struct shm_route *route)
 	route->route.max_envelope = sluice_min(ring_bytes(number) / 4, SHM_MAX_ENVELOPE);
 	if (route->header)
 		sluice_shm_offer_to_ring(route);
-	/* Polls seldom look for hellos, since each look is a system call. */
+	/* Wake the peer: its polls seldom check for hellos, since each check is a system call. */
 	sluice_shm_wake(route);
 	return 0;
 }

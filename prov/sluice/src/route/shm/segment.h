@@ -38,7 +38,7 @@ struct shm_header {
 	shm_flag armed; /* enum shm_armed; whoever clears it sends a wake-up */
 	_Alignas(SHM_APART) _Atomic uint64_t doorbell[SHM_MAX_PEERS / 64];
 	_Alignas(SHM_APART) atomic_uint heartbeat;
-	shm_flag copying; /* it is polling, however long its rings stand still */
+	shm_flag copying; /* the owner is in a long copy, and needs no wake-up */
 };
 static_assert(sizeof(struct shm_header) <= SHM_PAGES_OFFSET, "the header has one page");
 
@@ -46,19 +46,19 @@ struct shm_ring {
 	/* Read at each send, and seldom written. */
 	_Alignas(SHM_APART)
 		atomic_uint doorbell; /* the reader's bit plus 1; 0 while it watches the ring */
-	shm_flag can_ring;	      /* the writer has the reader's doorbell */
+	shm_flag can_ring;	      /* the writer has mapped the reader's doorbell */
 	shm_flag closed;	      /* the writer has closed, or given the reader up */
-	/* The reader's. */
+	/* Mostly written by the reader. */
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
 	union { /* set by a writer that needs the reader to move on */
 		struct {
-			shm_flag writer_blocked; /* wake it if it writes no more */
-			shm_flag writer_asleep;	 /* wake it at once */
+			shm_flag writer_blocked; /* wake the writer if it writes no more */
+			shm_flag writer_asleep;	 /* wake the writer at once */
 		};
 		_Atomic uint16_t writer_waits;
 	};
-	atomic_uint reading_ps; /* for each byte of the last piece that was timed */
-	atomic_uint heartbeat;	/* for a writer that does not have the reader's header */
+	atomic_uint reading_ps; /* the reader's time per byte, in the last timed piece */
+	atomic_uint heartbeat;	/* the reader's, for a writer that lacks its header */
 	_Alignas(SHM_APART) char lines[][SHM_LINE];
 };
 

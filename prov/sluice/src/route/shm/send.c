@@ -39,7 +39,7 @@ SLUICE_NOINLINE void sluice_shm_ring_doorbell(struct shm_route *route)
 
 	if (bit >= SHM_MAX_PEERS)
 		return;
-	/* Until we have its doorbell, the reader watches this ring whenever it is awake. */
+	/* Until we have mapped its doorbell, the reader watches this ring whenever it is awake. */
 	if (!header) {
 		sluice_shm_wake(route);
 		return;
@@ -51,8 +51,8 @@ SLUICE_NOINLINE void sluice_shm_ring_doorbell(struct shm_route *route)
 }
 
 /*
- * Pairs with the reader's acquire of the tag. No fence comes before the look at the bell, so a
- * reader that has just asked for it goes on watching the ring for a while.
+ * Pairs with the reader's acquire of the tag. No fence precedes our read of the doorbell request,
+ * so we may miss a new one; the reader therefore keeps watching the ring for a while after asking.
  */
 static SLUICE_INLINE void publish(struct shm_route *route, enum shm_record_type type, size_t len)
 {
@@ -96,7 +96,9 @@ static void mark_busy(struct shm_route *route)
 		sluice_list_append(&shm_of(route)->busy, &route->busy);
 }
 
-/* After writing all that fits. The reader must know of the rest, since it wakes us for that. */
+/*
+ * Called after writing all that fits. The reader must know if more waits, as it wakes us for that.
+ */
 static void note_remainder(struct shm_route *route)
 {
 	bool blocked = route->backlog.bytes || !sluice_list_empty(&route->unsent);
@@ -141,7 +143,10 @@ void *sluice_shm_reserve(struct sluice_route *base, size_t len)
 	return shm_of(route)->aside;
 }
 
-/* A sender that only retries has no operation through which its peer's death would be noticed. */
+/*
+ * Marks the route busy so that ticks check on the peer: a sender that only retries has no pending
+ * operation through which the peer's death would be noticed.
+ */
 static bool refuse(struct shm_route *route)
 {
 	route->refused = true;
@@ -150,7 +155,10 @@ static bool refuse(struct shm_route *route)
 	return false;
 }
 
-/* The ring is full. A send that completes is refused, since the reader could not get at it. */
+/*
+ * The ring is full, so the envelope goes to the backlog. A send that would complete now is refused
+ * instead, since the reader cannot reach the backlog without our help.
+ */
 static SLUICE_NOINLINE bool commit_aside(struct shm_route *route, size_t len, unsigned int flags)
 {
 	void *room;
@@ -184,7 +192,7 @@ static SLUICE_NOINLINE bool commit_part(struct shm_route *route, size_t len, uns
 {
 	if (flags & SLUICE_COMMIT_COMPLETES && flags & SLUICE_COMMIT_MORE &&
 	    sluice_bulks_unsent(&route->unsent, first_unsent(route)) >= SLUICE_MAX_UNSENT_BULKS) {
-		/* What was written must not pass for the tag of a later record. */
+		/* Erase the refused body, or its words could be mistaken for later tags. */
 		for (uint32_t i = 1; i < shm_record_lines(len); i++)
 			atomic_store(shm_tag_at(route->out.ring, route->out.line + i), 0);
 		return refuse(route);
@@ -208,7 +216,9 @@ bool sluice_shm_commit(struct sluice_route *base, size_t len, unsigned int flags
 	if (unlikely(!fits(route, LINES_AHEAD + 1)))
 		return true;
 	base->spot = shm_body_at(route->out.ring, route->out.line);
-	/* Each line must be taken from the reader's cache. In a stream, those waits can overlap. */
+	/*
+	 * Each line must be fetched from the reader's cache; in a stream, prefetching hides that.
+	 */
 	if (shm->streaming_to == route && shm->can_prefetch)
 		sluice_prefetch_to_write(route->out.ring->lines[route->out.line + LINES_AHEAD]);
 	shm->streaming_to = route;
@@ -367,7 +377,7 @@ void sluice_shm_stop_sending(struct shm_route *route)
 		atomic_store(&route->out.ring->closed, true);
 		sluice_shm_ring_doorbell(route);
 	}
-	/* A reader that is only stopped may yet look at its pages. */
+	/* Take the pages back only if the reader is gone: a stopped one may yet read them. */
 	if (route->err == -ESHUTDOWN || route->err == -ECONNREFUSED)
 		sluice_shm_pages_collect(route, route->out.position);
 	sluice_backlog_clear(&route->backlog);

@@ -1,4 +1,4 @@
-/* The shared-memory carrier: its routes' lives, and the poll that drives them. */
+/* The shared-memory carrier: creating and ending routes, and the poll that drives them. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -11,11 +11,16 @@
 #include "route/shm/internal.h"
 
 #define TICK_NS SLUICE_MS
-/* A new peer wakes us. They come in crowds, so for a while after one we look for more ourselves. */
+/*
+ * New peers tend to arrive together, so for CROWD_NS after one we tick faster and check for more,
+ * rather than wait for each to wake us.
+ */
 #define QUICK_TICK_NS (100 * SLUICE_US)
 #define CROWD_NS (20 * SLUICE_MS)
 #define CHECK_INTERVAL_NS (SLUICE_TICK_NS * 3 / 2)
-/* After a longer gap between checks, it was we who were not running. */
+/*
+ * A longer gap between checks means that we were not running; it counts as only this much silence.
+ */
 #define LONGEST_GAP_NS (2 * SLUICE_SECOND)
 
 static struct shm *shm_of_carrier(struct sluice_carrier *carrier)
@@ -172,7 +177,7 @@ static void try_to_end(struct shm *shm, struct shm_route *route)
 {
 	bool gone = route->err == -ESHUTDOWN || route->err == -ECONNREFUSED;
 
-	/* Its hello may have come since the last look. */
+	/* The peer's hello may have come since we last checked the socket. */
 	if (gone && !route->header)
 		sluice_shm_accept(shm);
 	if (gone && !route->unreadable && !sluice_shm_ring_empty(route))
@@ -239,7 +244,7 @@ static bool shm_poll(struct sluice_carrier *carrier, bool thorough)
 	worked = sluice_shm_read_rings(shm, thorough);
 	if (!sluice_list_empty(&shm->busy))
 		worked |= push_busy(shm);
-	/* Last, so that a move which the peer has already made is seen. */
+	/* Wake-ups come last, so that progress which the peer has already made is seen. */
 	if (unlikely(due))
 		shm->due_ns = sluice_min(sluice_shm_wake_due(shm), shm->tick_ns);
 	return worked;
@@ -261,7 +266,9 @@ static uint64_t shm_arm(struct sluice_carrier *carrier, enum sluice_events event
 	}
 	if (!sluice_list_empty(&shm->waiting))
 		wake_ns = sluice_list_first(&shm->waiting, struct shm_route, waiting)->wake_ns;
-	/* The other side looks at these flags without a fence, and may have just missed them. */
+	/*
+	 * Peers read these flags without a fence and may have just missed them, so poll again soon.
+	 */
 	return unsure ? sluice_min(wake_ns, carrier->env->clock.now_ns + TICK_NS) : wake_ns;
 }
 
@@ -279,7 +286,7 @@ static uint64_t shm_grace(struct sluice_carrier *carrier)
 	return sluice_list_empty(&shm->ending) ? SLUICE_NEVER : SLUICE_GRACE_LOSS_NS;
 }
 
-/* What is in a ring outlives us, since the reader has the memfd or it waits in its socket. */
+/* Records in a ring outlive us: the reader has the memfd, or will find it queued on its socket. */
 static bool shm_drained(struct sluice_carrier *carrier)
 {
 	struct shm_route *route;

@@ -106,7 +106,10 @@ static void out_of_descriptors(void)
 			"wait; raise ulimit -n");
 }
 
-/* Returns whether the connection is finished with. It only peeks, so a failure loses nothing. */
+/*
+ * Returns whether the connection can be closed. The hello is only peeked, so a failure loses
+ * nothing.
+ */
 static bool read_hello(struct shm *shm, int fd)
 {
 	struct shm_hello hello;
@@ -146,7 +149,7 @@ void sluice_shm_accept(struct shm *shm)
 			shm->half_open[i] = shm->half_open[--shm->half_open_count];
 		}
 	}
-	/* accept4() builds a socket before it finds that nobody is there. */
+	/* Poll first, since accept4() allocates a socket even when no connection is pending. */
 	if (poll(&(struct pollfd){ .fd = shm->listener, .events = POLLIN }, 1, 0) <= 0)
 		return;
 	for (int i = 0; i < SHM_MAX_PEERS && shm->half_open_count < SHM_HALF_OPEN; i++) {

@@ -1,14 +1,12 @@
 /*
  * Waking a peer that we wait for: one that does not read what we have written, or does not write
- * what it has said it will. A peer that polls makes its move in time, and is never disturbed.
+ * what it has said is queued. A peer that polls does so in time, and is never disturbed.
  */
 #include "route/shm/internal.h"
 
 /* A few times what a wake-up costs the peer. */
 #define WAKE_AFTER_NS (30 * SLUICE_US)
-/*
- * A peer may have been stopped in the middle of a copy, so that excuse lasts about a millisecond.
- */
+/* A peer may be stopped in mid-copy, so its `copying` flag defers a wake-up for only about 1 ms. */
 #define MOST_COPY_WAITS 32
 
 void sluice_shm_wake(struct shm_route *route)
