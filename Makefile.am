@@ -9,7 +9,7 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = autogen.sh README.md
+EXTRA_DIST = autogen.sh README.md CONTRIBUTING.md
 
 # Everything below ofi/, which the provider, the sluice command and the tests all link.
 noinst_LTLIBRARIES = libsluice-core.la

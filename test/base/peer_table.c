@@ -30,7 +30,8 @@ static void members_stay_in_place_while_it_grows(void **state)
 			assert_ptr_equal(sluice_peer_table_find(&peer_table, key_of(earlier)),
 					 members[earlier]);
 	}
-	sluice_peer_table_for_each(&peer_table, member) assert_ptr_equal(member, members[seen++]);
+	sluice_peer_table_for_each(&peer_table, member)
+		assert_ptr_equal(member, members[seen++]);
 	assert_int_equal(seen, MEMBERS);
 	sluice_peer_table_free(&peer_table);
 }

@@ -78,12 +78,12 @@ static void visit_endpoint(struct sim_rank *rank, bool comparing)
 	rank->env.counters.strays = rank->env.counters.malformed = 0;
 	visit(rank, sizeof(*rank));
 	visit(flow, sizeof(*flow));
-	sluice_peer_table_for_each(&flow->routes, route)
-	{
+	sluice_peer_table_for_each(&flow->routes, route) {
 		visit(route, sizeof(*route));
 		visit(route->gaps, route->gaps ? sizeof(*route->gaps) : 0);
 	}
-	sluice_peer_table_for_each(&rank->engine.peers, peer) visit(peer, sizeof(*peer));
+	sluice_peer_table_for_each(&rank->engine.peers, peer)
+		visit(peer, sizeof(*peer));
 	visit_slab(&flow->packets);
 	visit_slab(&rank->pools.ops);
 	visit_slab(&rank->pools.unexpected);

@@ -244,7 +244,7 @@ int sim_send(struct sim_rank *rank, const struct sim_rank *to, uint64_t tag, con
 		err = sluice_send(peer, &request);
 	if (!err && peer->route->overdue) {
 		peer->route->overdue = false;
-		sluice_engine_glance(&rank->engine);
+		sluice_engine_poll_once(&rank->engine);
 	}
 	/*
 	 * A refused caller polls, so it hears of the next change and of any timer that it has set.

@@ -12,7 +12,7 @@
 #include "mem/stopwatch.h"
 
 /* Set aside for the device's queues, which count against RLIMIT_MEMLOCK too. */
-#define QUEUE_ALLOWANCE (512 * SLUICE_KIB)
+#define QUEUE_RESERVE (512 * SLUICE_KIB)
 /* However high the limit, the ranks of a node together pin at most this share of its memory. */
 #define MEMORY_DIVISOR 2
 
@@ -35,9 +35,9 @@ static size_t budget(void)
 	size_t share = memory / MEMORY_DIVISOR / sluice_max(sluice_host_local_ranks(), 1);
 	struct rlimit limit;
 
-	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur < QUEUE_ALLOWANCE)
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur < QUEUE_RESERVE)
 		return 0;
-	return sluice_min(share, limit.rlim_cur - QUEUE_ALLOWANCE);
+	return sluice_min(share, limit.rlim_cur - QUEUE_RESERVE);
 }
 
 /* The kernel charges whole pages, and charges again for those that registrations share. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-uint32_t sluice_span_set_rank(const struct sluice_span_set *set, uintptr_t address)
+uint32_t sluice_span_set_lower_bound(const struct sluice_span_set *set, uintptr_t address)
 {
 	uint32_t low = 0, high = set->count;
 
@@ -35,7 +35,7 @@ struct sluice_span *sluice_span_set_previous(const struct sluice_span_set *set,
 
 bool sluice_span_set_add(struct sluice_span_set *set, struct sluice_span *member)
 {
-	uint32_t at = sluice_span_set_rank(set, member->start);
+	uint32_t at = sluice_span_set_lower_bound(set, member->start);
 
 	if (set->count == set->room) {
 		uint32_t room = set->room ? 2 * set->room : 16;
@@ -55,7 +55,7 @@ bool sluice_span_set_add(struct sluice_span_set *set, struct sluice_span *member
 
 void sluice_span_set_remove(struct sluice_span_set *set, struct sluice_span *member)
 {
-	uint32_t at = sluice_span_set_rank(set, member->start);
+	uint32_t at = sluice_span_set_lower_bound(set, member->start);
 
 	while (set->members[at] != member)
 		at++;

@@ -43,13 +43,13 @@ void sluice_span_set_remove(struct sluice_span_set *set, struct sluice_span *mem
 void sluice_span_set_free(struct sluice_span_set *set);
 
 /* How many members start below `address`. */
-uint32_t sluice_span_set_rank(const struct sluice_span_set *set, uintptr_t address);
+uint32_t sluice_span_set_lower_bound(const struct sluice_span_set *set, uintptr_t address);
 
 /* The last member before index *at that overlaps `span`, or NULL. Moves *at to it. */
 struct sluice_span *sluice_span_set_previous(const struct sluice_span_set *set,
 					     struct sluice_span span, uint32_t *at);
 
 /* Visits the members that overlap `span`, last first. The body may remove only `member`. */
-#define sluice_span_set_for_each(set, span, member)                \
-	for (uint32_t at_ = sluice_span_set_rank(set, (span).end); \
+#define sluice_span_set_for_each(set, span, member)                       \
+	for (uint32_t at_ = sluice_span_set_lower_bound(set, (span).end); \
 	     ((member) = sluice_span_set_previous(set, span, &at_));)

@@ -120,9 +120,9 @@ int sluice_cntr_trywait(struct fid *fid)
 	return sluice_waitable_try(&cntr_of(fid)->wait, cntr_changed, cntr_of(fid));
 }
 
-static void cntr_ring(struct sluice_wait_signal *wait_signal)
+static void cntr_raise(struct sluice_wait_signal *wait_signal)
 {
-	sluice_waitable_ring(
+	sluice_waitable_raise(
 		&container_of(wait_signal, struct sluice_cntr, comp_counter.wait_signal)->wait);
 }
 
@@ -179,7 +179,7 @@ int sluice_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struc
 	}
 	cntr->fid.fid = (struct fid){ FI_CLASS_CNTR, context, &cntr_fid_ops };
 	cntr->fid.ops = &cntr_ops;
-	cntr->comp_counter.wait_signal.ring = cntr_ring;
+	cntr->comp_counter.wait_signal.raise = cntr_raise;
 	cntr->wait.domain->users++;
 	*fid = &cntr->fid;
 	return 0;

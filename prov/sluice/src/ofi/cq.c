@@ -71,10 +71,10 @@ static SLUICE_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t
 
 	sluice_lock(&domain->lock);
 	if (domain->traced)
-		sluice_status_server_poll_begin(domain);
+		sluice_domain_trace_poll_begin(domain);
 	idle = poll_for_read(domain, cq, count);
 	if (domain->traced)
-		sluice_status_server_poll_end(domain);
+		sluice_domain_trace_poll_end(domain);
 	result = take(domain, cq, buf, cq->entry_size, count, sources);
 	sluice_domain_unlock_idle(domain, idle && result < 0);
 	return result;
@@ -152,13 +152,13 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 
 	sluice_lock(&cq->wait.domain->lock);
 	if (unlikely(cq->wait.domain->traced))
-		sluice_status_server_poll_begin(cq->wait.domain);
+		sluice_domain_trace_poll_begin(cq->wait.domain);
 	cq->waiters++;
 	sluice_domain_wait(cq->wait.domain, &cq->wait, wait_is_over,
 			   &(struct waiter){ cq, cq->signals }, timeout_ms);
 	cq->waiters--;
 	if (unlikely(cq->wait.domain->traced))
-		sluice_status_server_poll_end(cq->wait.domain);
+		sluice_domain_trace_poll_end(cq->wait.domain);
 	result = take(cq->wait.domain, cq, buf, cq->entry_size, count, sources);
 	if (result == -FI_EAGAIN)
 		cq->signalled = false;
@@ -206,9 +206,9 @@ static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *e
 	return sluice_describe_error(prov_errno, buf, len);
 }
 
-static void cq_ring(struct sluice_wait_signal *wait_signal)
+static void cq_raise(struct sluice_wait_signal *wait_signal)
 {
-	sluice_waitable_ring(
+	sluice_waitable_raise(
 		&container_of(wait_signal, struct sluice_cq, comp_queue.wait_signal)->wait);
 }
 
@@ -285,7 +285,7 @@ int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 		cq->ops.read = cq_read_tagged;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait.interruptible = true;
-	cq->comp_queue.wait_signal.ring = cq_ring;
+	cq->comp_queue.wait_signal.raise = cq_raise;
 	sluice_list_init(&cq->comp_queue.ops);
 	cq->wait.domain->users++;
 	*fid = &cq->fid;

@@ -110,7 +110,7 @@ struct sluice_waitable {
 	int epoll_fd; /* for FI_WAIT_FD, else -1 */
 	enum fi_wait_obj kind;
 	unsigned int sleepers;
-	bool rung;
+	bool raised;
 	bool interruptible; /* a signal handler ends a wait */
 	int users;
 };

@@ -35,12 +35,12 @@ static struct {
 } status_servers = { .lock = PTHREAD_MUTEX_INITIALIZER,
 		     .all = { &status_servers.all, &status_servers.all } };
 
-static void lock_monitors(void)
+static void lock_servers(void)
 {
 	pthread_mutex_lock(&status_servers.lock);
 }
 
-static void unlock_monitors(void)
+static void unlock_servers(void)
 {
 	pthread_mutex_unlock(&status_servers.lock);
 }
@@ -55,12 +55,12 @@ static void forget_in_child(void)
 			close(status_server->fd);
 	}
 	sluice_list_init(&status_servers.all);
-	unlock_monitors();
+	unlock_servers();
 }
 
 static void handle_forks(void)
 {
-	pthread_atfork(lock_monitors, unlock_monitors, forget_in_child);
+	pthread_atfork(lock_servers, unlock_servers, forget_in_child);
 }
 
 static int listen_as(const struct sluice_status *status)
@@ -184,22 +184,22 @@ void sluice_status_server_serve(uint64_t now_ns, bool ticks)
 {
 	struct sluice_status_server *status_server;
 
-	lock_monitors();
+	lock_servers();
 	sluice_list_for_each(&status_servers.all, status_server, link)
 		look(status_server, now_ns, ticks);
-	unlock_monitors();
+	unlock_servers();
 }
 
 void sluice_status_server_add_descriptors(struct sluice_sleep *sleep)
 {
 	struct sluice_status_server *status_server;
 
-	lock_monitors();
+	lock_servers();
 	sluice_list_for_each(&status_servers.all, status_server, link) {
 		if (status_server->fd >= 0 && !status_server->deaf)
 			sluice_sleep_add(sleep, status_server->fd);
 	}
-	unlock_monitors();
+	unlock_servers();
 }
 
 void sluice_status_server_start(struct sluice_ep *ep)
@@ -223,10 +223,10 @@ void sluice_status_server_start(struct sluice_ep *ep)
 		ep->engine.trace =
 			sluice_trace_open(settings->trace, settings->trace_mib * SLUICE_MIB,
 					  &ep->env.clock, &status_server->status);
-	lock_monitors();
+	lock_servers();
 	status_server->fd = listen_as(&status_server->status);
 	sluice_list_append(&status_servers.all, &status_server->link);
-	unlock_monitors();
+	unlock_servers();
 }
 
 void sluice_status_server_stop(struct sluice_ep *ep)
@@ -235,11 +235,11 @@ void sluice_status_server_stop(struct sluice_ep *ep)
 
 	if (!status_server)
 		return;
-	lock_monitors();
+	lock_servers();
 	sluice_list_remove(&status_server->link);
 	if (status_server->fd >= 0)
 		close(status_server->fd);
-	unlock_monitors();
+	unlock_servers();
 	sluice_lock(&ep->domain->lock);
 	if (ep->engine.trace) {
 		sluice_status_refresh(&status_server->status, &ep->env);
@@ -251,7 +251,7 @@ void sluice_status_server_stop(struct sluice_ep *ep)
 	free(status_server);
 }
 
-void sluice_status_server_poll_begin(struct sluice_domain *domain)
+void sluice_domain_trace_poll_begin(struct sluice_domain *domain)
 {
 	struct sluice_ep *ep;
 
@@ -261,7 +261,7 @@ void sluice_status_server_poll_begin(struct sluice_domain *domain)
 	}
 }
 
-void sluice_status_server_poll_end(struct sluice_domain *domain)
+void sluice_domain_trace_poll_end(struct sluice_domain *domain)
 {
 	struct sluice_ep *ep;
 

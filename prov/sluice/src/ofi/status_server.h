@@ -12,5 +12,5 @@ void sluice_status_server_serve(uint64_t now_ns, bool ticks);
 void sluice_status_server_add_descriptors(struct sluice_sleep *sleep);
 
 /* Under the domain's lock, if it is traced: around a call that asks for completions. */
-void sluice_status_server_poll_begin(struct sluice_domain *domain);
-void sluice_status_server_poll_end(struct sluice_domain *domain);
+void sluice_domain_trace_poll_begin(struct sluice_domain *domain);
+void sluice_domain_trace_poll_end(struct sluice_domain *domain);

@@ -14,24 +14,24 @@ static void set_armed(struct sluice_waitable *waitable, bool armed)
 	waitable->wait_signal->armed = armed;
 }
 
-/* False while other sleepers have yet to wake from the last sluice_waitable_ring(). */
+/* False while other sleepers have yet to wake from the last sluice_waitable_raise(). */
 static bool waitable_arm(struct sluice_waitable *waitable)
 {
 	eventfd_t value;
 
-	if (waitable->rung && waitable->sleepers)
+	if (waitable->raised && waitable->sleepers)
 		return false;
-	if (waitable->rung)
+	if (waitable->raised)
 		eventfd_read(waitable->event_fd, &value);
-	waitable->rung = false;
+	waitable->raised = false;
 	set_armed(waitable, true);
 	return true;
 }
 
-void sluice_waitable_ring(struct sluice_waitable *waitable)
+void sluice_waitable_raise(struct sluice_waitable *waitable)
 {
 	set_armed(waitable, false);
-	waitable->rung = true;
+	waitable->raised = true;
 	eventfd_write(waitable->event_fd, 1);
 }
 
@@ -55,8 +55,8 @@ static void add_descriptors(struct sluice_domain *domain, struct sluice_sleep *s
 }
 
 /* Sleeps once, leaving timers to the progress thread. False if a signal handler ended the sleep. */
-static bool doze(struct sluice_domain *domain, struct sluice_waitable *waitable,
-		 uint64_t deadline_ns)
+static bool sleep_once(struct sluice_domain *domain, struct sluice_waitable *waitable,
+		       uint64_t deadline_ns)
 {
 	bool ringable = waitable_has_event(waitable), undisturbed;
 	struct pollfd fds[SLEEP_FDS];
@@ -107,8 +107,8 @@ bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *wa
 		}
 		if (!sluice_domain_prepare_sleep(domain, true))
 			spin_until_ns = now_ns + SPIN_NS;
-		else if (!ready(argument) && !doze(domain, waitable, deadline_ns) && waitable &&
-			 waitable->interruptible)
+		else if (!ready(argument) && !sleep_once(domain, waitable, deadline_ns) &&
+			 waitable && waitable->interruptible)
 			return ready(argument);
 	}
 	return true;

@@ -15,7 +15,7 @@ bool sluice_domain_wait(struct sluice_domain *domain, struct sluice_waitable *wa
 int sluice_waitable_init(struct sluice_waitable *waitable, struct sluice_domain *domain,
 			 struct sluice_wait_signal *wait_signal, enum fi_wait_obj kind);
 void sluice_waitable_free(struct sluice_waitable *waitable);
-void sluice_waitable_ring(struct sluice_waitable *waitable);
+void sluice_waitable_raise(struct sluice_waitable *waitable);
 /* Adds or removes an endpoint's descriptors, for FI_WAIT_FD. */
 int sluice_waitable_watch(struct sluice_waitable *waitable, struct sluice_ep *ep, bool watch);
 int sluice_waitable_control(struct sluice_waitable *waitable, int command, void *argument);

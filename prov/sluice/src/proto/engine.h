@@ -125,7 +125,7 @@ int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carrier *carrier);
 
 /* Polls the carriers that are not idle. Returns whether anything happened, as do the next three. */
-static SLUICE_INLINE bool sluice_engine_glance(struct sluice_engine *engine)
+static SLUICE_INLINE bool sluice_engine_poll_once(struct sluice_engine *engine)
 {
 	bool worked = false;
 
@@ -147,7 +147,7 @@ static SLUICE_INLINE bool sluice_engine_progress(struct sluice_engine *engine)
 {
 	if (unlikely(engine->timed | engine->just_posted))
 		return sluice_engine_progress_by_clock(engine, false);
-	return sluice_engine_glance(engine);
+	return sluice_engine_poll_once(engine);
 }
 
 /* A thorough poll that does not count as the application returning from its computation. */

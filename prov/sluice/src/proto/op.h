@@ -124,7 +124,7 @@ struct sluice_op {
 /* Wakes a thread that sleeps waiting for a completion. */
 struct sluice_wait_signal {
 	bool armed;
-	void (*ring)(struct sluice_wait_signal *wait_signal);
+	void (*raise)(struct sluice_wait_signal *wait_signal);
 };
 
 /* Finished operations, oldest first. Each is its own entry, so the queue cannot overflow. */
@@ -160,7 +160,7 @@ void sluice_pools_free(struct sluice_pools *pools);
 static inline void sluice_wait_signal_raise(struct sluice_wait_signal *wait_signal)
 {
 	if (unlikely(wait_signal->armed))
-		wait_signal->ring(wait_signal);
+		wait_signal->raise(wait_signal);
 }
 
 static inline struct sluice_op *sluice_comp_queue_first(struct sluice_comp_queue *comp_queue)

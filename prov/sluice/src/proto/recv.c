@@ -207,7 +207,7 @@ static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluic
 
 	/* Poll now: if the RTS has arrived, the device can read while the program computes. */
 	if (peer && peer->route->costs->offloaded)
-		sluice_engine_glance(engine);
+		sluice_engine_poll_once(engine);
 	if (peer && op->state == SLUICE_POSTED && op->entry.flags & FI_TAGGED)
 		sluice_invite_offer(op, peer);
 	sluice_learn_posted(engine, SLUICE_OP_RECV);

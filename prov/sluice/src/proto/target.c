@@ -141,19 +141,19 @@ static void serve_at_once(struct access *access, struct sluice_op *op)
 	bool fetches = type == SLUICE_ENV_READ ||
 		       (type == SLUICE_ENV_ATOMIC && access->header.form != SLUICE_REDUCE_PLAIN);
 	size_t len = sizeof(struct sluice_wire_fin) + (fetches ? op->wire_len : 0);
-	struct sluice_wire_fin *done = route->ops->reserve(route, len);
+	struct sluice_wire_fin *fin = route->ops->reserve(route, len);
 
-	if (!done) {
+	if (!fin) {
 		route->ops->abandon(route, -FI_ENOMEM);
 		return;
 	}
-	*done = (struct sluice_wire_fin){ .type = SLUICE_ENV_FIN,
-					  .your_id = op->remote_id,
-					  .away_ns = op->engine->away[SLUICE_OP_RECV].ns };
+	*fin = (struct sluice_wire_fin){ .type = SLUICE_ENV_FIN,
+					 .your_id = op->remote_id,
+					 .away_ns = op->engine->away[SLUICE_OP_RECV].ns };
 	if (type == SLUICE_ENV_ATOMIC)
-		apply_atomic(access, fetches ? (char *)(done + 1) : NULL);
+		apply_atomic(access, fetches ? (char *)(fin + 1) : NULL);
 	else if (type == SLUICE_ENV_READ)
-		sluice_layout_gather(&op->layout, 0, done + 1, op->wire_len);
+		sluice_layout_gather(&op->layout, 0, fin + 1, op->wire_len);
 	else
 		sluice_layout_scatter(&op->layout, 0, access->body, op->wire_len);
 	route->ops->commit(route, len, 0);

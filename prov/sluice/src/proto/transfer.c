@@ -43,12 +43,12 @@ void sluice_transfer_unexpose(struct sluice_op *op)
 
 void sluice_transfer_send_fin(struct sluice_peer *peer, uint32_t id, enum sluice_wire_status status)
 {
-	struct sluice_wire_fin done = { .type = SLUICE_ENV_FIN,
-					.status = status,
-					.your_id = id,
-					.away_ns = peer->engine->away[SLUICE_OP_RECV].ns };
+	struct sluice_wire_fin fin = { .type = SLUICE_ENV_FIN,
+				       .status = status,
+				       .your_id = id,
+				       .away_ns = peer->engine->away[SLUICE_OP_RECV].ns };
 
-	sluice_peer_tell(peer, &done, sizeof(done), 0);
+	sluice_peer_tell(peer, &fin, sizeof(fin), 0);
 }
 
 void sluice_transfer_finish_and_tell(struct sluice_op *op)
@@ -253,7 +253,7 @@ static int status_to_error(uint8_t status)
 	}
 }
 
-static bool expects_done(const struct sluice_op *op, uint8_t status, size_t len)
+static bool expects_fin(const struct sluice_op *op, uint8_t status, size_t len)
 {
 	if (op->state == SLUICE_LANDING && (status || len))
 		return op->kind == SLUICE_OP_READ && (status || len == op->wire_len);
@@ -264,22 +264,22 @@ static bool expects_done(const struct sluice_op *op, uint8_t status, size_t len)
 
 bool sluice_on_fin(struct sluice_peer *peer, const void *envelope, size_t len)
 {
-	const struct sluice_wire_fin *done = envelope;
-	struct sluice_op *op = sluice_op_find(peer, done->your_id);
+	const struct sluice_wire_fin *fin = envelope;
+	struct sluice_op *op = sluice_op_find(peer, fin->your_id);
 
-	len -= sizeof(*done);
+	len -= sizeof(*fin);
 	if (op && op->marks & SLUICE_MARK_SHARED) {
-		sluice_share_end(op, !done->status);
+		sluice_share_end(op, !fin->status);
 		return true;
 	}
-	if (!op || !expects_done(op, done->status, len))
+	if (!op || !expects_fin(op, fin->status, len))
 		return sluice_peer_malformed(peer);
-	peer->away_ns = done->away_ns;
+	peer->away_ns = fin->away_ns;
 	sluice_learn_answered(op);
-	if (done->status)
-		sluice_op_fail(op, status_to_error(done->status));
+	if (fin->status)
+		sluice_op_fail(op, status_to_error(fin->status));
 	else if (len)
-		sluice_layout_scatter(&op->layout, 0, done + 1, len);
+		sluice_layout_scatter(&op->layout, 0, fin + 1, len);
 	else if (op->state == SLUICE_LANDING)
 		sluice_memcheck_written(&op->layout, op->wire_len);
 	op->marks &= ~SLUICE_MARK_AWAITS_FIN;

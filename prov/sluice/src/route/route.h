@@ -212,7 +212,7 @@ static inline void sluice_carrier_list(struct sluice_carrier *carrier)
 }
 
 /* Clear `idle` only through this function, which also puts the carrier on the busy list. */
-static SLUICE_INLINE void sluice_carrier_stir(struct sluice_carrier *carrier)
+static SLUICE_INLINE void sluice_carrier_mark_busy(struct sluice_carrier *carrier)
 {
 	if (unlikely(carrier->idle)) {
 		carrier->idle = false;

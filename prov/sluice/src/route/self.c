@@ -30,7 +30,7 @@ static void *self_reserve(struct sluice_route *route, size_t len)
 
 static void schedule_delivery(struct self *self)
 {
-	sluice_carrier_stir(&self->carrier);
+	sluice_carrier_mark_busy(&self->carrier);
 	sluice_env_poll_within(self->carrier.env, SLUICE_GRACE_LOCAL_NS);
 }
 

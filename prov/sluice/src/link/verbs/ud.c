@@ -265,7 +265,7 @@ static void ud_deepen(struct sluice_link *link, uint32_t depth)
 }
 
 /* Called for each full batch. A receive queue that was three quarters full grows by a chunk. */
-static void note_backlog(struct ud_link *ud)
+static void note_arrivals(struct ud_link *ud)
 {
 	ud->backlog += SLUICE_LINK_POLL_MAX;
 	if (ud->backlog >= ud->link.depth / 4 * 3) {
@@ -307,7 +307,7 @@ static SLUICE_NOINLINE int take_arrivals(struct ud_link *ud, const struct ibv_wc
 
 	count = checked(ud, count);
 	if (count == SLUICE_LINK_POLL_MAX)
-		note_backlog(ud);
+		note_arrivals(ud);
 	else
 		ud->backlog = 0;
 	for (uint32_t i = 0; i < count; i++)

@@ -8,7 +8,7 @@
 /* A key's entries travel inside its work request, 16 bytes each. */
 #define INLINE_BYTES (SLUICE_UMR_ENTRIES * 16)
 /* Programming takes microseconds; this long means that the device is stuck. */
-#define PATIENCE_NS SLUICE_SECOND
+#define TIMEOUT_NS SLUICE_SECOND
 
 static int queue_connect(struct ibv_qp *qp, const struct sluice_device_info *info)
 {
@@ -91,7 +91,7 @@ void sluice_umr_queue_close(struct sluice_umr_queue *queue)
 /* Posts what has been built, of which only the last is signalled, and waits for that one. */
 static int queue_finish(struct sluice_umr_queue *queue)
 {
-	uint64_t deadline_ns = sluice_monotonic_ns() + PATIENCE_NS;
+	uint64_t deadline_ns = sluice_monotonic_ns() + TIMEOUT_NS;
 	int err = ibv_wr_complete(queue->requests);
 
 	while (!err) {

@@ -343,8 +343,8 @@ void sluice_credits_settle(struct sluice_credits *credits, uint32_t dropped, uin
 	publish_and_exit(credits);
 }
 
-static SLUICE_NOINLINE void keep_house(struct sluice_credits *credits, unsigned int host_peers,
-				       uint64_t now_ns)
+static SLUICE_NOINLINE void do_housekeeping(struct sluice_credits *credits, unsigned int host_peers,
+					    uint64_t now_ns)
 {
 	if (!enter(credits, now_ns))
 		return;
@@ -363,7 +363,7 @@ uint64_t sluice_credits_tick(struct sluice_credits *credits, unsigned int host_p
 			     uint64_t now_ns)
 {
 	if (unlikely(now_ns >= peek(credits->review_ns)))
-		keep_house(credits, host_peers, now_ns);
+		do_housekeeping(credits, host_peers, now_ns);
 	return peek(credits->wake_ns);
 }
 

@@ -124,7 +124,7 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 		packet_arrived(flow, route, packet);
 	}
 	route->acked = ack;
-	route->futile = 0;
+	route->failed_resends = 0;
 	if (route->awaited && !flow_has_queue(route) && !sluice_before(ack, route->asked_seq))
 		route->awaited = false;
 	if (unlikely(route->timing) && !sluice_before(ack, route->timed_seq))
@@ -181,7 +181,7 @@ static void mark_lost(struct flow *flow, struct flow_route *route, uint32_t hori
 		packet->lost = true;
 		route->in_flight--;
 		route->lost_count++;
-		route->futile += packet->seq == route->acked;
+		route->failed_resends += packet->seq == route->acked;
 		sluice_flow_saw_loss(flow);
 		if (route->recovering)
 			continue;
@@ -197,7 +197,7 @@ static void check_black_hole(struct flow_route *route)
 	const struct flow_packet *packet = route->first;
 	char text[SLUICE_ADDR_TEXT];
 
-	if (route->futile < FUTILE_LIMIT || route->backoff < FLOW_MAX_BACKOFF || !packet ||
+	if (route->failed_resends < FUTILE_LIMIT || route->backoff < FLOW_MAX_BACKOFF || !packet ||
 	    packet->records_len + packet->bulk_len + sizeof(struct sluice_wire_packet) <=
 		    SAFE_DATAGRAM)
 		return;

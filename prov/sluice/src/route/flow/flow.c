@@ -12,7 +12,7 @@ static struct sluice_lane *lane_of(struct sluice_route *route)
 {
 	struct flow *flow = flow_of_carrier(route->carrier);
 
-	sluice_carrier_stir(&flow->carrier);
+	sluice_carrier_mark_busy(&flow->carrier);
 	return flow->lane;
 }
 
@@ -86,9 +86,9 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 	route->heard_ns = flow_now(flow);
 	sluice_list_init(&route->bulks);
 	sluice_list_init(&route->turn);
-	sluice_list_init(&route->hungry);
+	sluice_list_init(&route->grant_queue);
 	sluice_flow_start_window(route);
-	sluice_flow_share_queue(flow);
+	sluice_flow_set_default_window(flow);
 	*made = route;
 	return 0;
 }
@@ -158,8 +158,7 @@ static bool flow_drained(struct sluice_carrier *carrier)
 	bool drained = sluice_list_empty(&flow->control);
 	struct flow_route *route;
 
-	sluice_peer_table_for_each(&flow->routes, route)
-	{
+	sluice_peer_table_for_each(&flow->routes, route) {
 		if (route->ended || (route->unheard && !flow_is_owed(route)))
 			continue;
 		drained = false;
@@ -167,7 +166,7 @@ static bool flow_drained(struct sluice_carrier *carrier)
 		if (!route->leaving && !route->err && !flow_is_owed(route)) {
 			route->leaving = 1;
 			route->end_ns = flow_now(flow);
-			flow_wake_by(route, route->end_ns);
+			flow_set_timer(route, route->end_ns);
 		}
 	}
 	return flow->link->failed || (drained && !flow_has_unreaped(flow));
@@ -187,7 +186,8 @@ static void flow_close(struct sluice_carrier *carrier)
 					    flow_now(flow));
 	}
 	flow->link->ops->close(flow->link);
-	sluice_peer_table_for_each(&flow->routes, route) route_clear(flow, route);
+	sluice_peer_table_for_each(&flow->routes, route)
+		route_clear(flow, route);
 	sluice_peer_table_free(&flow->routes);
 	sluice_slab_free(&flow->packets);
 	sluice_buffers_free(&flow->buffers);
@@ -235,15 +235,14 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 	flow->credits = link->ops->reap ? attr->credits : NULL;
 	flow->first_seq = attr->first_seq;
 	flow->first_depth = link->depth;
-	flow->patient_probe_ns =
-		FLOW_PATIENT_PROBE_NS + (env->addr.incarnation & FLOW_PROBE_SPREAD_MASK);
+	flow->slow_probe_ns = FLOW_SLOW_PROBE_NS + (env->addr.incarnation & FLOW_PROBE_SPREAD_MASK);
 	flow->costs = (struct sluice_costs){ .latency_ns = link->latency_ns,
 					     .bulk_ps_per_byte = link->ps_per_byte };
 	flow->spender.reap = sluice_flow_reap;
 	flow->routes = SLUICE_PEER_TABLE(struct flow_route, route.addr.incarnation);
 	sluice_list_init(&flow->control);
 	sluice_list_init(&flow->ready);
-	sluice_list_init(&flow->hungry);
+	sluice_list_init(&flow->grant_queue);
 	sluice_slab_init(&flow->packets, sizeof(struct flow_packet), UINT32_MAX, NULL);
 	if (flow->credits)
 		sluice_credits_attach(flow->credits, &flow->spender);

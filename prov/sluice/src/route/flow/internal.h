@@ -65,15 +65,15 @@ struct flow_route {
 			int16_t err;	  /* set when the route is given up; `ended` follows */
 			uint16_t lost_count;
 		};
-		uint64_t send_troubles;
+		uint64_t send_slow_path;
 	};
 	union {
 		struct {
 			uint16_t grant, peer_demand;
-			uint16_t delivered_len; /* bytes delivered of packet next_expected */
-			uint16_t futile;	/* resends found lost since `acked` moved */
+			uint16_t delivered_len;	 /* bytes delivered of packet next_expected */
+			uint16_t failed_resends; /* resends found lost since `acked` moved */
 		};
-		uint64_t receive_troubles;
+		uint64_t receive_slow_path;
 	};
 	union {
 		struct {
@@ -81,7 +81,7 @@ struct flow_route {
 			bool awaited;  /* we wait for the peer to read up to asked_seq */
 			bool timing, recovering;
 		};
-		uint32_t ack_troubles;
+		uint32_t ack_slow_path;
 	};
 	uint8_t reordering, backoff;
 	uint8_t deferrals; /* of the probe timer, since it was set */
@@ -106,7 +106,7 @@ struct flow_route {
 	uint32_t next_expected;
 	uint32_t probe_seq;
 	struct flow_sack_state *sack;
-	struct sluice_list hungry;
+	struct sluice_list grant_queue;
 
 	/* Timers; 0 is unset. */
 	uint32_t heap_index; /* from 1 */
@@ -133,19 +133,19 @@ struct flow {
 		};
 		uint16_t holding_back;
 	};
-	bool waiting; /* `control`, `ready` or `hungry` may hold a route */
+	bool waiting; /* `control`, `ready` or `grant_queue` may hold a route */
 	uint32_t first_seq, first_depth;
 	uint32_t posted, judged_posted; /* packets posted: now, and at the last idle check */
 	atomic_uint reaped, dropped;	/* a sibling endpoint's thread may reap */
 
 	uint32_t default_window, depth, granted, peers_with_demand;
 	bool short_of_buffers;
-	struct sluice_list hungry;
+	struct sluice_list grant_queue;
 
 	struct flow_route **heap;
 	uint32_t heap_count, heap_size;
 	uint64_t polled_ns, resumed_ns, lossy_until_ns, idle_check_ns, stagger_ns;
-	uint64_t patient_probe_ns;
+	uint64_t slow_probe_ns;
 	uint64_t congested_until_ns; /* peers do not wake us before this, so the watchdog must */
 	uint64_t waking_until_ns;    /* no route is due to wake its peer later than this */
 
@@ -275,7 +275,7 @@ bool sluice_flow_retire_bulks(struct flow_route *route);
 /* transmit.c */
 
 /* Puts the route in line to send data, or a control packet. */
-void sluice_flow_wake(struct flow_route *route);
+void sluice_flow_schedule(struct flow_route *route);
 void sluice_flow_want(struct flow_route *route, enum flow_wants wants);
 void sluice_flow_transmit(struct flow *flow);
 /* Sends one of the route's packets ahead of the line, and leaves it in its place. */
@@ -329,7 +329,7 @@ static SLUICE_INLINE void flow_note_heard(struct flow *flow, struct flow_route *
 /* window.c: receive windows and grants. */
 
 /* Called when the number of routes or the link's depth has changed. */
-void sluice_flow_share_queue(struct flow *flow);
+void sluice_flow_set_default_window(struct flow *flow);
 void sluice_flow_note_demand(struct flow_route *route, uint16_t backlog);
 void sluice_flow_grant(struct flow *flow);
 /* May hold back the first packet of a new route for a moment. */
@@ -346,7 +346,7 @@ static inline uint16_t flow_receive_window(const struct flow *flow, const struct
 	 * When we are short of buffers, a peer that holds or awaits a grant gets no default window
 	 * on top.
 	 */
-	if (flow->short_of_buffers && (route->grant || !sluice_list_empty(&route->hungry)))
+	if (flow->short_of_buffers && (route->grant || !sluice_list_empty(&route->grant_queue)))
 		allow = 0;
 	return sluice_min(allow + route->grant + (route->sack ? route->sack->count : 0),
 			  SLUICE_MAX_WINDOW);
@@ -356,7 +356,7 @@ static inline uint16_t flow_receive_window(const struct flow *flow, const struct
 
 /* Makes room for one more route, so that setting a timer cannot fail. */
 bool sluice_flow_timers_grow(struct flow *flow);
-void sluice_flow_wake_earlier(struct flow_route *route, uint64_t wake_ns);
+void sluice_flow_advance_timer(struct flow_route *route, uint64_t wake_ns);
 void sluice_flow_run_timers(struct flow *flow);
 void sluice_flow_saw_loss(struct flow *flow);
 void sluice_flow_saw_drop(struct flow *flow);
@@ -367,7 +367,7 @@ void sluice_flow_abandon(struct sluice_route *base, int err);
  * Probe delay when nobody waits for the acknowledgement: long, so as to cost a computing peer
  * little.
  */
-#define FLOW_PATIENT_PROBE_NS (26 * SLUICE_MS)
+#define FLOW_SLOW_PROBE_NS (26 * SLUICE_MS)
 /* Senders that lost packets to one full queue must not all probe it at the same moment. */
 #define FLOW_PROBE_SPREAD_MASK ((1U << 23) - 1)
 #define FLOW_QUICK_PROBE_NS (150 * SLUICE_US)
@@ -390,10 +390,10 @@ void sluice_flow_abandon(struct sluice_route *base, int err);
  * The timer heap is updated only to bring a deadline forward; one that fires early is just
  * re-armed.
  */
-static inline void flow_wake_by(struct flow_route *route, uint64_t wake_ns)
+static inline void flow_set_timer(struct flow_route *route, uint64_t wake_ns)
 {
 	if (unlikely(wake_ns < route->wake_ns))
-		sluice_flow_wake_earlier(route, wake_ns);
+		sluice_flow_advance_timer(route, wake_ns);
 }
 
 /* Whether traffic is stalled until the peer polls, to read our packets or to send its own. */
@@ -417,9 +417,8 @@ static inline uint64_t flow_loss_delay(const struct flow *flow, const struct flo
 	 * A route with a zero window only awaits a grant; quick probes would add to the overload.
 	 */
 	if (likely(!flow_is_lossy(flow)) || route->limit == route->acked)
-		return flow->patient_probe_ns;
-	return sluice_clamp(2 * (uint64_t)route->rtt_ns, FLOW_QUICK_PROBE_NS,
-			    FLOW_PATIENT_PROBE_NS);
+		return flow->slow_probe_ns;
+	return sluice_clamp(2 * (uint64_t)route->rtt_ns, FLOW_QUICK_PROBE_NS, FLOW_SLOW_PROBE_NS);
 }
 
 static inline uint64_t flow_wake_delay(const struct flow *flow, const struct flow_route *route)
@@ -459,7 +458,7 @@ static inline void flow_set_probe(struct flow_route *route, uint64_t due_ns)
 	route->backoff = 0;
 	route->deferrals = 0;
 	route->probe_due_ns = due_ns;
-	flow_wake_by(route, due_ns);
+	flow_set_timer(route, due_ns);
 }
 
 /* Sets the probe timer for a route that waits for its peer. */
@@ -486,5 +485,5 @@ static inline void flow_ack_within(const struct flow *flow, struct flow_route *r
 				   uint64_t delay_ns)
 {
 	route->ack_due_ns = flow_now(flow) + delay_ns;
-	flow_wake_by(route, route->ack_due_ns);
+	flow_set_timer(route, route->ack_due_ns);
 }

@@ -19,7 +19,7 @@ static SLUICE_INLINE void flow_settle_credits(struct flow *flow, uint32_t taken,
 {
 	flow->posted += used;
 	flow_counters(flow)->packets_sent += used;
-	sluice_carrier_stir(&flow->carrier);
+	sluice_carrier_mark_busy(&flow->carrier);
 	if (likely(used == taken))
 		return;
 	if (flow->credits)

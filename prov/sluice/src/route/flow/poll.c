@@ -56,7 +56,7 @@ static void keep_time(struct flow *flow)
 			sluice_flow_abandon(&route->route, -flow->link->failed);
 	}
 	if (flow->depth != flow->link->depth)
-		sluice_flow_share_queue(flow);
+		sluice_flow_set_default_window(flow);
 	sluice_flow_run_timers(flow);
 	if (flow->credits)
 		sluice_credits_tick(flow->credits, env->host_peers, now_ns);
@@ -68,7 +68,7 @@ static void keep_time(struct flow *flow)
 		if (is_quiet(flow))
 			flow->carrier.idle = true;
 		else
-			sluice_carrier_stir(&flow->carrier);
+			sluice_carrier_mark_busy(&flow->carrier);
 		flow->judged_posted = flow->posted;
 		sluice_buffers_sweep(&flow->buffers, now_ns);
 		flow->idle_check_ns = now_ns + IDLE_AFTER_NS;
@@ -77,7 +77,7 @@ static void keep_time(struct flow *flow)
 
 static void send_waiting(struct flow *flow)
 {
-	if (unlikely(!sluice_list_empty(&flow->hungry)))
+	if (unlikely(!sluice_list_empty(&flow->grant_queue)))
 		sluice_flow_grant(flow);
 	if (flow->waiting)
 		sluice_flow_transmit(flow);
@@ -107,9 +107,9 @@ static SLUICE_INLINE bool is_predicted(const struct flow *flow, const struct flo
 /* Whether the route is in the common state, where an acknowledgement only has to free a packet. */
 static SLUICE_INLINE bool is_calm(const struct flow_route *route)
 {
-	return !(route->send_troubles | route->receive_troubles | route->backlog.bytes |
+	return !(route->send_slow_path | route->receive_slow_path | route->backlog.bytes |
 		 (uintptr_t)route->sack) &&
-	       !route->ack_troubles && sluice_list_empty(&route->bulks);
+	       !route->ack_slow_path && sluice_list_empty(&route->bulks);
 }
 
 /* What receive.c and ack.c do, as far as it concerns a predicted packet on a calm route. */
@@ -187,7 +187,7 @@ static SLUICE_NOINLINE bool catch_up(struct flow *flow)
 	int count = flow->link->ops->poll(flow->link, arrivals);
 
 	if (count > 0)
-		sluice_carrier_stir(&flow->carrier);
+		sluice_carrier_mark_busy(&flow->carrier);
 	flow->polling = true;
 	receive_rounds(flow, arrivals, count, true);
 	if (flow_has_unreaped(flow))
@@ -207,7 +207,7 @@ bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough)
 	if (count > 0) {
 		struct flow_route *route = flow->recent;
 
-		sluice_carrier_stir(carrier);
+		sluice_carrier_mark_busy(carrier);
 		flow->polling = true;
 		if (likely(count == 1 && is_predicted(flow, route, arrivals) && is_calm(route)))
 			receive_predicted(flow, route, arrivals);

@@ -118,7 +118,7 @@ static bool hold(struct flow_sack_state *sack, uint32_t seq, const char *records
 }
 
 /* Delivers the held packets that are in order now that a gap has been filled. */
-static SLUICE_NOINLINE void close_sack(struct flow *flow, struct flow_route *route)
+static SLUICE_NOINLINE void deliver_held(struct flow *flow, struct flow_route *route)
 {
 	struct flow_sack_state *sack = route->sack;
 
@@ -172,13 +172,13 @@ static SLUICE_NOINLINE bool on_unordered(struct flow *flow, struct flow_route *r
 	sack->count++;
 	if (!sluice_before(seq, sack->end))
 		sack->end = seq + 1;
-	close_sack(flow, route);
+	deliver_held(flow, route);
 	return true;
 }
 
 /* A peer with packets queued may go to compute, so we wake it if they stop coming. */
-static void on_backlog(struct flow *flow, struct flow_route *route,
-		       const struct sluice_wire_packet *header)
+static void on_demand(struct flow *flow, struct flow_route *route,
+		      const struct sluice_wire_packet *header)
 {
 	bool changed = !header->backlog != !route->peer_demand;
 
@@ -203,7 +203,7 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 		flow->granted--;
 	}
 	if (header->backlog | route->peer_demand)
-		on_backlog(flow, route, header);
+		on_demand(flow, route, header);
 	/*
 	 * When short of buffers we delay the ACK until the grant is spent, so that it can carry a
 	 * new one.
@@ -224,7 +224,7 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 	switch ((enum sluice_packet_kind)header->kind) {
 	case SLUICE_PACKET_ACK:
 		if (header->backlog | route->peer_demand)
-			on_backlog(flow, route, header);
+			on_demand(flow, route, header);
 		if (header->flags & SLUICE_PACKET_ACK_NOW)
 			sluice_flow_want(route, WANTS_ACK);
 		if (header->ack == route->acked)
@@ -233,10 +233,10 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 	case SLUICE_PACKET_PROBE:
 		route->probe_seq = header->seq;
 		route->ack_flags |= SLUICE_PACKET_ANSWER;
-		on_backlog(flow, route, header);
+		on_demand(flow, route, header);
 		sluice_flow_want(route, WANTS_ACK);
 		if (route->sack)
-			close_sack(flow, route);
+			deliver_held(flow, route);
 		break;
 	case SLUICE_PACKET_BYE:
 		/* BYE overrides ECONNREFUSED, which a peer that closed cleanly also causes. */
@@ -330,7 +330,7 @@ static SLUICE_INLINE void on_datagram(struct flow *flow, const char *datagram, s
 	else
 		on_control(flow, route, header, datagram + header_len, len - header_len);
 	if (unlikely(flow_has_queue(route) || route->lost_count))
-		sluice_flow_wake(route);
+		sluice_flow_schedule(route);
 }
 
 /* The peer's host says that nothing listens at its port any more. */

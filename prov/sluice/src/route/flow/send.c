@@ -32,7 +32,7 @@ static void start_sending(struct flow *flow, struct flow_route *route)
 	route->starved = false;
 	if (!route->probe_due_ns)
 		flow_restart_probe(flow, route);
-	sluice_flow_wake(route);
+	sluice_flow_schedule(route);
 	if (flow->polling) {
 		if (header_only)
 			sluice_flow_want(route, WANTS_ACK);
@@ -104,7 +104,7 @@ static SLUICE_NOINLINE bool queue_record(struct flow *flow, struct flow_route *r
 static SLUICE_INLINE bool is_clear(const struct flow *flow, const struct flow_route *route)
 {
 	return !flow->holding_back &&
-	       !(route->send_troubles | route->receive_troubles | route->backlog.bytes |
+	       !(route->send_slow_path | route->receive_slow_path | route->backlog.bytes |
 		 (uintptr_t)route->current | (uintptr_t)route->sack);
 }
 

@@ -40,7 +40,7 @@ static void heap_place(struct flow *flow, struct flow_route *route, uint32_t ind
 	route->heap_index = index;
 }
 
-void sluice_flow_wake_earlier(struct flow_route *route, uint64_t wake_ns)
+void sluice_flow_advance_timer(struct flow_route *route, uint64_t wake_ns)
 {
 	struct flow *flow = flow_of(route);
 	uint32_t index = route->heap_index ? route->heap_index : ++flow->heap_count;
@@ -120,7 +120,7 @@ void sluice_flow_abandon(struct sluice_route *base, int err)
 	route->err = err;
 	route->probe_due_ns = 0;
 	route->end_ns = flow_now(flow_of(route)) + ABANDON_DELAY_NS;
-	flow_wake_by(route, route->end_ns);
+	flow_set_timer(route, route->end_ns);
 }
 
 /* Silence is counted in timer periods, so time that this process spent suspended is not. */
@@ -253,13 +253,13 @@ static void route_due(struct flow *flow, struct flow_route *route)
 		goodbye_due(flow, route);
 
 	if (route->ack_due_ns)
-		flow_wake_by(route, route->ack_due_ns);
+		flow_set_timer(route, route->ack_due_ns);
 	if (route->probe_due_ns)
-		flow_wake_by(route, route->probe_due_ns);
+		flow_set_timer(route, route->probe_due_ns);
 	if (route->grant)
-		flow_wake_by(route, route->heard_ns + FLOW_GRANT_LIFE_NS);
+		flow_set_timer(route, route->heard_ns + FLOW_GRANT_LIFE_NS);
 	if (route->leaving || route->err || route->staggered)
-		flow_wake_by(route, route->end_ns);
+		flow_set_timer(route, route->end_ns);
 }
 
 void sluice_flow_run_timers(struct flow *flow)

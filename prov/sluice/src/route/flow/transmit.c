@@ -52,7 +52,7 @@ static bool send_control(struct flow *flow, struct flow_route *route)
 	return true;
 }
 
-void sluice_flow_wake(struct flow_route *route)
+void sluice_flow_schedule(struct flow_route *route)
 {
 	if (!sluice_list_empty(&route->turn) || !flow_can_send_data(route))
 		return;
@@ -101,20 +101,20 @@ void sluice_flow_transmit(struct flow *flow)
 			if (unlikely(flow->stalled))
 				flow_rely_on_watchdog(flow);
 			flow->stalled = false;
-			flow->waiting = !sluice_list_empty(&flow->hungry);
+			flow->waiting = !sluice_list_empty(&flow->grant_queue);
 			return;
 		}
 		if (!take_turn(flow, route)) {
 			flow_counters(flow)->credit_stalls += !flow->stalled;
 			flow->stalled = true;
-			sluice_carrier_stir(&flow->carrier);
+			sluice_carrier_mark_busy(&flow->carrier);
 			flow_rely_on_watchdog(flow);
 			return;
 		}
 		if (route->wants)
 			continue;
 		sluice_list_detach(&route->turn);
-		sluice_flow_wake(route);
+		sluice_flow_schedule(route);
 		flow_counters(flow)->window_stalls +=
 			flow_has_queue(route) && sluice_list_empty(&route->turn);
 	}

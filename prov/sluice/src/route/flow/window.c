@@ -14,7 +14,7 @@
 /* Staggering takes at most 1/STAGGER_RARITY of a process's time. */
 #define STAGGER_RARITY 32
 
-void sluice_flow_share_queue(struct flow *flow)
+void sluice_flow_set_default_window(struct flow *flow)
 {
 	struct sluice_link *link = flow->link;
 	size_t others = sluice_max(flow->carrier.env->job_size, 2) - 1;
@@ -44,13 +44,13 @@ void sluice_flow_stagger(struct flow_route *route)
 	    sluice_clock_refresh(&env->clock) < flow->stagger_ns)
 		return;
 	flow->stagger_ns = flow_now(flow) + STAGGER_RARITY * span_ns;
-	sluice_carrier_stir(&flow->carrier);
+	sluice_carrier_mark_busy(&flow->carrier);
 	route->staggered = true;
 	route->limit = route->next_seq;
 	route->end_ns =
 		flow_now(flow) +
 		sluice_hash(env->addr.incarnation + route->route.addr.incarnation) % span_ns;
-	flow_wake_by(route, route->end_ns);
+	flow_set_timer(route, route->end_ns);
 	flow->waking_until_ns = sluice_max(flow->waking_until_ns, route->end_ns);
 	sluice_env_poll_within(env, SLUICE_GRACE_TRANSFER_NS);
 }
@@ -61,7 +61,7 @@ void sluice_flow_end_stagger(struct flow_route *route)
 	if (!route->unheard)
 		return;
 	route->limit = route->next_seq + 1;
-	sluice_flow_wake(route);
+	sluice_flow_schedule(route);
 }
 
 static uint32_t fair_grant(const struct flow *flow, const struct flow_route *route)
@@ -83,9 +83,9 @@ void sluice_flow_note_demand(struct flow_route *route, uint16_t backlog)
 	if (!backlog) {
 		flow->granted -= route->grant;
 		route->grant = 0;
-		sluice_list_detach(&route->hungry);
-	} else if (sluice_list_empty(&route->hungry)) {
-		sluice_list_append(&flow->hungry, &route->hungry);
+		sluice_list_detach(&route->grant_queue);
+	} else if (sluice_list_empty(&route->grant_queue)) {
+		sluice_list_append(&flow->grant_queue, &route->grant_queue);
 		flow->waiting = true;
 	}
 }
@@ -94,9 +94,9 @@ void sluice_flow_grant(struct flow *flow)
 {
 	struct sluice_link *link = flow->link;
 
-	while (!sluice_list_empty(&flow->hungry)) {
+	while (!sluice_list_empty(&flow->grant_queue)) {
 		struct flow_route *route =
-			sluice_list_first(&flow->hungry, struct flow_route, hungry);
+			sluice_list_first(&flow->grant_queue, struct flow_route, grant_queue);
 		uint32_t fair = fair_grant(flow, route);
 
 		if (2 * route->grant < fair) {
@@ -112,8 +112,8 @@ void sluice_flow_grant(struct flow *flow)
 			/* Otherwise the grant travels in the next ACK that the peer asks for. */
 			if (flow->short_of_buffers)
 				sluice_flow_want(route, WANTS_ACK);
-			flow_wake_by(route, flow_now(flow) + FLOW_GRANT_LIFE_NS);
+			flow_set_timer(route, flow_now(flow) + FLOW_GRANT_LIFE_NS);
 		}
-		sluice_list_detach(&route->hungry);
+		sluice_list_detach(&route->grant_queue);
 	}
 }

@@ -206,7 +206,7 @@ void sluice_shm_look_at_reader(struct shm_route *route);
 bool sluice_shm_push(struct shm_route *route);
 void sluice_shm_ring_doorbell(struct shm_route *route);
 /* Tells the reader that we have mapped its doorbell, so that it may stop watching this ring. */
-void sluice_shm_offer_to_ring(struct shm_route *route);
+void sluice_shm_offer_doorbell(struct shm_route *route);
 /* Closes the ring, and ends its bulks with the route's error. */
 void sluice_shm_stop_sending(struct shm_route *route);
 

@@ -139,7 +139,7 @@ void sluice_shm_welcome(struct shm *shm, const struct shm_hello *hello, int memf
 	if (sluice_shm_can_attach(route))
 		sluice_shm_costs_attach(route);
 	if (route->out.ring)
-		sluice_shm_offer_to_ring(route);
+		sluice_shm_offer_doorbell(route);
 	sluice_shm_watch(shm, route);
 }
 

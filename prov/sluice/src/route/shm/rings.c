@@ -108,7 +108,7 @@ int sluice_shm_open_ring(struct shm *shm, struct shm_route *route)
 	route->out.lines = shm_ring_lines(ring_bytes(number));
 	route->route.max_envelope = sluice_min(ring_bytes(number) / 4, SHM_MAX_ENVELOPE);
 	if (route->header)
-		sluice_shm_offer_to_ring(route);
+		sluice_shm_offer_doorbell(route);
 	/* Wake the peer: its polls seldom check for hellos, since each check is a system call. */
 	sluice_shm_wake(route);
 	return 0;

@@ -389,7 +389,7 @@ void sluice_shm_stop_sending(struct shm_route *route)
 	fail_bulks(&route->unsent, route->err);
 }
 
-void sluice_shm_offer_to_ring(struct shm_route *route)
+void sluice_shm_offer_doorbell(struct shm_route *route)
 {
 	atomic_store(&route->out.ring->can_ring, true);
 }

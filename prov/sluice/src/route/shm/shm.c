@@ -112,7 +112,7 @@ struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *ad
 	shm->met_ns = shm->carrier.env->clock.now_ns;
 	shm->tick_ns = sluice_min(shm->tick_ns, shm->met_ns + QUICK_TICK_NS);
 	shm->due_ns = sluice_min(shm->due_ns, shm->tick_ns);
-	sluice_carrier_stir(&shm->carrier);
+	sluice_carrier_mark_busy(&shm->carrier);
 	return route;
 }
 
@@ -309,8 +309,7 @@ static void shm_close(struct sluice_carrier *carrier)
 	struct shm *shm = shm_of_carrier(carrier);
 	struct shm_route *route;
 
-	sluice_peer_table_for_each(&shm->routes, route)
-	{
+	sluice_peer_table_for_each(&shm->routes, route) {
 		if (route->out.ring) {
 			atomic_store(&route->out.ring->closed, true);
 			sluice_shm_ring_doorbell(route);
