@@ -90,7 +90,7 @@ static inline bool sluice_match_accepts(const struct sluice_op *op, uint64_t sou
 
 static inline void sluice_match_post(struct sluice_matcher *matcher, struct sluice_op *op)
 {
-	op->state = SLUICE_POSTED;
+	sluice_op_set_state(op, SLUICE_POSTED);
 	sluice_list_append(&matcher->posted, &op->link);
 	matcher->posted_count++;
 	if (unlikely(matcher->posted_hashed))
@@ -100,7 +100,7 @@ static inline void sluice_match_post(struct sluice_matcher *matcher, struct slui
 /* All of sluice_match_unpost(), unless the queue is hashed. */
 static inline void sluice_match_unlink(struct sluice_matcher *matcher, struct sluice_op *op)
 {
-	op->state = SLUICE_IDLE;
+	sluice_op_set_state(op, SLUICE_IDLE);
 	sluice_list_remove(&op->link);
 	matcher->posted_count--;
 }

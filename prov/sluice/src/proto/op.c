@@ -157,7 +157,7 @@ static void undo(struct sluice_op *op)
 	if (marks & SLUICE_MARK_IOV)
 		sluice_op_drop_layout(op);
 	op->marks &= SLUICE_MARK_REPORT | SLUICE_MARK_INJECT | SLUICE_MARK_FAILED;
-	op->state = SLUICE_IDLE;
+	sluice_op_set_state(op, SLUICE_IDLE);
 	sluice_op_rename(op);
 }
 

@@ -21,21 +21,13 @@ enum sluice_op_kind {
 	SLUICE_OP_KINDS
 };
 
-/*
- * From    To             When
- * IDLE    POSTED         a receive finds no message
- * IDLE    AWAITING_PEER  a send or an RMA request leaves the next step to the peer
- * any     MOVING         the route is given its bulk or its one-sided copy
- * any     LANDING        its payload is to come from the peer
- * MOVING  AWAITING_PEER  an RMA write has left, and the target has not yet answered
- * any     IDLE           it finishes
- */
+/* Changed only by sluice_op_set_state(), which lists the transitions. */
 enum sluice_op_state {
 	SLUICE_IDLE,
-	SLUICE_POSTED,
-	SLUICE_AWAITING_PEER,
-	SLUICE_MOVING,
-	SLUICE_LANDING
+	SLUICE_POSTED,	      /* a receive that has found no message */
+	SLUICE_AWAITING_PEER, /* a send or an RMA request whose next step is the peer's */
+	SLUICE_MOVING,	      /* the route has its bulk or its one-sided copy */
+	SLUICE_LANDING	      /* its payload is to come from the peer */
 };
 
 /* A comment that only names fields lists those that are valid only while the mark is set. */
@@ -120,6 +112,31 @@ struct sluice_op {
 	};
 	struct sluice_op_trace traced;
 };
+
+static inline bool sluice_op_may_become(const struct sluice_op *op, enum sluice_op_state to)
+{
+	enum sluice_op_state from = op->state;
+
+	switch (to) {
+	case SLUICE_IDLE: /* it has finished, or a receive has been matched */
+		return true;
+	case SLUICE_POSTED:
+		return from == SLUICE_IDLE;
+	case SLUICE_AWAITING_PEER: /* after MOVING, an RMA write waits for its FIN */
+		return from == SLUICE_IDLE || from == SLUICE_MOVING;
+	case SLUICE_MOVING: /* after MOVING, a bulk replaces a copy that failed */
+		return from == SLUICE_IDLE || from == SLUICE_AWAITING_PEER || from == SLUICE_MOVING;
+	case SLUICE_LANDING: /* after MOVING or LANDING, a read or a shared write has failed */
+		return from == SLUICE_IDLE || from == SLUICE_MOVING || from == SLUICE_LANDING;
+	}
+	return false;
+}
+
+static SLUICE_INLINE void sluice_op_set_state(struct sluice_op *op, enum sluice_op_state to)
+{
+	assert(sluice_op_may_become(op, to));
+	op->state = to;
+}
 
 /* Wakes a thread that sleeps waiting for a completion. */
 struct sluice_wait_signal {

@@ -82,7 +82,7 @@ static int start_write(struct sluice_op *op, struct sluice_rma_request *request)
 	int err;
 
 	op->marks |= SLUICE_MARK_AWAITS_FIN;
-	op->state = SLUICE_AWAITING_PEER;
+	sluice_op_set_state(op, SLUICE_AWAITING_PEER);
 	if (header_len(request) + len <= op->peer->route->max_envelope) {
 		char *body = reserve(op, SLUICE_ENV_WRITE, SLUICE_WIRE_INLINE, request, len);
 
@@ -115,7 +115,7 @@ static void await_reply(struct sluice_op *op)
 	if (op->wire_len)
 		sluice_transfer_await(op, false);
 	else
-		op->state = SLUICE_AWAITING_PEER;
+		sluice_op_set_state(op, SLUICE_AWAITING_PEER);
 }
 
 static int start_read(struct sluice_op *op, struct sluice_rma_request *request)

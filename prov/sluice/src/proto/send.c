@@ -56,7 +56,7 @@ int sluice_send_rts(struct sluice_departure *departure, enum sluice_protocol pro
 	}
 	if (!route->ops->commit(route, sizeof(*rts), commit_flags))
 		return -FI_EBUSY;
-	op->state = SLUICE_AWAITING_PEER;
+	sluice_op_set_state(op, SLUICE_AWAITING_PEER);
 	op->peer->asked_for_budget |= asks;
 	sluice_send_count(sluice_counters_of(op->engine), op->peer,
 			  message->flags & SLUICE_WIRE_TAGGED, message->tag, op->layout.len);

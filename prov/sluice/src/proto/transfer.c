@@ -69,7 +69,7 @@ static void bulk_done(struct sluice_bulk *bulk, int err)
 	if (err)
 		sluice_op_fail(op, err);
 	if (!err && op->marks & SLUICE_MARK_AWAITS_FIN) {
-		op->state = SLUICE_AWAITING_PEER;
+		sluice_op_set_state(op, SLUICE_AWAITING_PEER);
 		sluice_peer_await(op->peer);
 	} else {
 		sluice_op_finish(op);
@@ -78,7 +78,7 @@ static void bulk_done(struct sluice_bulk *bulk, int err)
 
 void sluice_transfer_push(struct sluice_op *op, uint32_t name, bool urgent)
 {
-	op->state = SLUICE_MOVING;
+	sluice_op_set_state(op, SLUICE_MOVING);
 	op->layout.scheme = SLUICE_PIPELINE;
 	op->bulk = (struct sluice_bulk){ .layout = &op->layout,
 					 .len = op->wire_len,
@@ -96,7 +96,7 @@ static bool start_copy(struct sluice_op *op, const struct sluice_key *key, bool 
 
 	if (!key || !route->costs->copy_ps_per_byte)
 		return false;
-	op->state = SLUICE_MOVING;
+	sluice_op_set_state(op, SLUICE_MOVING);
 	op->copy = (struct sluice_copy){ .layout = &op->layout,
 					 .len = op->wire_len,
 					 .key = *key,
@@ -155,7 +155,7 @@ static void landed(struct sluice_op *op)
 
 void sluice_transfer_await(struct sluice_op *op, bool named)
 {
-	op->state = SLUICE_LANDING;
+	sluice_op_set_state(op, SLUICE_LANDING);
 	op->missing = op->wire_len;
 	op->high = 0;
 	if (!op->missing) {
