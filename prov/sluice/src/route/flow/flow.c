@@ -112,7 +112,7 @@ void sluice_flow_route_end(struct flow_route *route)
 	route_clear(flow, route);
 	sluice_flow_note_demand(route, 0);
 	sluice_list_detach(&route->turn);
-	route->ended = true;
+	flow_set_state(route, FLOW_ENDED);
 	route->wants = 0;
 	route->current = NULL;
 	route->in_flight = 0;
@@ -159,12 +159,12 @@ static bool flow_drained(struct sluice_carrier *carrier)
 	struct flow_route *route;
 
 	sluice_peer_table_for_each(&flow->routes, route) {
-		if (route->ended || (route->unheard && !flow_is_owed(route)))
+		if (route->state == FLOW_ENDED || (route->unheard && !flow_is_owed(route)))
 			continue;
 		drained = false;
 		sluice_flow_await(&route->route);
-		if (!route->leaving && !route->err && !flow_is_owed(route)) {
-			route->leaving = 1;
+		if (route->state < FLOW_CLOSING && !flow_is_owed(route)) {
+			flow_set_state(route, FLOW_CLOSING);
 			route->end_ns = flow_now(flow);
 			flow_set_timer(route, route->end_ns);
 		}

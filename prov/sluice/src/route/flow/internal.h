@@ -46,6 +46,15 @@ enum flow_wants {
 	WANTS_WAKE = 1 << 3, /* with a probe: it is to wake the peer's progress thread */
 };
 
+/* Changed only by flow_set_state(). In the three middle states, end_ns is the next deadline. */
+enum flow_state {
+	FLOW_OPEN,
+	FLOW_STAGGERED, /* our first packet waits for its turn */
+	FLOW_CLOSING,	/* we repeat BYE until the peer answers */
+	FLOW_FAILED,	/* given up, with `err` set; the layer above has yet to be told */
+	FLOW_ENDED	/* it holds nothing, and at most answers a BYE */
+};
+
 struct flow_route {
 	struct sluice_route route;
 	struct sluice_path path;
@@ -53,16 +62,15 @@ struct flow_route {
 	/* Each of these three unions is 0 in the common case, so one test covers its fields. */
 	union {
 		struct {
-			uint8_t wants;	    /* control packets to send as soon as credit allows */
-			uint8_t ack_flags;  /* for the next acknowledgement */
-			bool unheard : 1;   /* no word from the peer: it may lack our address */
-			bool staggered : 1; /* our first packet waits until end_ns */
-			bool ended : 1;
-			bool demand_known : 1;	 /* the peer knows we have packets queued */
+			uint8_t wants;	   /* control packets to send as soon as credit allows */
+			uint8_t ack_flags; /* for the next acknowledgement */
+			uint8_t state : 3;
+			bool unheard : 1;      /* no word from the peer: it may lack our address */
+			bool demand_known : 1; /* the peer knows we have packets queued */
 			bool peer_congested : 1; /* its last packet had the CONGESTED flag */
 			bool starved : 1; /* a send was refused for lack of transmit credit */
-			uint8_t leaving;  /* BYE packets sent, plus 1 */
-			int16_t err;	  /* set when the route is given up; `ended` follows */
+			uint8_t byes_sent;
+			int16_t err; /* from FLOW_FAILED on */
 			uint16_t lost_count;
 		};
 		uint64_t send_slow_path;
@@ -184,6 +192,14 @@ static inline void flow_watch_lane(const struct flow *flow)
 {
 	if (flow->lane->active)
 		sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOCAL_NS);
+}
+
+/* A route only moves forward, except that the end of a stagger reopens it. */
+static inline void flow_set_state(struct flow_route *route, enum flow_state to)
+{
+	assert(to > route->state || (route->state == FLOW_STAGGERED && to == FLOW_OPEN));
+	assert((to >= FLOW_FAILED) == !!route->err);
+	route->state = to;
 }
 
 static inline bool flow_has_queue(const struct flow_route *route)

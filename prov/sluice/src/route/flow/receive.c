@@ -267,7 +267,7 @@ static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 		if (sluice_flow_route_new(flow, &addr, &route))
 			route = NULL;
 	}
-	if (!route || route->ended) {
+	if (!route || route->state == FLOW_ENDED) {
 		if (route && route->err == -ESHUTDOWN && header->kind == SLUICE_PACKET_BYE) {
 			if (!(header->flags & SLUICE_PACKET_ANSWER))
 				sluice_flow_want(route, WANTS_BYE);

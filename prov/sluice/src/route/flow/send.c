@@ -21,7 +21,8 @@
  */
 static void start_sending(struct flow *flow, struct flow_route *route)
 {
-	bool unknown = !route->demand_known && flow_has_queue(route) && !route->staggered;
+	bool unknown =
+		!route->demand_known && flow_has_queue(route) && route->state != FLOW_STAGGERED;
 	bool header_only = unknown && (!flow_can_send_data(route) ||
 				       (route->starved && route->short_run >= RUN_WORTH_SHARING));
 
@@ -60,7 +61,7 @@ static bool has_credit(struct flow *flow)
  */
 static bool may_queue_completed(struct flow *flow, struct flow_route *route, unsigned int flags)
 {
-	if (route->staggered)
+	if (route->state == FLOW_STAGGERED)
 		return false;
 	if (flags & SLUICE_COMMIT_MORE &&
 	    sluice_bulks_unsent(&route->bulks, route->current) >= SLUICE_MAX_UNSENT_BULKS)
@@ -226,7 +227,8 @@ void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
 {
 	struct flow_route *route = flow_route_of(base);
 
-	if (route->ended || (bulk->sent == bulk->len && !flow_is_owed(route) && !route->err)) {
+	if (route->state == FLOW_ENDED ||
+	    (bulk->sent == bulk->len && !flow_is_owed(route) && !route->err)) {
 		bulk->done(bulk, route->err);
 		return;
 	}

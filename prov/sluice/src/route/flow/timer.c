@@ -118,6 +118,7 @@ void sluice_flow_abandon(struct sluice_route *base, int err)
 	if (route->err)
 		return;
 	route->err = err;
+	flow_set_state(route, FLOW_FAILED);
 	route->probe_due_ns = 0;
 	route->end_ns = flow_now(flow_of(route)) + ABANDON_DELAY_NS;
 	flow_set_timer(route, route->end_ns);
@@ -195,7 +196,7 @@ static void probe_due(struct flow *flow, struct flow_route *route)
 
 static void goodbye_due(struct flow *flow, struct flow_route *route)
 {
-	if (route->leaving++ > GOODBYE_TRIES) {
+	if (route->byes_sent++ >= GOODBYE_TRIES) {
 		sluice_flow_abandon(&route->route, -ESHUTDOWN);
 		return;
 	}
@@ -232,14 +233,14 @@ static void route_due(struct flow *flow, struct flow_route *route)
 {
 	uint64_t now_ns = flow_now(flow);
 
-	if (route->ended)
+	if (route->state == FLOW_ENDED)
 		return;
-	if (route->err && now_ns >= route->end_ns) {
+	if (route->state == FLOW_FAILED && now_ns >= route->end_ns) {
 		say_why(flow, route);
 		sluice_flow_route_end(route);
 		return;
 	}
-	if (route->staggered && now_ns >= route->end_ns)
+	if (route->state == FLOW_STAGGERED && now_ns >= route->end_ns)
 		sluice_flow_end_stagger(route);
 	if (route->ack_due_ns && now_ns >= route->ack_due_ns) {
 		route->ack_due_ns = 0;
@@ -249,7 +250,7 @@ static void route_due(struct flow *flow, struct flow_route *route)
 		sluice_flow_note_demand(route, 0);
 	if (route->probe_due_ns && now_ns >= route->probe_due_ns)
 		probe_due(flow, route);
-	if (route->leaving && !route->err && now_ns >= route->end_ns)
+	if (route->state == FLOW_CLOSING && now_ns >= route->end_ns)
 		goodbye_due(flow, route);
 
 	if (route->ack_due_ns)
@@ -258,7 +259,7 @@ static void route_due(struct flow *flow, struct flow_route *route)
 		flow_set_timer(route, route->probe_due_ns);
 	if (route->grant)
 		flow_set_timer(route, route->heard_ns + FLOW_GRANT_LIFE_NS);
-	if (route->leaving || route->err || route->staggered)
+	if (route->state != FLOW_OPEN)
 		flow_set_timer(route, route->end_ns);
 }
 

@@ -45,7 +45,7 @@ void sluice_flow_stagger(struct flow_route *route)
 		return;
 	flow->stagger_ns = flow_now(flow) + STAGGER_RARITY * span_ns;
 	sluice_carrier_mark_busy(&flow->carrier);
-	route->staggered = true;
+	flow_set_state(route, FLOW_STAGGERED);
 	route->limit = route->next_seq;
 	route->end_ns =
 		flow_now(flow) +
@@ -57,7 +57,7 @@ void sluice_flow_stagger(struct flow_route *route)
 
 void sluice_flow_end_stagger(struct flow_route *route)
 {
-	route->staggered = false;
+	flow_set_state(route, FLOW_OPEN);
 	if (!route->unheard)
 		return;
 	route->limit = route->next_seq + 1;
