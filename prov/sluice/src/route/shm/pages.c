@@ -3,12 +3,6 @@
 
 #include "route/shm/internal.h"
 
-void sluice_shm_pages_init(struct shm *shm)
-{
-	memset(shm->free_pages, 0xff, sizeof(shm->free_pages));
-	shm->free_page_count = SHM_PAGES;
-}
-
 /* No reader holds more than is left for the others, so those that stop cannot take them all. */
 uint32_t sluice_shm_pages_allowed(const struct shm_route *route)
 {
@@ -37,8 +31,8 @@ static uint16_t find_run(const struct shm *shm, uint32_t pages)
 }
 
 /*
- * Touching a page that the kernel then cannot supply would be a SIGBUS. Pages are asked for as they
- * are needed, since all at once would hold the first message up for half a millisecond.
+ * Touching a page that the kernel then cannot supply would be a SIGBUS. Backing costs a few
+ * microseconds a page, so a message pays only for the pages that it needs.
  */
 static bool back_pages(struct shm *shm, uint32_t end)
 {
@@ -51,6 +45,14 @@ static bool back_pages(struct shm *shm, uint32_t end)
 		return false;
 	shm->backed_pages += shm_populate((char *)shm->header + offset, len, MADV_POPULATE_WRITE);
 	return true;
+}
+
+/* What one reader may hold is backed now, so that a first burst does not wait for it. */
+void sluice_shm_pages_init(struct shm *shm)
+{
+	memset(shm->free_pages, 0xff, sizeof(shm->free_pages));
+	shm->free_page_count = SHM_PAGES;
+	back_pages(shm, SHM_PAGES / 2);
 }
 
 uint16_t sluice_shm_pages_lend(struct shm_route *route, uint32_t pages, uint32_t until)

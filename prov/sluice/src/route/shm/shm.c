@@ -380,10 +380,11 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 	sluice_list_init(&shm->waiting);
 	sluice_list_init(&shm->ending);
 	sluice_list_init(&shm->holders);
-	sluice_shm_pages_init(shm);
 	err = make_segment(shm);
-	if (!err)
+	if (!err) {
+		sluice_shm_pages_init(shm);
 		err = sluice_shm_listen(shm);
+	}
 	if (err) {
 		sluice_log_once_per_node("shm-open",
 					 "cannot set up shared memory (%s); allow memfd_create and "
