@@ -121,6 +121,39 @@ static void a_flood_at_a_rank_that_takes_nothing_grows_slowly(void **state)
 	assert_in_range(RANK(1)->engine.copied_bytes, 48 * SLUICE_MIB, 200 * SLUICE_MIB);
 }
 
+static void a_sender_that_only_injects_sees_its_refunds(void **state)
+{
+	uint64_t eager;
+
+	flood_until_sent(1, 600, SLUICE_INJECT_LIMIT, FI_INJECT);
+	sim_rank_compute(RANK(1), SLUICE_SECOND);
+	assert_int_equal(sim_send(RANK(1), RANK(0), 1, buffer, flood_len, FI_INJECT), 0);
+	for (int i = 0; i < 200; i++)
+		assert_int_equal(sim_recv(RANK(0), RANK(1), 1, buffer, flood_len), 0);
+	sim_run(20 * SLUICE_US);
+	eager = RANK(1)->env.counters.eager;
+	assert_int_equal(sim_send(RANK(1), RANK(0), 1, buffer, flood_len, FI_INJECT), 0);
+	assert_int_equal(RANK(1)->env.counters.eager, eager + 1);
+}
+
+static void a_receiver_whose_thread_answers_is_taken_for_late(void **state)
+{
+	sim_world.settings.protocol = SLUICE_EAGER;
+	sim_net.mtu = 8972;
+	sim_world_open(2, 1);
+	story_exchange(RANK(0), RANK(1));
+	sim_rank_compute(RANK(1), SLUICE_SECOND);
+	for (int i = 0; i < 6; i++) {
+		assert_int_equal(sim_recv(RANK(1), RANK(0), 1, buffer, sizeof(buffer)), 0);
+		story_send(RANK(0), RANK(1), 1, buffer, 32 * SLUICE_KIB, FI_TRANSMIT_COMPLETE);
+		assert_int_equal(story_await(RANK(0), SLUICE_MS), 0);
+		sim_run(20 * SLUICE_MS);
+	}
+	assert_true(
+		((struct sluice_peer *)sluice_peer_table_at(&RANK(0)->engine.peers, 0))->late.ns >=
+		100 * SLUICE_US);
+}
+
 static void a_deep_queue_hides_no_dead_peer(void **state)
 {
 	sim_world_open(3, 1);
@@ -221,6 +254,8 @@ int main(void)
 		STORY(a_deep_queue_slows_no_sender),
 		STORY(nor_does_a_full_pool_of_copies),
 		STORY(a_flood_at_a_rank_that_takes_nothing_grows_slowly),
+		STORY(a_sender_that_only_injects_sees_its_refunds),
+		STORY(a_receiver_whose_thread_answers_is_taken_for_late),
 		STORY(a_deep_queue_hides_no_dead_peer),
 		STORY(a_slow_receiver_holds_its_sender_back),
 		STORY(memory_goes_back_after_a_flood),

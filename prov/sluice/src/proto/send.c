@@ -214,7 +214,7 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 	/* An invite or a refund may have arrived. */
 	if ((peer->invites && len > peer->message_limit && !sluice_peer_under_way(peer)) ||
 	    (!peer->asked_for_budget && needs_budget(peer, request)) ||
-	    (inject && peer->denied_budget))
+	    (request->flags & FI_INJECT && peer->denied_budget))
 		sluice_engine_poll_once(peer->engine);
 	err = sluice_peer_admit(peer, request->flags);
 	if (err)
