@@ -10,7 +10,6 @@
  * Ranks meet through FILE, which must not exist, so that MPI carries nothing but the sends. Those
  * outside the pair sleep. As in a real job, each rank and its threads are bound to one core.
  */
-#define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <mpi.h>

@@ -202,8 +202,10 @@ int main(int argc, char **argv)
 	to = insert(sender, receiver);
 	from = insert(receiver, sender);
 	printf("%8s", "depth");
-	for (size_t i = 0; i < ARRAY_SIZE(steps); i++)
-		printf(steps[i].name ? " %9s" : "", steps[i].name);
+	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+		if (steps[i].name)
+			printf(" %9s", steps[i].name);
+	}
 	for (depth = argc > 1 ? last : 100; depth && depth <= last; depth *= 10) {
 		size_t rounds = argc > 1 ? 1 : sluice_clamp(1000000 / depth, 3, MOST_ROUNDS);
 		double ns[ARRAY_SIZE(steps)][MOST_ROUNDS];

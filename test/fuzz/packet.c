@@ -80,7 +80,7 @@ static void visit_endpoint(struct sim_rank *rank, bool comparing)
 	visit(flow, sizeof(*flow));
 	sluice_peer_table_for_each(&flow->routes, route) {
 		visit(route, sizeof(*route));
-		visit(route->gaps, route->gaps ? sizeof(*route->gaps) : 0);
+		visit(route->sack, route->sack ? sizeof(*route->sack) : 0);
 	}
 	sluice_peer_table_for_each(&rank->engine.peers, peer)
 		visit(peer, sizeof(*peer));

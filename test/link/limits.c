@@ -151,14 +151,6 @@ static enum outcome attempt(rlim_t spare)
 	return err ? REFUSED : *said() ? HAMPERED : WORKED;
 }
 
-static void give_up(int number)
-{
-	printf("stuck, having said: %s\n", said());
-	fflush(stdout);
-	signal(number, SIG_DFL);
-	raise(number);
-}
-
 static void sweep(const struct limit *swept)
 {
 	int status = 0, refusals = 0;
@@ -177,7 +169,6 @@ static void sweep(const struct limit *swept)
 		if (!child) {
 			setenv("CMOCKA_TEST_ABORT", "1", 1);
 			signal(SIGSEGV, SIG_DFL);
-			signal(SIGALRM, give_up);
 			alarm(RIG_PATIENCE_MS / 1000);
 			_exit(attempt(steps * limit->step));
 		}

@@ -296,8 +296,8 @@ static uint64_t progress_of(struct life *life, bool only_sends)
  */
 static void depart(void)
 {
-	uint64_t before[MOST_RANKS], completions = model.completions;
-	bool all = sim_chance(0.3), away[MOST_RANKS];
+	uint64_t before[MOST_RANKS] = { 0 }, completions = model.completions;
+	bool all = sim_chance(0.3), away[MOST_RANKS] = { false };
 
 	sim_world.longest_grace_ns = all ? SLUICE_GRACE_TRANSFER_NS : SLUICE_GRACE_LOCAL_NS;
 	for (int i = 0; i < sim_world.rank_count; i++) {

@@ -343,7 +343,7 @@ static void a_reused_layout_takes_the_way_that_proves_faster(void **state)
 		costs.copy_ps_per_byte = slow_copy ? 5000 : 1;
 		costs.bulk_ps_per_byte = slow_copy ? 50000 : 0;
 		open_world(1, &costs, SLUICE_UNSET, SLUICE_UNSET, false);
-		listed_in(SLUICE_AUTOTUNER_STINT - 2);
+		listed_in(SLUICE_AUTOTUNER_TRIAL - 2);
 		assert_int_equal(listed_in(2), slow_copy ? 2 : 0);
 		listed_in(SLUICE_AUTOTUNER_USES);
 		assert_int_equal(listed_in(10), slow_copy ? 0 : 10);

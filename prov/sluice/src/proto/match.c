@@ -275,11 +275,12 @@ static bool view_add(struct sluice_matcher *matcher, int view, struct sluice_une
 {
 	struct sluice_index_node *node = node_in_view(matcher, message, view);
 
-	if (node)
-		pattern_add(&matcher->views[view], node, message->source, message->rts.message.tag);
-	else
+	if (view && !node) {
 		forget_unexpected(matcher);
-	return node;
+		return false;
+	}
+	pattern_add(&matcher->views[view], node, message->source, message->rts.message.tag);
+	return true;
 }
 
 static bool view_fill(struct sluice_matcher *matcher, int view)
