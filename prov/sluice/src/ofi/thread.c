@@ -142,14 +142,16 @@ static void note_signals(const struct sluice_sleep *sleep, bool all)
  */
 static void make_room(struct sluice_sleep *sleep)
 {
-	struct pollfd *fds;
+	struct pollfd *fds, *old = sleep->fds;
 
 	if (sleep->room > thread.fd_count)
 		return;
-	fds = reallocarray(sleep->fds, thread.fd_count + 1, sizeof(*fds));
+	/* Not realloc(): a child that is forked meanwhile must inherit a valid array. */
+	fds = calloc(thread.fd_count + 1, sizeof(*fds));
 	if (!fds)
 		return;
 	sleep->fds = fds;
+	free(old);
 	sleep->room = thread.fd_count + 1;
 }
 
@@ -176,10 +178,12 @@ static void ask_for_prompt_scheduling(void)
 
 static void *run(void *unused)
 {
-	struct sluice_sleep sleep = { 0 };
+	/* Static, so that a forked child, which has no such thread, does not leak the array. */
+	static struct sluice_sleep sleep;
 	nfds_t end_status_fd = 0;
 	uint64_t tick_ns = 0;
 
+	sleep.count = 0;
 	ask_for_prompt_scheduling();
 	for (;;) {
 		uint64_t now_ns = sluice_monotonic_ns();
@@ -209,6 +213,7 @@ static void *run(void *unused)
 	}
 	pthread_mutex_unlock(&thread.lock);
 	free(sleep.fds);
+	sleep = (struct sluice_sleep){ 0 };
 	return NULL;
 }
 

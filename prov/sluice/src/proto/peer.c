@@ -32,7 +32,10 @@ bool sluice_peer_dispatch(struct sluice_peer *peer, const void *envelope, size_t
 
 	if (!type || type >= SLUICE_ENV_TYPES || len < handlers[type].least_len)
 		return sluice_peer_malformed(peer);
-	return handlers[type].handle(peer, envelope, len);
+	if (likely(handlers[type].handle(peer, envelope, len)))
+		return true;
+	sluice_log_waiting_for_memory();
+	return false;
 }
 
 bool sluice_peer_malformed(struct sluice_peer *peer)
@@ -153,7 +156,11 @@ int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr
 
 static bool on_meet(void *owner, struct sluice_route *route)
 {
-	return !sluice_peer_get(owner, &route->addr, &route->peer);
+	int err = sluice_peer_get(owner, &route->addr, &route->peer);
+
+	if (err == -FI_ENOMEM)
+		sluice_log_waiting_for_memory();
+	return !err;
 }
 
 /* Receives from a peer that closed normally stay posted, since programs often leave some behind. */

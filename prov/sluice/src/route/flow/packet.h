@@ -1,6 +1,7 @@
 /* What every way of sending has in common: transmit credit, headers, and tracking what has left. */
 #pragma once
 
+#include "base/log.h"
 #include "route/flow/internal.h"
 
 static SLUICE_INLINE uint32_t flow_take_credits(struct flow *flow, uint32_t want)
@@ -160,12 +161,15 @@ static SLUICE_INLINE struct flow_packet *flow_packet_new(struct flow *flow, size
 {
 	struct flow_packet *packet = sluice_slab_get(&flow->packets);
 
-	if (unlikely(!packet))
+	if (unlikely(!packet)) {
+		sluice_log_waiting_for_memory();
 		return NULL;
+	}
 	if (records_len > FLOW_SMALL_RECORDS) {
 		packet->large = sluice_buffer_get(&flow->buffers, records_len);
 		if (!packet->large) {
 			sluice_slab_put(&flow->packets, packet);
+			sluice_log_waiting_for_memory();
 			return NULL;
 		}
 	}

@@ -256,6 +256,7 @@ static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 {
 	struct flow_route *route = sluice_peer_table_find(&flow->routes, header->from);
 	struct sluice_addr addr;
+	int err;
 
 	if (!route && header->flags & SLUICE_PACKET_HELLO) {
 		memcpy(&addr, header + 1, sizeof(addr));
@@ -264,7 +265,10 @@ static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 			malformed(flow);
 			return NULL;
 		}
-		if (sluice_flow_route_new(flow, &addr, &route))
+		err = sluice_flow_route_new(flow, &addr, &route);
+		if (err == -ENOMEM)
+			sluice_log_waiting_for_memory();
+		if (err)
 			route = NULL;
 	}
 	if (!route || route->state == FLOW_ENDED) {
