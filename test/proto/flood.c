@@ -154,6 +154,17 @@ static void a_receiver_whose_thread_answers_is_taken_for_late(void **state)
 		100 * SLUICE_US);
 }
 
+static void sends_are_not_refused_while_budget_is_asked_for(void **state)
+{
+	sim_world_open(2, 1);
+	for (int i = 0; i < 8; i++)
+		assert_int_equal(sim_send(RANK(0), RANK(1), 1, buffer, 8 * SLUICE_KIB, 0), 0);
+	for (int i = 0; i < 8; i++) {
+		assert_int_equal(sim_recv(RANK(1), RANK(0), 1, buffer, 8 * SLUICE_KIB), 0);
+		assert_int_equal(story_await(RANK(1), SLUICE_MS), 0);
+	}
+}
+
 static void a_deep_queue_hides_no_dead_peer(void **state)
 {
 	sim_world_open(3, 1);
@@ -256,6 +267,7 @@ int main(void)
 		STORY(a_flood_at_a_rank_that_takes_nothing_grows_slowly),
 		STORY(a_sender_that_only_injects_sees_its_refunds),
 		STORY(a_receiver_whose_thread_answers_is_taken_for_late),
+		STORY(sends_are_not_refused_while_budget_is_asked_for),
 		STORY(a_deep_queue_hides_no_dead_peer),
 		STORY(a_slow_receiver_holds_its_sender_back),
 		STORY(memory_goes_back_after_a_flood),

@@ -77,8 +77,3 @@ void sluice_log_release(void)
 	for (unsigned int i = 0; i < count && i < ARRAY_SIZE(claims); i++)
 		close(claims[i]);
 }
-
-SLUICE_COLD void sluice_log_waiting_for_memory(void)
-{
-	sluice_log_once("out of memory, so messages wait; raise the memory limit");
-}

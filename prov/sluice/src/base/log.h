@@ -28,6 +28,3 @@ void sluice_log_redirect(void (*sink)(const char *message));
 		if (!atomic_exchange(&said_, true) && sluice_log_first_on_node(cause)) \
 			sluice_log(__VA_ARGS__);                                       \
 	} while (0)
-
-/* For work that is retried until memory is found, which would otherwise look like a hang. */
-void sluice_log_waiting_for_memory(void);

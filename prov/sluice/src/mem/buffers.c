@@ -7,6 +7,8 @@
 
 #include "base/clock.h"
 
+#include "base/log.h"
+
 #define SMALLEST_LOG2 6
 #define LARGEST (4 * SLUICE_MIB)
 #define SPARE_LIMIT (8 * SLUICE_MIB)
@@ -116,4 +118,9 @@ void sluice_buffers_free(struct sluice_buffers *buffers)
 {
 	age(buffers);
 	drop_stale(buffers);
+}
+
+SLUICE_COLD void sluice_log_waiting_for_memory(void)
+{
+	sluice_log_once("out of memory, so messages wait; raise the memory limit");
 }

@@ -20,3 +20,6 @@ void sluice_buffer_put(struct sluice_buffers *buffers, void *buffer, size_t len)
 /* Frees the buffers that have been unused for a second or two. May be called at any rate. */
 void sluice_buffers_sweep(struct sluice_buffers *buffers, uint64_t now_ns);
 void sluice_buffers_free(struct sluice_buffers *buffers);
+
+/* For work that is retried until memory is found, which would otherwise look like a hang. */
+void sluice_log_waiting_for_memory(void);

@@ -65,8 +65,8 @@ int sluice_send_rts(struct sluice_departure *departure, enum sluice_protocol pro
 
 /*
  * A short message without budget goes as a hybrid copy that the receiver must fetch, which is slow
- * once the sender computes. So only the first goes that way at once, and asks for budget. The rest
- * wait for the answer, and go as copies only if the receiver has no budget to give.
+ * once the sender computes. So only the first goes that way at once, and asks for budget. Later
+ * injects wait for the answer, and go as copies only if the receiver has no budget to give.
  */
 static bool needs_budget(const struct sluice_peer *peer, const struct sluice_request *request)
 {
@@ -221,7 +221,7 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 		return err;
 	if (peer->err && inject)
 		return peer->err;
-	if (peer->asked_for_budget && needs_budget(peer, request)) {
+	if (request->flags & FI_INJECT && peer->asked_for_budget && needs_budget(peer, request)) {
 		sluice_peer_await(peer);
 		return -FI_EAGAIN;
 	}

@@ -1,7 +1,6 @@
 /* What every way of sending has in common: transmit credit, headers, and tracking what has left. */
 #pragma once
 
-#include "base/log.h"
 #include "route/flow/internal.h"
 
 static SLUICE_INLINE uint32_t flow_take_credits(struct flow *flow, uint32_t want)
