@@ -21,31 +21,44 @@ struct endpoint {
 		       exit(1)) :                                                                \
 		      (void)0)
 
-/* Each has a domain of its own, with the settings that the environment holds now. */
-static inline struct endpoint endpoint_open(void)
+static struct fi_info *endpoint_info;
+
+/* It has the settings that the environment holds now. */
+static inline struct fid_domain *domain_open(void)
 {
 	static struct fid_fabric *fabric;
-	static struct fi_info *info;
 	struct fid_domain *domain;
-	struct endpoint end;
 
-	if (!info) {
+	if (!endpoint_info) {
 		struct fi_info *hints = fi_allocinfo();
 
 		hints->caps = FI_TAGGED | FI_DIRECTED_RECV;
 		hints->fabric_attr->prov_name = "sluice";
-		must(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
-		must(fi_fabric(info->fabric_attr, &fabric, NULL));
+		must(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &endpoint_info));
+		must(fi_fabric(endpoint_info->fabric_attr, &fabric, NULL));
 	}
-	must(fi_domain(fabric, info, &domain, NULL));
+	must(fi_domain(fabric, endpoint_info, &domain, NULL));
+	return domain;
+}
+
+static inline struct endpoint endpoint_open_in(struct fid_domain *domain)
+{
+	struct endpoint end;
+
 	must(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &end.av, NULL));
 	must(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED }, &end.cq,
 			NULL));
-	must(fi_endpoint(domain, info, &end.ep, NULL));
+	must(fi_endpoint(domain, endpoint_info, &end.ep, NULL));
 	must(fi_ep_bind(end.ep, &end.av->fid, 0));
 	must(fi_ep_bind(end.ep, &end.cq->fid, FI_TRANSMIT | FI_RECV));
 	must(fi_enable(end.ep));
 	return end;
+}
+
+/* Each has a domain of its own. */
+static inline struct endpoint endpoint_open(void)
+{
+	return endpoint_open_in(domain_open());
 }
 
 /* Swaps names with the endpoint at the other end of the socket. */

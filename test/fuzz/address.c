@@ -125,8 +125,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	bool named = false;
 	struct fid_av *av;
 
-	sluice_lock_init(&domain.lock);
-	sluice_list_init(&domain.endpoints);
+	sluice_lock_init(&domain.endpoints.lock);
+	sluice_list_init(&domain.endpoints.bindings);
 	fuzz_check(!sluice_av_open(&domain.fid, &(struct fi_av_attr){ 0 }, &av, NULL));
 	end_open(&own, 2);
 	end_open(&neighbour, 3);
@@ -149,6 +149,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	end_close(&own);
 	end_close(&neighbour);
 	fuzz_check(!fi_close(&av->fid));
-	sluice_lock_destroy(&domain.lock);
+	sluice_lock_destroy(&domain.endpoints.lock);
 	return 0;
 }

@@ -293,7 +293,7 @@ void program_start(uint64_t secret)
 								     .len = REGION_LEN,
 								     .key = key,
 								     .access = rights[key] };
-			fuzz_check(!sluice_table_insert(&sim_world.ranks[rank].pools.regions, key,
+			fuzz_check(!sluice_table_insert(&sim_world.ranks[rank].regions, key,
 							&regions[rank][key]));
 		}
 		hidden = memcpy(regions[rank][WRITE_ONLY].base, &secret, sizeof(secret));

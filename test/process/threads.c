@@ -1,6 +1,6 @@
 /*
- * Four threads a rank send, probe, cancel and wait on one endpoint, from its first contacts on.
- * CI runs this under ThreadSanitizer too.
+ * Four threads a rank send, probe, cancel and wait on one endpoint, from its first contacts on; and
+ * threads with endpoints of their own share a domain. CI runs this under ThreadSanitizer too.
  */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -13,7 +13,7 @@
 #define THREADS 4
 #define LARGEST (256 * SLUICE_KIB)
 #define NEVER_SENT 0xffffffff
-/* Enough in a row for a thread to earn the domain lock's bias. */
+/* Enough in a row for a thread to earn the lock's bias. */
 #define SOLO_POLLS 1000
 /* Long enough for the progress thread to step in. */
 #define COMPUTING_US 30000
@@ -200,11 +200,118 @@ static void threads_share_an_endpoint_that_invites(void **state)
 	run_job("invite");
 }
 
+/* What the threads of one domain share, beside the domain's address vector. */
+static struct {
+	struct node *node;
+	struct fid_cq *cq;
+	struct fid_cntr *cntr;
+	atomic_int completions;
+} common;
+
+static struct fid_ep *open_sibling(struct fid_cq *cq, fi_addr_t *addr)
+{
+	struct node *node = common.node;
+	char name[RIG_NAME_SIZE];
+	struct fid_ep *ep;
+
+	assert_int_equal(fi_endpoint(node->domain, node->info, &ep, NULL), 0);
+	assert_int_equal(fi_ep_bind(ep, &node->av->fid, 0), 0);
+	assert_int_equal(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV), 0);
+	assert_int_equal(fi_enable(ep), 0);
+	assert_int_equal(fi_getname(&ep->fid, name, &(size_t){ sizeof(name) }), 0);
+	*addr = node_insert(node, name);
+	return ep;
+}
+
+static void reap_common(void)
+{
+	struct fi_cq_tagged_entry entries[3];
+	fi_addr_t sources[3];
+	ssize_t count = fi_cq_readfrom(common.cq, entries, 3, sources);
+
+	assert_true(count > 0 || count == -FI_EAGAIN);
+	common.completions += count > 0 ? (int)count : 0;
+}
+
+#define SIBLING_ROUNDS 6
+#define SIBLING_WRITES 20
+
+/*
+ * An endpoint on a queue of its own writes to a region through one on the common queue. Regions,
+ * addresses and endpoints come and go while the other threads do the same.
+ */
+static void *write_to_sibling(void *argument)
+{
+	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC };
+	uint64_t key = (uintptr_t)argument;
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t from, to;
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+
+	assert_int_equal(fi_cq_open(common.node->domain, &attr, &cq, NULL), 0);
+	ep = open_sibling(cq, &from);
+	for (uint64_t round = 1; round <= SIBLING_ROUNDS; round++) {
+		struct fid_ep *target = open_sibling(common.cq, &to);
+		uint64_t cell = 0;
+		struct fid_mr *mr;
+		ssize_t result;
+
+		assert_int_equal(fi_mr_reg(common.node->domain, &cell, sizeof(cell),
+					   FI_REMOTE_WRITE, 0, key, 0, &mr, NULL),
+				 0);
+		assert_int_equal(fi_mr_bind(mr, &common.cntr->fid, FI_REMOTE_WRITE), 0);
+		for (int i = 0; i < SIBLING_WRITES; i++) {
+			while ((result = fi_writedata(ep, &round, sizeof(round), NULL, 1, to, 0,
+						      key, NULL)) == -FI_EAGAIN)
+				reap_common();
+			assert_int_equal(result, 0);
+			if (i % 4)
+				reap_common();
+			assert_int_equal(fi_cq_sread(cq, &entry, 1, NULL, RIG_PATIENCE_MS), 1);
+		}
+		assert_int_equal(fi_close(&mr->fid), 0);
+		assert_int_equal(cell, round);
+		assert_int_equal(fi_close(&target->fid), 0);
+		assert_int_equal(fi_av_remove(common.node->av, &to, 1, 0), 0);
+	}
+	assert_int_equal(fi_close(&ep->fid), 0);
+	assert_int_equal(fi_close(&cq->fid), 0);
+	return NULL;
+}
+
+static void threads_with_their_own_endpoints_share_a_domain(void **state)
+{
+	const int writes = THREADS * SIBLING_ROUNDS * SIBLING_WRITES;
+	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED };
+	struct fi_cntr_attr cntr_attr = { .wait_obj = FI_WAIT_UNSPEC };
+	pthread_t threads[THREADS];
+
+	unsetenv("FI_SLUICE_PROTOCOL");
+	common.node = node_open((struct node_options){ 0 });
+	assert_int_equal(fi_cq_open(common.node->domain, &cq_attr, &common.cq, NULL), 0);
+	assert_int_equal(fi_cntr_open(common.node->domain, &cntr_attr, &common.cntr, NULL), 0);
+	for (int i = 0; i < THREADS; i++)
+		assert_int_equal(pthread_create(&threads[i], NULL, write_to_sibling, CONTEXT(i)),
+				 0);
+	assert_int_equal(fi_cntr_wait(common.cntr, writes, RIG_PATIENCE_MS), 0);
+	for (int i = 0; i < THREADS; i++)
+		pthread_join(threads[i], NULL);
+	/* The completions that closed endpoints left are still there. */
+	for (int i = 0; i < writes; i++)
+		reap_common();
+	assert_int_equal(common.completions, writes);
+	assert_int_equal(fi_cntr_read(common.cntr), writes);
+	assert_int_equal(fi_close(&common.cntr->fid), 0);
+	assert_int_equal(fi_close(&common.cq->fid), 0);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(threads_share_an_endpoint),
 		rig_test(threads_share_an_endpoint_that_invites),
+		rig_test(threads_with_their_own_endpoints_share_a_domain),
 	};
 
 	/* cmocka cannot go on to the next test from another thread. */

@@ -192,7 +192,7 @@ struct life *model_adopt(struct sim_rank *rank)
 		.access = FI_REMOTE_READ | FI_REMOTE_WRITE,
 	};
 	sim_heap.failure = 0;
-	sim_check(!sluice_table_insert(&rank->pools.regions, life->region.key, &life->region));
+	sim_check(!sluice_table_insert(&rank->regions, life->region.key, &life->region));
 	sim_heap.failure = failure;
 
 	rank->program = life;

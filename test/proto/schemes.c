@@ -121,7 +121,7 @@ static void start_access(struct transfer *transfer, struct sluice_rma_request *r
 						   .len = span.len,
 						   .key = key,
 						   .access = FI_REMOTE_READ | FI_REMOTE_WRITE };
-	assert_int_equal(sluice_table_insert(&RANK(1)->pools.regions, key, &transfer->region), 0);
+	assert_int_equal(sluice_table_insert(&RANK(1)->regions, key, &transfer->region), 0);
 	request->spans = &span;
 	request->span_count = 1;
 	request->shape = far->shape;
@@ -161,7 +161,7 @@ static void start(struct transfer *transfer, uint64_t number)
 static void discard(struct transfer *transfer)
 {
 	if (transfer->verb != MESSAGE)
-		sluice_table_remove(&RANK(1)->pools.regions, transfer->region.key);
+		sluice_table_remove(&RANK(1)->regions, transfer->region.key);
 	specimen_free(&transfer->ends[0]);
 	specimen_free(&transfer->ends[1]);
 }

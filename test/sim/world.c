@@ -176,6 +176,7 @@ void sim_rank_kill(struct sim_rank *rank)
 	while (sim_rank_read(rank, &completion))
 		;
 	sluice_pools_free(&rank->pools);
+	sluice_table_free(&rank->regions);
 	if (rank->credits)
 		sluice_credits_leave(rank->credits);
 	enter(rank, SIM_CLOSED);
@@ -212,6 +213,7 @@ void sim_rank_open(struct sim_rank *rank)
 	sluice_list_init(&rank->comp_queue.ops);
 	for (int kind = 0; kind < SLUICE_OP_OWN; kind++)
 		rank->engine.sinks[kind].comp_queue = &rank->comp_queue;
+	rank->engine.regions = &rank->regions;
 	rank->engine.remote_access = FI_REMOTE_READ | FI_REMOTE_WRITE;
 	sim_heap.failure = failure;
 	enter(rank, SIM_WAITING);

@@ -26,6 +26,7 @@ struct sim_rank {
 	struct sluice_env env;
 	struct sluice_watchdog watchdog;
 	struct sluice_pools pools;
+	struct sluice_table regions;
 	struct sluice_engine engine;
 	struct sluice_comp_queue comp_queue; /* for every kind of operation */
 	struct sluice_credits *credits;

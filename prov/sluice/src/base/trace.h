@@ -1,5 +1,5 @@
 /*
- * Records one endpoint's messages into a file. Everything runs under the domain's lock. A trace
+ * Records one endpoint's messages into a file. Everything runs under the endpoint's lock. A trace
  * that cannot be written says so once and stops; the job goes on.
  */
 #pragma once

@@ -34,8 +34,8 @@ static inline uint64_t sluice_next_tick(uint64_t now_ns)
 }
 
 /*
- * One for each domain, under its lock. The domain sets the kernel's timer from `due_ns` only after
- * the packets have left, so that the system call does not delay them.
+ * One for each endpoint, under its lock. The endpoint sets the kernel's timer from `due_ns` only
+ * after the packets have left, so that the system call does not delay them.
  */
 struct sluice_watchdog {
 	uint64_t due_ns;	 /* SLUICE_NEVER while the timer is stopped */

@@ -1,5 +1,5 @@
 /*
- * A link carries unreliable datagrams. Its caller holds the domain's lock, except in reap().
+ * A link carries unreliable datagrams. Its caller holds the endpoint's lock, except in reap().
  * Errors are negative errno values. A datagram that cannot leave is simply lost.
  * The caller begins every datagram with its length, as a uint16_t.
  */

@@ -81,7 +81,7 @@ int sluice_ep_assemble(struct sluice_ep *ep)
 	int err;
 
 	ep->env.settings = settings;
-	ep->env.watchdog = &ep->domain->watchdog;
+	ep->env.watchdog = &ep->watchdog;
 	ep->env.clock.read = sluice_clock_system;
 	sluice_clock_time_itself(&ep->env.clock);
 	ep->env.addr.version = SLUICE_WIRE_VERSION;
@@ -89,7 +89,7 @@ int sluice_ep_assemble(struct sluice_ep *ep)
 	ep->env.addr.incarnation = sluice_host_random();
 	ep->env.addr.pid = getpid();
 	ep->env.addr.rank = sluice_host_rank() + 1;
-	err = sluice_engine_open(&ep->engine, &ep->env, &ep->domain->pools);
+	err = sluice_engine_open(&ep->engine, &ep->env, &ep->pools);
 	if (err)
 		return err;
 

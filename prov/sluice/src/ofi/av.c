@@ -27,19 +27,26 @@ static bool index_one(struct sluice_av *av, size_t index)
 
 fi_addr_t sluice_av_find(struct sluice_av *av, uint64_t incarnation)
 {
+	fi_addr_t index;
+
+	sluice_lock(&av->index_lock);
 	if (!av->indexed) {
 		av->indexed = true;
 		for (size_t i = 0; i < av->count; i++)
 			av->indexed &= index_one(av, i);
 	}
-	return (uintptr_t)sluice_table_find(&av->by_incarnation, incarnation) - 1;
+	index = (uintptr_t)sluice_table_find(&av->by_incarnation, incarnation) - 1;
+	sluice_unlock(&av->index_lock);
+	return index;
 }
 
 static void tell_endpoints(struct sluice_av *av, fi_addr_t removed)
 {
-	struct sluice_ep *ep;
+	struct sluice_binding *binding;
 
-	sluice_list_for_each(&av->domain->endpoints, ep, link) {
+	sluice_list_for_each(&av->domain->endpoints.bindings, binding, in_set) {
+		struct sluice_ep *ep = binding->ep;
+
 		if (ep->av != av)
 			continue;
 		ep->env.job_size = av->count - av->removed;
@@ -95,7 +102,7 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count, fi_add
 		return -FI_EBADFLAGS;
 	if ((count && !addrs) || (flags & FI_SYNC_ERR && !context))
 		return -FI_EINVAL;
-	sluice_lock(&av->domain->lock);
+	sluice_domain_lock_all(av->domain);
 	inserted = make_room(av, count);
 	for (size_t i = 0; i < count && inserted >= 0; i++) {
 		fi_addr_t index = FI_ADDR_NOTAVAIL;
@@ -116,7 +123,7 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count, fi_add
 			((int *)context)[i] = err;
 	}
 	tell_endpoints(av, FI_ADDR_NOTAVAIL);
-	sluice_unlock(&av->domain->lock);
+	sluice_domain_unlock_all(av->domain);
 	return inserted;
 }
 
@@ -132,7 +139,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *fi_addrs, size_t count, uint
 
 	if (flags)
 		return -FI_EBADFLAGS;
-	sluice_lock(&av->domain->lock);
+	sluice_domain_lock_all(av->domain);
 	forget_index(av);
 	for (size_t i = 0; i < count; i++) {
 		if (!av_holds(av, fi_addrs[i])) {
@@ -144,7 +151,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *fi_addrs, size_t count, uint
 			av->removed++ ? sluice_min(av->first_removed, fi_addrs[i]) : fi_addrs[i];
 		tell_endpoints(av, fi_addrs[i]);
 	}
-	sluice_unlock(&av->domain->lock);
+	sluice_domain_unlock_all(av->domain);
 	return err;
 }
 
@@ -153,13 +160,13 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *addr, size_t *le
 	struct sluice_av *av = av_of(fid);
 	bool held;
 
-	sluice_lock(&av->domain->lock);
+	sluice_lock(&av->domain->endpoints.lock);
 	held = av_holds(av, index);
 	if (held) {
 		sluice_copy_bytes(addr, &av->addrs[index], sluice_min(*len, sizeof(*av->addrs)));
 		*len = sizeof(*av->addrs);
 	}
-	sluice_unlock(&av->domain->lock);
+	sluice_unlock(&av->domain->endpoints.lock);
 	return held ? 0 : -FI_EINVAL;
 }
 
@@ -183,6 +190,7 @@ static int av_close(struct fid *fid)
 		return -FI_EBUSY;
 	av->domain->users--;
 	forget_index(av);
+	sluice_lock_destroy(&av->index_lock);
 	free(av->addrs);
 	free(av);
 	return 0;
@@ -219,6 +227,7 @@ int sluice_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fi
 	av->fid.ops = &av_ops;
 	av->domain = container_of(domain, struct sluice_domain, fid);
 	av->domain->users++;
+	sluice_lock_init(&av->index_lock);
 	sluice_notice_av(av->domain->settings.notify, attr->count);
 	*fid = &av->fid;
 	return 0;

@@ -1,7 +1,7 @@
 /* Counters. */
 #include <stdlib.h>
 
-#include "ofi/wait.h"
+#include "ofi/poll_set.h"
 
 struct goal {
 	struct sluice_cntr *cntr;
@@ -13,16 +13,15 @@ static struct sluice_cntr *cntr_of(struct fid *fid)
 	return container_of(fid, struct sluice_cntr, fid.fid);
 }
 
-static uint64_t read_value(struct sluice_cntr *cntr, const uint64_t *value, uint64_t *seen)
+static uint64_t read_value(struct sluice_cntr *cntr, const _Atomic uint64_t *value, uint64_t *seen)
 {
-	struct sluice_domain *domain = cntr->wait.domain;
 	uint64_t result;
 	bool idle;
 
-	sluice_lock(&domain->lock);
-	idle = !sluice_domain_progress(domain) && *seen == *value;
+	sluice_lock(&cntr->set.lock);
+	idle = !sluice_poll_set_progress(&cntr->set) && *seen == *value;
 	result = *seen = *value;
-	sluice_domain_unlock_idle(domain, idle);
+	sluice_poll_set_unlock_idle(&cntr->set, idle);
 	return result;
 }
 
@@ -43,14 +42,18 @@ static uint64_t cntr_readerr(struct fid_cntr *fid)
 static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t amount)
 {
 	struct sluice_cntr *cntr = cntr_of(&fid->fid);
-	uint64_t *value = errors ? &cntr->comp_counter.failed : &cntr->comp_counter.succeeded;
+	_Atomic uint64_t *value =
+		errors ? &cntr->comp_counter.failed : &cntr->comp_counter.succeeded;
 
-	sluice_lock(&cntr->wait.domain->lock);
-	*value = amount + (add ? *value : 0);
+	sluice_lock(&cntr->set.lock);
+	if (add)
+		*value += amount;
+	else
+		*value = amount;
 	if (errors && !*value)
 		cntr->seen_failed = 0;
 	sluice_wait_signal_raise(&cntr->comp_counter.wait_signal);
-	sluice_domain_unlock(cntr->wait.domain);
+	sluice_unlock(&cntr->set.lock);
 	return 0;
 }
 
@@ -91,15 +94,15 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
 	struct goal goal = { cntr, threshold };
 	int err = 0;
 
-	sluice_lock(&cntr->wait.domain->lock);
-	if (!sluice_domain_wait(cntr->wait.domain, &cntr->wait, goal_settled, &goal, timeout_ms)) {
+	sluice_lock(&cntr->set.lock);
+	if (!sluice_poll_set_wait(&cntr->set, goal_settled, &goal, timeout_ms)) {
 		err = -FI_ETIMEDOUT;
 	} else if (cntr->comp_counter.succeeded < threshold) {
 		err = -FI_EAVAIL;
-		if (!cntr->wait.sleepers)
+		if (!cntr->set.sleepers)
 			cntr->seen_failed = cntr->comp_counter.failed;
 	}
-	sluice_domain_unlock_idle(cntr->wait.domain, err == -FI_ETIMEDOUT);
+	sluice_poll_set_unlock_idle(&cntr->set, err == -FI_ETIMEDOUT);
 	return err;
 }
 
@@ -115,32 +118,52 @@ static bool cntr_changed(void *argument)
 	return changed;
 }
 
+int sluice_cntr_attach(struct sluice_cntr *cntr, struct sluice_ep *ep)
+{
+	struct sluice_binding *binding;
+
+	sluice_lock(&cntr->set.lock);
+	binding = sluice_poll_set_bind(&cntr->set, ep);
+	sluice_unlock(&cntr->set.lock);
+	return binding ? 0 : -FI_ENOMEM;
+}
+
 int sluice_cntr_trywait(struct fid *fid)
 {
-	return sluice_waitable_try(&cntr_of(fid)->wait, cntr_changed, cntr_of(fid));
+	struct sluice_cntr *cntr = cntr_of(fid);
+	int err;
+
+	sluice_lock(&cntr->set.lock);
+	err = sluice_poll_set_try(&cntr->set, cntr_changed, cntr);
+	sluice_unlock(&cntr->set.lock);
+	return err;
 }
 
 static void cntr_raise(struct sluice_wait_signal *wait_signal)
 {
-	sluice_waitable_raise(
-		&container_of(wait_signal, struct sluice_cntr, comp_counter.wait_signal)->wait);
+	wait_signal->armed = false;
+	sluice_poll_set_raise(
+		&container_of(wait_signal, struct sluice_cntr, comp_counter.wait_signal)->set);
 }
 
 static int cntr_control(struct fid *fid, int command, void *argument)
 {
-	return sluice_waitable_control(&cntr_of(fid)->wait, command, argument);
+	return sluice_poll_set_control(&cntr_of(fid)->set, command, argument);
 }
 
 static int cntr_close(struct fid *fid)
 {
 	struct sluice_cntr *cntr = cntr_of(fid);
 
-	if (sluice_domain_inherited(cntr->wait.domain))
+	if (sluice_domain_inherited(cntr->domain))
 		return 0;
-	if (cntr->wait.users)
+	if (cntr->users)
 		return -FI_EBUSY;
-	sluice_waitable_free(&cntr->wait);
-	cntr->wait.domain->users--;
+	sluice_lock(&cntr->domain->endpoints.lock);
+	sluice_list_remove(&cntr->link);
+	sluice_poll_set_free(&cntr->set);
+	sluice_unlock(&cntr->domain->endpoints.lock);
+	cntr->domain->users--;
 	free(cntr);
 	return 0;
 }
@@ -168,11 +191,10 @@ int sluice_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struc
 		return -FI_EINVAL;
 	if (attr->events != FI_CNTR_EVENTS_COMP)
 		return -FI_ENOSYS;
-	cntr = calloc(1, sizeof(*cntr));
+	cntr = sluice_calloc_apart(sizeof(*cntr));
 	if (!cntr)
 		return -FI_ENOMEM;
-	err = sluice_waitable_init(&cntr->wait, container_of(domain, struct sluice_domain, fid),
-				   &cntr->comp_counter.wait_signal, attr->wait_obj);
+	err = sluice_poll_set_init(&cntr->set, attr->wait_obj);
 	if (err) {
 		free(cntr);
 		return err;
@@ -180,7 +202,11 @@ int sluice_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struc
 	cntr->fid.fid = (struct fid){ FI_CLASS_CNTR, context, &cntr_fid_ops };
 	cntr->fid.ops = &cntr_ops;
 	cntr->comp_counter.wait_signal.raise = cntr_raise;
-	cntr->wait.domain->users++;
+	cntr->set.wait_signal = &cntr->comp_counter.wait_signal;
+	cntr->set.signalled_by_work = true;
+	sluice_list_init(&cntr->link);
+	cntr->domain = container_of(domain, struct sluice_domain, fid);
+	cntr->domain->users++;
 	*fid = &cntr->fid;
 	return 0;
 }

@@ -1,8 +1,10 @@
-/* Completion queues. */
+/*
+ * Completion queues. Each endpoint keeps its own completions, in its binding to the queue, so that
+ * reporting one takes no lock but the endpoint's.
+ */
 #include <stdlib.h>
 
-#include "ofi/status_server.h"
-#include "ofi/wait.h"
+#include "ofi/poll_set.h"
 
 /* A read that finds completions waiting makes progress only once in this many reads. */
 #define READS_PER_PROGRESS 64
@@ -12,18 +14,18 @@ static struct sluice_cq *cq_of(struct fid *fid)
 	return container_of(fid, struct sluice_cq, fid.fid);
 }
 
-static fi_addr_t source_of(const struct sluice_op *op)
+static fi_addr_t source_of(const struct sluice_binding *binding, const struct sluice_op *op)
 {
-	if (!op->engine || !op->source)
+	if (!op->source || !binding->open)
 		return FI_ADDR_NOTAVAIL;
-	return sluice_av_find(container_of(op->engine, struct sluice_ep, engine)->av, op->source);
+	return sluice_av_find(binding->ep->av, op->source);
 }
 
 /* Each entry format is a prefix of the next larger one, so one memcpy serves them all. */
-static SLUICE_INLINE ssize_t take(struct sluice_domain *domain, struct sluice_cq *cq, char *buf,
+static SLUICE_INLINE ssize_t take(struct sluice_ep *ep, struct sluice_binding *binding, char *buf,
 				  size_t entry_size, size_t count, fi_addr_t *sources)
 {
-	struct sluice_op *op = sluice_comp_queue_first(&cq->comp_queue);
+	struct sluice_op *op = sluice_comp_queue_first(&binding->comp_queue);
 	size_t taken = 0;
 
 	if (!op || unlikely(op->marks & SLUICE_MARK_FAILED))
@@ -33,50 +35,98 @@ static SLUICE_INLINE ssize_t take(struct sluice_domain *domain, struct sluice_cq
 	do {
 		memcpy(buf + taken * entry_size, &op->entry, entry_size);
 		if (sources)
-			sources[taken] = source_of(op);
-		domain->just_received = op->kind == SLUICE_OP_RECV;
-		sluice_comp_queue_drop(&domain->pools, op);
-	} while (++taken < count && (op = sluice_comp_queue_first(&cq->comp_queue)) &&
+			sources[taken] = source_of(binding, op);
+		ep->just_received = op->kind == SLUICE_OP_RECV;
+		sluice_comp_queue_drop(&ep->pools, op);
+	} while (++taken < count && (op = sluice_comp_queue_first(&binding->comp_queue)) &&
 		 likely(!(op->marks & SLUICE_MARK_FAILED)));
 	return (ssize_t)taken;
 }
 
 /* Makes the progress that a read calls for. Returns whether it polled and found nothing. */
-static SLUICE_INLINE bool poll_for_read(struct sluice_domain *domain, struct sluice_cq *cq,
+static SLUICE_INLINE bool poll_for_read(struct sluice_ep *ep, struct sluice_binding *binding,
 					size_t count)
 {
-	bool just_received = domain->just_received;
+	bool just_received = ep->just_received;
 
-	domain->just_received = false;
+	ep->just_received = false;
 	if (unlikely(!count))
-		return !sluice_domain_progress(domain);
-	if (!sluice_list_empty(&cq->comp_queue.ops))
-		return !(++cq->reads % READS_PER_PROGRESS) && !sluice_domain_progress(domain);
+		return !sluice_ep_progress(ep);
+	if (!sluice_list_empty(&binding->comp_queue.ops))
+		return !(++binding->reads % READS_PER_PROGRESS) && !sluice_ep_progress(ep);
 	/*
 	 * MPIs read until the queue is empty. Polling in that last read would only delay the
 	 * message that was just received.
 	 */
-	if (just_received && !sluice_domain_reviews_due(domain, SLUICE_REVIEWS_MISSED_WHEN_AWAY))
+	if (just_received && !sluice_ep_reviews_due(ep, SLUICE_REVIEWS_MISSED_WHEN_AWAY))
 		return false;
-	return !sluice_domain_progress(domain);
+	return !sluice_ep_progress(ep);
+}
+
+static void trace_poll(struct sluice_ep *ep, bool begins)
+{
+	if (!ep->engine.trace)
+		return;
+	if (begins)
+		sluice_trace_poll_begin(ep->engine.trace);
+	else
+		sluice_trace_poll_end(ep->engine.trace, ep->oversubscribed);
+}
+
+static void free_if_spent(struct sluice_cq *cq, struct sluice_binding *binding)
+{
+	if (!binding->open && binding != cq->first && sluice_list_empty(&binding->comp_queue.ops))
+		sluice_binding_free(binding);
+}
+
+/*
+ * Takes completions from each endpoint in turn, after polling it unless `idle` is NULL. The next
+ * read starts after the endpoint that filled the buffer, so that a busy one starves no other.
+ */
+static ssize_t take_all(struct sluice_cq *cq, char *buf, size_t count, fi_addr_t *sources,
+			bool *idle)
+{
+	struct sluice_binding *binding;
+	size_t taken = 0;
+
+	sluice_list_for_each_safe(&cq->set.bindings, binding, in_set) {
+		struct sluice_ep *ep = binding->ep;
+		ssize_t result;
+
+		sluice_lock(&ep->lock);
+		if (idle && ep->enabled && binding->open) {
+			trace_poll(ep, true);
+			*idle &= poll_for_read(ep, binding, count);
+			trace_poll(ep, false);
+			cq->set.oversubscribed = ep->oversubscribed;
+		}
+		result = take(ep, binding, buf + taken * cq->entry_size, cq->entry_size,
+			      count - taken, sources ? sources + taken : NULL);
+		sluice_ep_unlock(ep);
+		if (result == -FI_EAGAIN)
+			continue;
+		taken += result > 0 ? result : 0;
+		if (result < 0 || taken == count) {
+			sluice_list_remove(&cq->set.bindings);
+			sluice_list_prepend(&binding->in_set, &cq->set.bindings);
+		}
+		free_if_spent(cq, binding);
+		if (result < 0 || taken == count)
+			return taken ? (ssize_t)taken : result;
+	}
+	return taken ? (ssize_t)taken : -FI_EAGAIN;
 }
 
 static SLUICE_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
 					   fi_addr_t *sources)
 {
 	struct sluice_cq *cq = cq_of(&fid->fid);
-	struct sluice_domain *domain = cq->wait.domain;
+	bool idle = true;
 	ssize_t result;
-	bool idle;
 
-	sluice_lock(&domain->lock);
-	if (domain->traced)
-		sluice_domain_trace_poll_begin(domain);
-	idle = poll_for_read(domain, cq, count);
-	if (domain->traced)
-		sluice_domain_trace_poll_end(domain);
-	result = take(domain, cq, buf, cq->entry_size, count, sources);
-	sluice_domain_unlock_idle(domain, idle && result < 0);
+	sluice_lock(&cq->set.lock);
+	result = take_all(cq, buf, count, sources, &idle);
+	sluice_poll_set_unlock_idle(&cq->set, idle && result < 0);
 	return result;
 }
 
@@ -85,46 +135,63 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 	return cq_readfrom(fid, buf, count, NULL);
 }
 
-/* The fast path for FI_CQ_FORMAT_TAGGED, which MPIs use, in a domain that is not traced. */
+/*
+ * Fast path for the MPIs' format, on a queue of one untraced endpoint. It leaves out the queue's
+ * own lock, and copies entries of a constant size.
+ */
 static ssize_t cq_read_tagged(struct fid_cq *fid, void *buf, size_t count)
 {
-	struct sluice_cq *cq = cq_of(&fid->fid);
-	struct sluice_domain *domain = cq->wait.domain;
+	struct sluice_binding *binding = cq_of(&fid->fid)->first;
+	struct sluice_ep *ep = likely(binding) ? binding->ep : NULL;
 	ssize_t result;
 
-	if (unlikely(!sluice_trylock_biased(&domain->lock)))
+	if (unlikely(!binding || !sluice_trylock_biased(&ep->lock)))
 		return cq_read(fid, buf, count);
-	if (unlikely(domain->oversubscribed)) {
-		sluice_domain_unlock_biased(domain);
+	if (unlikely(!binding->sole || ep->oversubscribed)) {
+		sluice_unlock_biased(&ep->lock);
 		return cq_read(fid, buf, count);
 	}
-	poll_for_read(domain, cq, count);
-	result = take(domain, cq, buf, sizeof(struct fi_cq_tagged_entry), count, NULL);
-	sluice_domain_unlock_biased(domain);
+	poll_for_read(ep, binding, count);
+	result = take(ep, binding, buf, sizeof(struct fi_cq_tagged_entry), count, NULL);
+	sluice_ep_unlock_biased(ep);
 	return result;
+}
+
+static bool take_error(struct sluice_binding *binding, struct fi_cq_err_entry *entry)
+{
+	struct sluice_op *op = sluice_comp_queue_first(&binding->comp_queue);
+
+	if (!op || !(op->marks & SLUICE_MARK_FAILED))
+		return false;
+	memcpy(entry, &op->entry, sizeof(op->entry));
+	entry->olen = op->olen;
+	entry->err = -op->err;
+	entry->prov_errno = -op->err;
+	if (!entry->err_data_size)
+		entry->err_data = NULL;
+	entry->err_data_size = 0;
+	sluice_comp_queue_drop(&binding->ep->pools, op);
+	return true;
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
 {
 	struct sluice_cq *cq = cq_of(&fid->fid);
-	ssize_t result = -FI_EAGAIN;
-	struct sluice_op *op;
+	struct sluice_binding *binding;
+	bool found = false;
 
-	sluice_lock(&cq->wait.domain->lock);
-	op = sluice_comp_queue_first(&cq->comp_queue);
-	if (op && op->marks & SLUICE_MARK_FAILED) {
-		memcpy(entry, &op->entry, sizeof(op->entry));
-		entry->olen = op->olen;
-		entry->err = -op->err;
-		entry->prov_errno = -op->err;
-		if (!entry->err_data_size)
-			entry->err_data = NULL;
-		entry->err_data_size = 0;
-		sluice_comp_queue_drop(&cq->wait.domain->pools, op);
-		result = 1;
+	sluice_lock(&cq->set.lock);
+	sluice_list_for_each(&cq->set.bindings, binding, in_set) {
+		sluice_lock(&binding->ep->lock);
+		found = take_error(binding, entry);
+		sluice_unlock(&binding->ep->lock);
+		if (found) {
+			free_if_spent(cq, binding);
+			break;
+		}
 	}
-	sluice_domain_unlock(cq->wait.domain);
-	return result;
+	sluice_unlock(&cq->set.lock);
+	return found ? 1 : -FI_EAGAIN;
 }
 
 struct waiter {
@@ -134,7 +201,15 @@ struct waiter {
 
 static bool cq_ready(const struct sluice_cq *cq)
 {
-	return cq->signalled || !sluice_list_empty(&cq->comp_queue.ops);
+	struct sluice_binding *binding;
+	bool ready = cq->signalled;
+
+	sluice_list_for_each(&cq->set.bindings, binding, in_set) {
+		sluice_lock(&binding->ep->lock);
+		ready |= !sluice_list_empty(&binding->comp_queue.ops);
+		sluice_unlock(&binding->ep->lock);
+	}
+	return ready;
 }
 
 static bool wait_is_over(void *argument)
@@ -144,25 +219,36 @@ static bool wait_is_over(void *argument)
 	return cq_ready(waiter->cq) || waiter->cq->signals != waiter->signals;
 }
 
+static void trace_wait(struct sluice_cq *cq, bool begins)
+{
+	struct sluice_binding *binding;
+
+	if (!cq->domain->settings.trace)
+		return;
+	sluice_list_for_each(&cq->set.bindings, binding, in_set) {
+		sluice_lock(&binding->ep->lock);
+		trace_poll(binding->ep, begins);
+		sluice_unlock(&binding->ep->lock);
+	}
+}
+
 static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
 			    const void *cond, int timeout_ms)
 {
 	struct sluice_cq *cq = cq_of(&fid->fid);
 	ssize_t result;
 
-	sluice_lock(&cq->wait.domain->lock);
-	if (unlikely(cq->wait.domain->traced))
-		sluice_domain_trace_poll_begin(cq->wait.domain);
+	sluice_lock(&cq->set.lock);
+	trace_wait(cq, true);
 	cq->waiters++;
-	sluice_domain_wait(cq->wait.domain, &cq->wait, wait_is_over,
-			   &(struct waiter){ cq, cq->signals }, timeout_ms);
+	sluice_poll_set_wait(&cq->set, wait_is_over, &(struct waiter){ cq, cq->signals },
+			     timeout_ms);
 	cq->waiters--;
-	if (unlikely(cq->wait.domain->traced))
-		sluice_domain_trace_poll_end(cq->wait.domain);
-	result = take(cq->wait.domain, cq, buf, cq->entry_size, count, sources);
+	trace_wait(cq, false);
+	result = take_all(cq, buf, count, sources, NULL);
 	if (result == -FI_EAGAIN)
 		cq->signalled = false;
-	sluice_domain_unlock(cq->wait.domain);
+	sluice_unlock(&cq->set.lock);
 	return result;
 }
 
@@ -176,13 +262,13 @@ static int cq_signal(struct fid_cq *fid)
 {
 	struct sluice_cq *cq = cq_of(&fid->fid);
 
-	sluice_lock(&cq->wait.domain->lock);
+	sluice_lock(&cq->set.lock);
 	if (cq->waiters)
 		cq->signals++;
 	else
 		cq->signalled = true;
-	sluice_wait_signal_raise(&cq->comp_queue.wait_signal);
-	sluice_domain_unlock(cq->wait.domain);
+	sluice_poll_set_raise(&cq->set);
+	sluice_unlock(&cq->set.lock);
 	return 0;
 }
 
@@ -197,7 +283,13 @@ static bool cq_ready_once(void *argument)
 
 int sluice_cq_trywait(struct fid *fid)
 {
-	return sluice_waitable_try(&cq_of(fid)->wait, cq_ready_once, cq_of(fid));
+	struct sluice_cq *cq = cq_of(fid);
+	int err;
+
+	sluice_lock(&cq->set.lock);
+	err = sluice_poll_set_try(&cq->set, cq_ready_once, cq);
+	sluice_unlock(&cq->set.lock);
+	return err;
 }
 
 static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
@@ -206,33 +298,51 @@ static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *e
 	return sluice_describe_error(prov_errno, buf, len);
 }
 
-static void cq_raise(struct sluice_wait_signal *wait_signal)
+struct sluice_comp_queue *sluice_cq_attach(struct sluice_cq *cq, struct sluice_ep *ep)
 {
-	sluice_waitable_raise(
-		&container_of(wait_signal, struct sluice_cq, comp_queue.wait_signal)->wait);
+	struct sluice_binding *binding;
+
+	sluice_lock(&cq->set.lock);
+	binding = sluice_poll_set_bind(&cq->set, ep);
+	if (binding && !cq->first)
+		cq->first = binding;
+	if (binding && binding != cq->first) {
+		sluice_lock(&cq->first->ep->lock);
+		cq->first->sole = false;
+		sluice_unlock(&cq->first->ep->lock);
+	}
+	sluice_unlock(&cq->set.lock);
+	return binding ? &binding->comp_queue : NULL;
+}
+
+void sluice_cq_detach(struct sluice_cq *cq, struct sluice_ep *ep)
+{
+	struct sluice_binding *binding;
+
+	sluice_lock(&cq->set.lock);
+	binding = sluice_poll_set_find(&cq->set, ep);
+	if (binding) {
+		sluice_binding_close(binding);
+		free_if_spent(cq, binding);
+	}
+	sluice_unlock(&cq->set.lock);
 }
 
 static int cq_control(struct fid *fid, int command, void *argument)
 {
-	return sluice_waitable_control(&cq_of(fid)->wait, command, argument);
+	return sluice_poll_set_control(&cq_of(fid)->set, command, argument);
 }
 
 static int cq_close(struct fid *fid)
 {
 	struct sluice_cq *cq = cq_of(fid);
-	struct sluice_domain *domain = cq->wait.domain;
-	struct sluice_op *op;
 
-	if (sluice_domain_inherited(domain))
+	if (sluice_domain_inherited(cq->domain))
 		return 0;
-	if (cq->wait.users)
+	if (cq->users)
 		return -FI_EBUSY;
-	sluice_lock(&domain->lock);
-	while ((op = sluice_comp_queue_first(&cq->comp_queue)))
-		sluice_comp_queue_drop(&domain->pools, op);
-	sluice_domain_unlock(domain);
-	sluice_waitable_free(&cq->wait);
-	domain->users--;
+	sluice_poll_set_free(&cq->set);
+	cq->domain->users--;
 	free(cq);
 	return 0;
 }
@@ -267,11 +377,10 @@ int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 		return -FI_EINVAL;
 	if (attr->flags & ~FI_AFFINITY)
 		return -FI_EBADFLAGS;
-	cq = calloc(1, sizeof(*cq));
+	cq = sluice_calloc_apart(sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
-	err = sluice_waitable_init(&cq->wait, container_of(domain, struct sluice_domain, fid),
-				   &cq->comp_queue.wait_signal, attr->wait_obj);
+	err = sluice_poll_set_init(&cq->set, attr->wait_obj);
 	if (err) {
 		free(cq);
 		return err;
@@ -281,13 +390,13 @@ int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 	cq->fid.fid = (struct fid){ FI_CLASS_CQ, context, &cq_fid_ops };
 	cq->fid.ops = &cq->ops;
 	cq->ops = cq_ops;
-	if (attr->format == FI_CQ_FORMAT_TAGGED && !cq->wait.domain->traced)
+	cq->domain = container_of(domain, struct sluice_domain, fid);
+	if (attr->format == FI_CQ_FORMAT_TAGGED && !cq->domain->settings.trace)
 		cq->ops.read = cq_read_tagged;
 	cq->entry_size = entry_sizes[attr->format];
-	cq->wait.interruptible = true;
-	cq->comp_queue.wait_signal.raise = cq_raise;
-	sluice_list_init(&cq->comp_queue.ops);
-	cq->wait.domain->users++;
+	cq->set.interruptible = true;
+	cq->set.signalled_by_work = true;
+	cq->domain->users++;
 	*fid = &cq->fid;
 	return 0;
 }

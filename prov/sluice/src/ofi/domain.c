@@ -1,9 +1,9 @@
-/* The domain object: one device, one set of settings, one lock. */
+/* The domain object: one device, one set of settings, and the memory regions. */
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/host.h"
-#include "ofi/progress.h"
+#include "ofi/poll_set.h"
 
 static int domain_close(struct fid *fid)
 {
@@ -15,10 +15,9 @@ static int domain_close(struct fid *fid)
 	}
 	if (domain->users)
 		return -FI_EBUSY;
-	sluice_domain_progress_close(domain);
-	sluice_pools_free(&domain->pools);
+	sluice_table_free(&domain->regions);
 	sluice_profile_free(&domain->profile);
-	sluice_lock_destroy(&domain->lock);
+	sluice_poll_set_free(&domain->endpoints);
 	domain->fabric->users--;
 	free(domain);
 	return 0;
@@ -82,8 +81,6 @@ int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
 	err = sluice_provider_settings(&domain->settings);
 	if (!err)
 		err = choose_device(domain, info->domain_attr->name);
-	if (!err)
-		err = sluice_domain_progress_open(domain);
 	if (err) {
 		free(domain);
 		return err;
@@ -97,12 +94,11 @@ int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
 	domain->cpus = sluice_host_cpus();
 	domain->local_ranks = sluice_host_local_ranks();
 	domain->pid = getpid();
-	domain->traced = domain->settings.trace;
 	if (domain->settings.profile)
 		sluice_profile_load(&domain->profile, domain->settings.profile, sluice_host_rank());
-	sluice_lock_init(&domain->lock);
-	sluice_list_init(&domain->endpoints);
-	sluice_pools_init(&domain->pools);
+	sluice_domain_time_reviews(domain);
+	sluice_poll_set_init(&domain->endpoints, FI_WAIT_NONE);
+	sluice_list_init(&domain->region_counters);
 	*fid = &domain->fid;
 	return 0;
 }

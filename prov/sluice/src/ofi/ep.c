@@ -3,9 +3,9 @@
 
 #include "base/log.h"
 #include "base/notice.h"
+#include "ofi/poll_set.h"
 #include "ofi/status_server.h"
 #include "ofi/thread.h"
-#include "ofi/wait.h"
 #include "proto/plain.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
@@ -39,30 +39,24 @@ static int bind_av(struct sluice_ep *ep, struct sluice_av *av)
 static int bind_cq(struct sluice_ep *ep, struct sluice_cq *cq, uint64_t flags)
 {
 	uint64_t always = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
-	struct sluice_sink *sinks = ep->engine.sinks;
 
 	if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION) ||
 	    !(flags & (FI_TRANSMIT | FI_RECV)))
 		return -FI_EBADFLAGS;
-	if (cq->wait.domain != ep->domain || (flags & FI_TRANSMIT && ep->tx_cq) ||
+	if (cq->domain != ep->domain || (flags & FI_TRANSMIT && ep->tx_cq) ||
 	    (flags & FI_RECV && ep->rx_cq))
 		return -FI_EINVAL;
 	if (flags & FI_TRANSMIT) {
 		ep->tx_cq = cq;
 		ep->tx_always = always;
 		ep->tx_flags |= always;
-		sinks[SLUICE_OP_SEND].comp_queue = &cq->comp_queue;
-		sinks[SLUICE_OP_WRITE].comp_queue = &cq->comp_queue;
-		sinks[SLUICE_OP_READ].comp_queue = &cq->comp_queue;
-		cq->wait.users++;
+		cq->users++;
 	}
 	if (flags & FI_RECV) {
 		ep->rx_cq = cq;
 		ep->rx_always = always;
 		ep->rx_flags |= always;
-		sinks[SLUICE_OP_RECV].comp_queue = &cq->comp_queue;
-		sinks[SLUICE_OP_REMOTE_WRITE].comp_queue = &cq->comp_queue;
-		cq->wait.users++;
+		cq->users++;
 	}
 	return 0;
 }
@@ -76,13 +70,13 @@ static int bind_cntr(struct sluice_ep *ep, struct sluice_cntr *cntr, uint64_t fl
 			return -FI_EINVAL;
 		unknown &= ~counted_as[kind];
 	}
-	if (unknown || cntr->wait.domain != ep->domain)
+	if (unknown || cntr->domain != ep->domain)
 		return unknown ? -FI_EBADFLAGS : -FI_EINVAL;
 	for (int kind = 0; kind < SLUICE_OP_OWN; kind++) {
 		if (flags & counted_as[kind]) {
 			ep->cntrs[kind] = cntr;
 			ep->engine.sinks[kind].comp_counter = &cntr->comp_counter;
-			cntr->wait.users++;
+			cntr->users++;
 		}
 	}
 	return 0;
@@ -93,7 +87,7 @@ static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	struct sluice_ep *ep = ep_of(fid);
 	int err;
 
-	sluice_lock(&ep->domain->lock);
+	sluice_lock(&ep->lock);
 	if (ep->enabled)
 		err = -FI_EOPBADSTATE;
 	else if (bound->fclass == FI_CLASS_AV)
@@ -104,25 +98,8 @@ static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 		err = bind_cntr(ep, container_of(bound, struct sluice_cntr, fid.fid), flags);
 	else
 		err = bound->fclass == FI_CLASS_EQ ? 0 : -FI_EINVAL;
-	sluice_domain_unlock(ep->domain);
+	sluice_ep_unlock(ep);
 	return err;
-}
-
-/* Lists the queues and counters bound to the endpoint, once for each binding. */
-static int list_waitables(struct sluice_ep *ep,
-			  struct sluice_waitable *waitables[SLUICE_OP_KINDS + 2])
-{
-	int count = 0;
-
-	if (ep->tx_cq)
-		waitables[count++] = &ep->tx_cq->wait;
-	if (ep->rx_cq)
-		waitables[count++] = &ep->rx_cq->wait;
-	for (int kind = 0; kind < SLUICE_OP_OWN; kind++) {
-		if (ep->cntrs[kind])
-			waitables[count++] = &ep->cntrs[kind]->wait;
-	}
-	return count;
 }
 
 static void set_plain_receive_limit(struct sluice_ep *ep)
@@ -132,29 +109,88 @@ static void set_plain_receive_limit(struct sluice_ep *ep)
 	ep->plain_receive_limit = possible ? sluice_plain_receive_limit(&ep->engine) : 0;
 }
 
+/* Joins the poll sets of the bound queues and counters. The caller holds the domain's lock. */
+static int attach(struct sluice_ep *ep)
+{
+	struct sluice_comp_queue *tx = ep->tx_cq ? sluice_cq_attach(ep->tx_cq, ep) : NULL;
+	struct sluice_comp_queue *rx = ep->rx_cq ? sluice_cq_attach(ep->rx_cq, ep) : NULL;
+	int err = !tx != !ep->tx_cq || !rx != !ep->rx_cq ? -FI_ENOMEM : 0;
+	struct sluice_sink *sinks = ep->engine.sinks;
+	struct sluice_cntr *cntr;
+
+	sinks[SLUICE_OP_SEND].comp_queue = tx;
+	sinks[SLUICE_OP_WRITE].comp_queue = tx;
+	sinks[SLUICE_OP_READ].comp_queue = tx;
+	sinks[SLUICE_OP_RECV].comp_queue = rx;
+	sinks[SLUICE_OP_REMOTE_WRITE].comp_queue = rx;
+	for (int kind = 0; kind < SLUICE_OP_OWN && !err; kind++)
+		err = ep->cntrs[kind] ? sluice_cntr_attach(ep->cntrs[kind], ep) : 0;
+	sluice_list_for_each(&ep->domain->region_counters, cntr, link)
+		err = err ?: sluice_cntr_attach(cntr, ep);
+	return err ?: sluice_poll_set_bind(&ep->domain->endpoints, ep) ? 0 : -FI_ENOMEM;
+}
+
+static void detach(struct sluice_ep *ep)
+{
+	struct sluice_poll_set *all = &ep->domain->endpoints;
+	struct sluice_binding *binding;
+
+	sluice_lock(&all->lock);
+	if (ep->tx_cq)
+		sluice_cq_detach(ep->tx_cq, ep);
+	if (ep->rx_cq)
+		sluice_cq_detach(ep->rx_cq, ep);
+	sluice_list_for_each_safe(&ep->bindings, binding, in_ep) {
+		struct sluice_poll_set *set = binding->set;
+
+		if (set != all)
+			sluice_lock(&set->lock);
+		sluice_binding_free(binding);
+		if (set != all)
+			sluice_unlock(&set->lock);
+	}
+	sluice_unlock(&all->lock);
+}
+
+/* A queue's fast path starts to poll the endpoint here, unless the queue has had another. */
+static void allow_fast_reads(struct sluice_ep *ep, struct sluice_cq *cq)
+{
+	if (!cq)
+		return;
+	sluice_lock(&cq->set.lock);
+	sluice_lock(&ep->lock);
+	if (cq->set.bindings.next == cq->set.bindings.prev)
+		cq->first->sole = true;
+	sluice_unlock(&ep->lock);
+	sluice_unlock(&cq->set.lock);
+}
+
 static int ep_enable(struct sluice_ep *ep)
 {
-	struct sluice_waitable *waitables[SLUICE_OP_KINDS + 2];
-	int count = list_waitables(ep, waitables), err = 0;
+	struct sluice_domain *domain = ep->domain;
+	int err;
 
 	if (ep->enabled)
 		return 0;
 	if (!ep->av)
 		return -FI_ENOAV;
-	for (int i = 0; i < count && !err; i++)
-		err = sluice_waitable_watch(waitables[i], ep, true);
+	sluice_lock(&domain->endpoints.lock);
+	err = attach(ep);
+	if (!err)
+		ep->env.job_size = ep->av->count - ep->av->removed;
+	sluice_unlock(&domain->endpoints.lock);
 	if (!err)
 		err = sluice_progress_thread_reserve();
 	if (err)
 		return err;
 	sluice_status_server_start(ep);
-	sluice_lock(&ep->domain->lock);
-	ep->engine.profile = ep->domain->profile.count ? &ep->domain->profile : NULL;
+	sluice_lock(&ep->lock);
+	ep->engine.profile = domain->profile.count ? &domain->profile : NULL;
 	ep->enabled = true;
 	set_plain_receive_limit(ep);
-	ep->env.job_size = ep->av->count - ep->av->removed;
-	sluice_list_append(&ep->domain->endpoints, &ep->link);
-	sluice_domain_unlock(ep->domain);
+	sluice_ep_unlock(ep);
+	allow_fast_reads(ep, ep->tx_cq);
+	allow_fast_reads(ep, ep->rx_cq);
 	sluice_progress_thread_add(ep);
 	return 0;
 }
@@ -187,17 +223,31 @@ static int ep_control(struct fid *fid, int command, void *argument)
 
 static bool ep_drained(void *argument)
 {
-	return sluice_engine_drained(argument);
+	struct sluice_ep *ep = argument;
+	bool drained;
+
+	sluice_lock(&ep->lock);
+	drained = sluice_engine_drained(&ep->engine);
+	sluice_ep_unlock(ep);
+	return drained;
 }
 
 static void drain(struct sluice_ep *ep)
 {
 	int wait_ms =
 		sluice_min(ep->domain->settings.timeout_s * 1000ULL + CLOSE_GRACE_MS, INT32_MAX);
+	struct sluice_poll_set *all = &ep->domain->endpoints;
+	bool drained;
 
 	/* What is still unfinished is dropped without a completion, as fi_close() says. */
+	sluice_lock(&ep->lock);
 	memset(ep->engine.sinks, 0, sizeof(ep->engine.sinks));
-	if (!sluice_domain_wait(ep->domain, NULL, ep_drained, &ep->engine, wait_ms))
+	sluice_unlock(&ep->lock);
+	/* Poll the whole domain, since the peers that we wait for may be our siblings. */
+	sluice_lock(&all->lock);
+	drained = sluice_poll_set_wait(all, ep_drained, ep, wait_ms);
+	sluice_unlock(&all->lock);
+	if (!drained)
 		sluice_log_once(
 			"an endpoint closed after waiting %d s for a peer to take its data, "
 			"so completed sends may be lost; look for a peer that is short of "
@@ -205,52 +255,45 @@ static void drain(struct sluice_ep *ep)
 			wait_ms / 1000);
 }
 
-/* A closed endpoint's unread completions stay readable, but without a source address. */
-static void orphan_completions(struct sluice_ep *ep, struct sluice_cq *cq)
+static void release_bound_objects(struct sluice_ep *ep)
 {
-	struct sluice_op *op;
-
-	if (!cq)
-		return;
-	sluice_list_for_each(&cq->comp_queue.ops, op, link) {
-		if (op->engine == &ep->engine)
-			op->engine = NULL;
+	if (ep->tx_cq)
+		ep->tx_cq->users--;
+	if (ep->rx_cq)
+		ep->rx_cq->users--;
+	for (int kind = 0; kind < SLUICE_OP_OWN; kind++) {
+		if (ep->cntrs[kind])
+			ep->cntrs[kind]->users--;
 	}
+	if (ep->av)
+		ep->av->users--;
+	ep->domain->users--;
 }
 
 static int ep_close(struct fid *fid)
 {
-	struct sluice_waitable *waitables[SLUICE_OP_KINDS + 2];
 	struct sluice_ep *ep = ep_of(fid);
-	struct sluice_domain *domain = ep->domain;
-	int count = list_waitables(ep, waitables);
 
-	if (sluice_domain_inherited(domain))
+	if (sluice_domain_inherited(ep->domain))
 		return 0;
 	sluice_status_server_stop(ep);
 	if (ep->enabled) {
-		sluice_lock(&domain->lock);
 		drain(ep);
-		sluice_list_remove(&ep->link);
-		sluice_domain_unlock(domain);
 		sluice_progress_thread_remove(ep);
 	}
-	sluice_lock(&domain->lock);
-	if (domain->settings.stats)
+	detach(ep);
+	sluice_lock(&ep->lock);
+	ep->enabled = false;
+	if (ep->domain->settings.stats)
 		sluice_stats_print(ep);
-	for (int i = 0; i < count; i++) {
-		sluice_waitable_watch(waitables[i], ep, false);
-		waitables[i]->users--;
-	}
-	orphan_completions(ep, ep->tx_cq);
-	orphan_completions(ep, ep->rx_cq);
 	sluice_ep_disassemble(ep);
-	if (ep->av)
-		ep->av->users--;
-	sluice_domain_unlock(domain);
-	domain->users--;
+	sluice_buffers_free(&ep->pools.buffers);
+	ep->watchdog.changed = false;
+	sluice_unlock(&ep->lock);
+	sluice_ep_progress_close(ep);
+	release_bound_objects(ep);
 	free(ep->peers);
-	free(ep);
+	sluice_ep_put(ep);
 	return 0;
 }
 
@@ -259,9 +302,9 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 {
 	struct sluice_ep *ep = ep_of(fid);
 
-	sluice_lock(&ep->domain->lock);
+	sluice_lock(&ep->lock);
 	sluice_cancel(&ep->engine, context);
-	sluice_domain_unlock(ep->domain);
+	sluice_ep_unlock(ep);
 	return 0;
 }
 
@@ -286,9 +329,9 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 		return -FI_ENOPROTOOPT;
 	if (len != sizeof(size_t))
 		return -FI_EINVAL;
-	sluice_lock(&ep->domain->lock);
+	sluice_lock(&ep->lock);
 	ep->engine.min_multi_recv = *(const size_t *)value;
-	sluice_domain_unlock(ep->domain);
+	sluice_ep_unlock(ep);
 	return 0;
 }
 
@@ -344,15 +387,21 @@ int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_e
 	if (!info || (info->ep_attr && info->ep_attr->type != FI_EP_RDM &&
 		      info->ep_attr->type != FI_EP_UNSPEC))
 		return -FI_EINVAL;
-	ep = calloc(1, sizeof(*ep));
+	ep = sluice_calloc_apart(sizeof(*ep));
 	if (!ep)
 		return -FI_ENOMEM;
 	ep->domain = container_of(domain, struct sluice_domain, fid);
+	sluice_pools_init(&ep->pools);
+	err = sluice_ep_progress_open(ep);
+	if (err)
+		goto free_ep;
 	err = sluice_ep_assemble(ep);
-	if (err) {
-		free(ep);
-		return err;
-	}
+	if (err)
+		goto close_progress;
+	sluice_lock_init(&ep->lock);
+	sluice_list_init(&ep->bindings);
+	ep->references = 1;
+	ep->engine.regions = &ep->domain->regions;
 	ep->fid.fid = (struct fid){ FI_CLASS_EP, context, &ep_fid_ops };
 	ep->fid.ops = &ep_ops;
 	ep->fid.cm = &cm_ops;
@@ -369,4 +418,10 @@ int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_e
 	sluice_notice_endpoint(ep->domain->settings.notify, info->caps & (FI_MSG | FI_TAGGED));
 	*fid = &ep->fid;
 	return 0;
+
+close_progress:
+	sluice_ep_progress_close(ep);
+free_ep:
+	free(ep);
+	return err;
 }

@@ -1,7 +1,7 @@
 /* Memory regions. They only open memory to RMA: nothing is pinned, and no buffer needs one. */
 #include <stdlib.h>
 
-#include "ofi/wait.h"
+#include "ofi/poll_set.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
@@ -25,17 +25,37 @@ static int mr_close(struct fid *fid)
 
 	if (sluice_domain_inherited(domain))
 		return 0;
-	sluice_lock(&domain->lock);
-	if (mr->region.access)
-		sluice_table_remove(&domain->pools.regions, mr->region.key);
-	if (mr->region.users)
-		sluice_domain_wait(domain, NULL, mr_unused, mr, -1);
+	if (mr->region.access) {
+		sluice_domain_lock_all(domain);
+		sluice_table_remove(&domain->regions, mr->region.key);
+		sluice_domain_unlock_all(domain);
+	}
+	if (mr->region.users) {
+		sluice_lock(&domain->endpoints.lock);
+		sluice_poll_set_wait(&domain->endpoints, mr_unused, mr, -1);
+		sluice_unlock(&domain->endpoints.lock);
+	}
 	if (mr->cntr)
-		mr->cntr->wait.users--;
-	sluice_domain_unlock(domain);
+		mr->cntr->users--;
 	domain->users--;
 	free(mr);
 	return 0;
+}
+
+/* A write to the region may arrive at any of the domain's endpoints. */
+static int poll_every_endpoint(struct sluice_cntr *cntr)
+{
+	struct sluice_domain *domain = cntr->domain;
+	struct sluice_binding *binding;
+	int err = 0;
+
+	sluice_lock(&domain->endpoints.lock);
+	if (sluice_list_empty(&cntr->link))
+		sluice_list_append(&domain->region_counters, &cntr->link);
+	sluice_list_for_each(&domain->endpoints.bindings, binding, in_set)
+		err = err ?: sluice_cntr_attach(cntr, binding->ep);
+	sluice_unlock(&domain->endpoints.lock);
+	return err;
 }
 
 static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
@@ -45,15 +65,17 @@ static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 
 	if (bound->fclass == FI_CLASS_EP)
 		return 0;
-	if (bound->fclass != FI_CLASS_CNTR || cntr->wait.domain != mr->domain || mr->cntr)
+	if (bound->fclass != FI_CLASS_CNTR || cntr->domain != mr->domain || mr->cntr)
 		return -FI_EINVAL;
 	if (flags != FI_REMOTE_WRITE)
 		return -FI_EBADFLAGS;
-	sluice_lock(&mr->domain->lock);
+	if (poll_every_endpoint(cntr))
+		return -FI_ENOMEM;
+	sluice_domain_lock_all(mr->domain);
 	mr->cntr = cntr;
 	mr->region.writes = &cntr->comp_counter;
-	cntr->wait.users++;
-	sluice_domain_unlock(mr->domain);
+	cntr->users++;
+	sluice_domain_unlock_all(mr->domain);
 	return 0;
 }
 
@@ -66,15 +88,20 @@ static struct fi_ops mr_fid_ops = SLUICE_FID_OPS(mr_close, mr_bind, mr_control);
 
 static int publish(struct sluice_domain *domain, struct sluice_region *region)
 {
+	int err;
+
 	if (domain->basic_mr) {
 		region->key = domain->next_key++;
 		region->start = (uintptr_t)region->base;
 	}
 	if (!region->access)
 		return 0;
-	if (sluice_table_find(&domain->pools.regions, region->key))
-		return -FI_ENOKEY;
-	return sluice_table_insert(&domain->pools.regions, region->key, region);
+	sluice_domain_lock_all(domain);
+	err = sluice_table_find(&domain->regions, region->key) ?
+		      -FI_ENOKEY :
+		      sluice_table_insert(&domain->regions, region->key, region);
+	sluice_domain_unlock_all(domain);
+	return err;
 }
 
 static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,
@@ -96,9 +123,7 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 					     .len = len,
 					     .key = key,
 					     .access = access & REMOTE_ACCESS };
-	sluice_lock(&domain->lock);
 	err = publish(domain, &mr->region);
-	sluice_domain_unlock(domain);
 	if (err) {
 		free(mr);
 		return err;

@@ -35,20 +35,19 @@ static SLUICE_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_
 {
 	struct sluice_request request = request_for(buf, len, flags, tag, data, context);
 	struct sluice_ep *ep = sluice_ep_of(fid);
-	struct sluice_domain *domain = ep->domain;
 
-	if (likely(len <= SLUICE_TINY && sluice_trylock_biased(&domain->lock))) {
+	if (likely(len <= SLUICE_TINY && sluice_trylock_biased(&ep->lock))) {
 		struct sluice_peer *peer = likely(addr < ep->plain_slots) ? ep->peers[addr] : NULL;
 
 		if (likely(peer && sluice_send_is_plain(&ep->engine, peer, &request) &&
 			   sluice_send_plain(&ep->engine, peer, &request))) {
 			if (unlikely(peer->route->overdue))
 				sluice_post_catch_up(ep, peer);
-			domain->just_received = false;
-			sluice_domain_unlock_biased(domain);
+			ep->just_received = false;
+			sluice_ep_unlock_biased(ep);
 			return 0;
 		}
-		sluice_domain_unlock_biased(domain);
+		sluice_ep_unlock_biased(ep);
 	}
 	return send_any(fid, buf, len, addr, tag, flags, data, context);
 }
@@ -81,18 +80,17 @@ static SLUICE_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len,
 	struct sluice_request request =
 		request_for(buf, len, kind | FI_COMPLETION, tag, ignore, context);
 	struct sluice_ep *ep = sluice_ep_of(fid);
-	struct sluice_domain *domain = ep->domain;
 	uint64_t source;
 
-	if (likely(len < ep->plain_receive_limit && sluice_trylock_biased(&domain->lock))) {
+	if (likely(len < ep->plain_receive_limit && sluice_trylock_biased(&ep->lock))) {
 		if (likely(sluice_recv_is_plain(&ep->engine, &request) &&
 			   sluice_post_source(ep, addr, &source))) {
 			sluice_recv_plain(&ep->engine, source, &request);
-			domain->just_received = false;
-			sluice_domain_unlock_biased(domain);
+			ep->just_received = false;
+			sluice_ep_unlock_biased(ep);
 			return 0;
 		}
-		sluice_domain_unlock_biased(domain);
+		sluice_ep_unlock_biased(ep);
 	}
 	return recv_any(fid, buf, len, kind | ep->rx_flags, addr, tag, ignore, context);
 }

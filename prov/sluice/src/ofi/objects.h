@@ -1,6 +1,11 @@
-/* The libfabric objects. All that belongs to a domain is guarded by its lock. */
+/*
+ * The libfabric objects. Each endpoint has its own lock, and posting or polling takes no other lock
+ * that two threads with separate endpoints and queues would share. Locks are taken in this order:
+ * the domain's, a queue's or counter's, then endpoints'.
+ */
 #pragma once
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/lock.h"
@@ -26,65 +31,57 @@ struct sluice_fabric {
 	atomic_int users;
 };
 
-/* The progress thread's view of a domain, under the thread's own lock. */
-struct sluice_service {
-	struct sluice_list link, endpoints;
-	bool signalled;		 /* there may be work */
-	size_t first_fd, end_fd; /* the domain's range in the thread's last poll set */
-	uint64_t spin_until_ns, resume_ns, pause_ns;
+/*
+ * The endpoints that a completion queue or a counter polls, and the means to sleep until one of
+ * them has work.
+ */
+struct sluice_poll_set {
+	struct sluice_lock lock;
+	struct sluice_list bindings; /* changed under the domain's lock too */
+	bool oversubscribed;	     /* as the endpoint that was polled last */
+	struct sluice_spin_limit spin_limit;
+	unsigned int sleepers;
+
+	pthread_mutex_t signal_lock; /* taken after any other */
+	atomic_bool armed;	     /* a thread may be asleep on event_fd */
+	bool raised;
+	int event_fd; /* -1 until it is needed */
+	int epoll_fd; /* for FI_WAIT_FD, else -1 */
+	enum fi_wait_obj kind;
+	struct sluice_wait_signal *wait_signal; /* a counter's; a queue has one in each binding */
+	bool signalled_by_work; /* false if nothing raises event_fd, so sleeps must be short */
+	bool interruptible;	/* a signal handler ends a wait */
+};
+
+/* An endpoint's place in a poll set. */
+struct sluice_binding {
+	struct sluice_poll_set *set;
+	struct sluice_ep *ep;
+	struct sluice_list in_set, in_ep;
+	bool open; /* false once the endpoint has closed, and left completions to be read */
+	/* The rest is for a completion queue, and is under the endpoint's lock. */
+	struct sluice_comp_queue comp_queue;
+	unsigned int reads;
+	bool sole; /* the queue has no other binding, and the endpoint is open */
 };
 
 struct sluice_domain {
 	struct fid_domain fid;
-	struct sluice_lock lock;
-	struct sluice_list endpoints; /* the enabled ones */
-	uint64_t reviewed_cycles, review_interval_cycles;
-	struct sluice_watchdog watchdog;
-	bool oversubscribed; /* ranks outnumber CPUs, so idle polling yields */
-	bool traced;
-	bool just_received; /* the last call read a receive's completion */
-	struct sluice_spin_limit spin_limit;
-	struct sluice_pools pools;
-
-	uint64_t review_interval_ns;
-	int watchdog_fd;
-	/* The progress thread uses these three without the lock. */
-	_Atomic uint64_t polled_ns;   /* when the application last ran a review */
-	atomic_bool woken;	      /* the application must handle a wake-up */
-	atomic_uint sleepers;	      /* threads that are asleep in a blocking call */
-	unsigned int armed_waitables; /* waitables on whose descriptor the application may sleep */
+	struct sluice_poll_set endpoints;   /* the enabled ones; its lock is the domain's lock */
+	struct sluice_table regions;	    /* by key; changed under sluice_domain_lock_all() */
+	struct sluice_list region_counters; /* bound to a region, so they poll every endpoint */
 
 	struct sluice_fabric *fabric;
 	struct sluice_settings settings;
 	struct sluice_profile profile;
 	struct sluice_device_info device; /* the name is empty if there is no device */
 	bool basic_mr;
-	uint64_t next_key;
+	_Atomic uint64_t next_key;
 	unsigned int cpus, local_ranks;
+	uint64_t review_interval_ns, review_interval_cycles, least_grace_ns;
 	pid_t pid;
 	atomic_int users;
-	struct sluice_service service;
 };
-
-void sluice_domain_set_timer(struct sluice_domain *domain);
-
-/*
- * Every call unlocks with one of these two, which update the watchdog's timer, because any call may
- * be the last before the program computes.
- */
-static SLUICE_INLINE void sluice_domain_unlock(struct sluice_domain *domain)
-{
-	if (unlikely(domain->watchdog.changed))
-		sluice_domain_set_timer(domain);
-	sluice_unlock(&domain->lock);
-}
-
-static SLUICE_INLINE void sluice_domain_unlock_biased(struct sluice_domain *domain)
-{
-	if (unlikely(domain->watchdog.changed))
-		sluice_domain_set_timer(domain);
-	sluice_unlock_biased(&domain->lock);
-}
 
 /* In a forked child the domain is still the parent's, so closing any of it must do nothing. */
 static inline bool sluice_domain_inherited(const struct sluice_domain *domain)
@@ -92,6 +89,7 @@ static inline bool sluice_domain_inherited(const struct sluice_domain *domain)
 	return domain->pid != getpid();
 }
 
+/* Read under any one endpoint's lock, and changed under sluice_domain_lock_all(). */
 struct sluice_av {
 	struct fid_av fid;
 	struct sluice_domain *domain;
@@ -99,44 +97,51 @@ struct sluice_av {
 	size_t count, capacity, removed, first_removed;
 	struct sluice_table by_incarnation; /* index + 1; filled only once a source is asked for */
 	bool indexed;
-	int users;
-};
-
-/* What lets threads sleep on a completion queue or a counter. */
-struct sluice_waitable {
-	struct sluice_domain *domain;
-	struct sluice_wait_signal *wait_signal;
-	int event_fd; /* -1 until it is needed */
-	int epoll_fd; /* for FI_WAIT_FD, else -1 */
-	enum fi_wait_obj kind;
-	unsigned int sleepers;
-	bool raised;
-	bool interruptible; /* a signal handler ends a wait */
-	int users;
+	struct sluice_lock
+		index_lock; /* for readers, which fill the index; taken after any other */
+	atomic_int users;
 };
 
 struct sluice_cq {
 	struct fid_cq fid;
 	struct fi_ops_cq ops;
-	struct sluice_comp_queue comp_queue;
-	struct sluice_waitable wait;
+	struct sluice_binding *_Atomic first; /* lasts as long as the queue, for the fast path */
+	struct sluice_domain *domain;
+	struct sluice_poll_set set;
 	size_t entry_size;
-	unsigned int reads;
 	unsigned int waiters, signals; /* threads in a blocking read; signals sent to them */
 	bool signalled;		       /* signalled with no waiter, so the next wait returns */
+	atomic_int users;
 };
 
 struct sluice_cntr {
 	struct fid_cntr fid;
 	struct sluice_comp_counter comp_counter;
-	struct sluice_waitable wait;
+	struct sluice_domain *domain;
+	struct sluice_poll_set set;
+	struct sluice_list link;	      /* in domain->region_counters, or detached */
 	uint64_t seen_succeeded, seen_failed; /* by the application's last read */
 	uint64_t tried_total;		      /* at the last fi_trywait() */
+	atomic_int users;
+};
+
+/* The progress thread's view of an endpoint, under the thread's own lock. */
+struct sluice_service {
+	struct sluice_list link;
+	bool signalled;		 /* there may be work */
+	size_t first_fd, end_fd; /* the endpoint's range in the descriptors last slept on */
+	uint64_t spin_until_ns, resume_ns, pause_ns;
 };
 
 struct sluice_ep {
 	struct fid_ep fid;
-	struct sluice_domain *domain;
+	struct sluice_lock lock;
+	uint64_t reviewed_cycles, review_interval_cycles;
+	struct sluice_watchdog watchdog;
+	bool oversubscribed; /* ranks outnumber CPUs, so idle polling yields */
+	bool just_received;  /* the last call read a receive's completion */
+	struct sluice_spin_limit spin_limit;
+	struct sluice_pools pools;
 	struct sluice_av *av;
 	struct sluice_peer **peers; /* by fi_addr_t; NULL until first use */
 	size_t peer_slots;
@@ -144,16 +149,73 @@ struct sluice_ep {
 	uint64_t tx_flags, rx_flags;		 /* defaults for calls without a flags argument */
 	uint64_t tx_always, rx_always; /* FI_COMPLETION, unless completions are selective */
 	bool enabled, directed;
-	struct sluice_list link, served; /* in domain->endpoints and domain->service */
 	struct sluice_engine engine;
 	struct sluice_env env;
 
+	int watchdog_fd;
+	/* The progress thread uses these three without the lock. */
+	_Atomic uint64_t polled_ns; /* when the application last ran a review */
+	atomic_bool woken;	    /* the application must handle a wake-up */
+	atomic_uint sleepers;	    /* threads that are asleep on it in a blocking call */
+	struct sluice_service service;
+
+	struct sluice_domain *domain;
+	struct sluice_list bindings;
+	atomic_int references; /* one while it is open, and one for each binding */
 	struct sluice_cq *tx_cq, *rx_cq;
 	struct sluice_cntr *cntrs[SLUICE_OP_KINDS];
 	struct sluice_device *device;
 	struct sluice_credits *credits;
 	struct sluice_status_server *status_server;
 };
+
+/* As calloc(), in cache lines that no other object shares, nor the processor fetches along. */
+static inline void *sluice_calloc_apart(size_t size)
+{
+	const size_t apart = 2 * (size_t)SLUICE_CACHE_LINE;
+	void *object = aligned_alloc(apart, sluice_align(size, apart));
+
+	return object ? memset(object, 0, size) : NULL;
+}
+
+void sluice_ep_set_timer(struct sluice_ep *ep);
+
+/*
+ * Every call unlocks with one of these two, which update the watchdog's timer, because any call may
+ * be the last before the program computes.
+ */
+static SLUICE_INLINE void sluice_ep_unlock(struct sluice_ep *ep)
+{
+	if (unlikely(ep->watchdog.changed))
+		sluice_ep_set_timer(ep);
+	sluice_unlock(&ep->lock);
+}
+
+static SLUICE_INLINE void sluice_ep_unlock_biased(struct sluice_ep *ep)
+{
+	if (unlikely(ep->watchdog.changed))
+		sluice_ep_set_timer(ep);
+	sluice_unlock_biased(&ep->lock);
+}
+
+/* Stops all the domain's endpoints, to change something that each reads under its own lock. */
+static inline void sluice_domain_lock_all(struct sluice_domain *domain)
+{
+	struct sluice_binding *binding;
+
+	sluice_lock(&domain->endpoints.lock);
+	sluice_list_for_each(&domain->endpoints.bindings, binding, in_set)
+		sluice_lock(&binding->ep->lock);
+}
+
+static inline void sluice_domain_unlock_all(struct sluice_domain *domain)
+{
+	struct sluice_binding *binding;
+
+	sluice_list_for_each(&domain->endpoints.bindings, binding, in_set)
+		sluice_unlock(&binding->ep->lock);
+	sluice_unlock(&domain->endpoints.lock);
+}
 
 extern struct fi_provider sluice_provider;
 
@@ -194,6 +256,15 @@ extern struct fi_ops_atomic sluice_atomic_ops;
 int sluice_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 			struct fi_atomic_attr *attr, uint64_t flags);
 fi_addr_t sluice_av_find(struct sluice_av *av, uint64_t incarnation);
+
+/*
+ * Both need the domain's lock. Attaching gives the list in which the endpoint is to report, or NULL
+ * without memory. Detaching keeps the endpoint's unread completions readable.
+ */
+struct sluice_comp_queue *sluice_cq_attach(struct sluice_cq *cq, struct sluice_ep *ep);
+void sluice_cq_detach(struct sluice_cq *cq, struct sluice_ep *ep);
+/* Makes the counter poll the endpoint. Needs the domain's lock. */
+int sluice_cntr_attach(struct sluice_cntr *cntr, struct sluice_ep *ep);
 
 /* For fi_trywait(): 0 once it is safe to sleep on the object's descriptor. */
 int sluice_eq_trywait(struct fid *fid);

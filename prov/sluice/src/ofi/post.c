@@ -31,13 +31,13 @@ int sluice_post_first_contact(struct sluice_ep *ep, fi_addr_t addr, struct sluic
 
 void sluice_post_refused(struct sluice_ep *ep)
 {
-	sluice_domain_unlock_idle(ep->domain, !sluice_domain_progress(ep->domain));
+	sluice_ep_unlock_idle(ep, !sluice_ep_progress(ep));
 }
 
 void sluice_post_catch_up(struct sluice_ep *ep, struct sluice_peer *peer)
 {
 	peer->route->overdue = false;
-	sluice_domain_progress(ep->domain);
+	sluice_ep_progress(ep);
 }
 
 ssize_t sluice_post_rma(struct sluice_ep *ep, fi_addr_t addr, struct sluice_rma_request *request,

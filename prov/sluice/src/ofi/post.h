@@ -33,12 +33,12 @@ static SLUICE_INLINE bool sluice_post_source(const struct sluice_ep *ep, fi_addr
 	return likely(*source) || !ep->directed || addr == FI_ADDR_UNSPEC;
 }
 
-/* Takes the domain's lock and finds the peer. The lock is held even on failure. */
+/* Takes the endpoint's lock and finds the peer. The lock is held even on failure. */
 static SLUICE_INLINE int sluice_post_begin(struct sluice_ep *ep, fi_addr_t addr,
 					   struct sluice_peer **peer)
 {
-	sluice_lock(&ep->domain->lock);
-	ep->domain->just_received = false;
+	sluice_lock(&ep->lock);
+	ep->just_received = false;
 	*peer = likely(addr < ep->peer_slots) ? ep->peers[addr] : NULL;
 	return likely(*peer) ? 0 : sluice_post_first_contact(ep, addr, peer);
 }
@@ -48,7 +48,7 @@ static SLUICE_INLINE ssize_t sluice_post_end(struct sluice_ep *ep, int err)
 	if (unlikely(err == -FI_EAGAIN))
 		sluice_post_refused(ep);
 	else
-		sluice_domain_unlock(ep->domain);
+		sluice_ep_unlock(ep);
 	return err;
 }
 
@@ -90,18 +90,18 @@ static SLUICE_INLINE ssize_t sluice_post_recv(struct sluice_ep *ep, fi_addr_t ad
 	uint64_t source = 0;
 	int err = ep->enabled ? 0 : -FI_EOPBADSTATE;
 
-	sluice_lock(&ep->domain->lock);
-	ep->domain->just_received = false;
+	sluice_lock(&ep->lock);
+	ep->just_received = false;
 	/* A claimed message is known by its context, and Open MPI gives no address for it. */
 	if (likely(!err) && (request->flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM &&
 	    !sluice_post_source(ep, addr, &source))
 		err = -FI_EINVAL;
 	/* Every probe yields a completion, so a probing loop's queue reads would rarely poll. */
 	if (request->flags & FI_PEEK)
-		sluice_domain_progress(ep->domain);
+		sluice_ep_progress(ep);
 	if (likely(!err))
 		err = sluice_recv(&ep->engine, source, request);
-	sluice_domain_unlock(ep->domain);
+	sluice_ep_unlock(ep);
 	return err;
 }
 

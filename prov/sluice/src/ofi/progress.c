@@ -22,64 +22,76 @@ static struct timespec timespec_of(uint64_t ns)
 }
 
 /* Setting a timerfd also makes it unreadable again. */
-SLUICE_COLD void sluice_domain_set_timer(struct sluice_domain *domain)
+SLUICE_COLD void sluice_ep_set_timer(struct sluice_ep *ep)
 {
-	struct sluice_watchdog *watchdog = &domain->watchdog;
+	struct sluice_watchdog *watchdog = &ep->watchdog;
 	uint64_t now_ns = sluice_monotonic_ns();
 	struct itimerspec timer = { 0 };
 
 	watchdog->changed = false;
 	if (watchdog->due_ns != SLUICE_NEVER)
 		timer.it_value = timespec_of(sluice_max(watchdog->due_ns, now_ns + 1) - now_ns);
-	timerfd_settime(domain->watchdog_fd, 0, &timer, NULL);
+	timerfd_settime(ep->watchdog_fd, 0, &timer, NULL);
 }
 
-int sluice_domain_progress_open(struct sluice_domain *domain)
+void sluice_domain_time_reviews(struct sluice_domain *domain)
 {
 	struct sluice_clock clock = { .read = sluice_clock_system };
 
-	domain->watchdog_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-	if (domain->watchdog_fd < 0) {
+	sluice_clock_time_itself(&clock);
+	domain->review_interval_ns =
+		sluice_max(REVIEW_INTERVAL_NS, REVIEW_INTERVAL_READINGS * clock.cost_ns);
+	domain->review_interval_cycles = sluice_cycles_in(domain->review_interval_ns);
+	domain->least_grace_ns = LEAST_GRACE_READINGS * clock.cost_ns;
+}
+
+int sluice_ep_progress_open(struct sluice_ep *ep)
+{
+	ep->watchdog_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (ep->watchdog_fd < 0) {
 		int err = -errno;
 
 		sluice_log_once("cannot make the progress thread's timer: %s; raise ulimit -n",
 				strerror(-err));
 		return err;
 	}
-	sluice_clock_time_itself(&clock);
-	domain->review_interval_ns =
-		sluice_max(REVIEW_INTERVAL_NS, REVIEW_INTERVAL_READINGS * clock.cost_ns);
-	domain->review_interval_cycles = sluice_cycles_in(domain->review_interval_ns);
-	domain->watchdog = (struct sluice_watchdog){
-		.due_ns = SLUICE_NEVER,
-		.postpone_ns = SLUICE_NEVER,
-		.least_grace_ns = LEAST_GRACE_READINGS * clock.cost_ns,
-	};
-	sluice_list_init(&domain->service.endpoints);
+	ep->review_interval_cycles = ep->domain->review_interval_cycles;
+	ep->watchdog = (struct sluice_watchdog){ .due_ns = SLUICE_NEVER,
+						 .postpone_ns = SLUICE_NEVER,
+						 .least_grace_ns = ep->domain->least_grace_ns };
 	return 0;
 }
 
-void sluice_domain_progress_close(struct sluice_domain *domain)
+void sluice_ep_progress_close(struct sluice_ep *ep)
 {
-	close(domain->watchdog_fd);
+	close(ep->watchdog_fd);
 }
 
-bool sluice_domain_is_polled(const struct sluice_domain *domain, uint64_t now_ns)
+bool sluice_ep_is_polled(const struct sluice_ep *ep, uint64_t now_ns)
 {
-	return !atomic_load_explicit(&domain->sleepers, memory_order_relaxed) &&
-	       now_ns < atomic_load_explicit(&domain->polled_ns, memory_order_relaxed) +
-				SLUICE_REVIEWS_MISSED_WHEN_AWAY * domain->review_interval_ns;
+	return !atomic_load_explicit(&ep->sleepers, memory_order_relaxed) &&
+	       now_ns < atomic_load_explicit(&ep->polled_ns, memory_order_relaxed) +
+				SLUICE_REVIEWS_MISSED_WHEN_AWAY * ep->domain->review_interval_ns;
 }
 
-static uint64_t grace_ends(struct sluice_domain *domain, uint64_t grace_ns, uint64_t now_ns)
+/* Whether the application may be asleep on a queue or a counter that the endpoint reports to. */
+static bool is_awaited(const struct sluice_ep *ep)
 {
-	struct sluice_ep *ep;
+	struct sluice_binding *binding;
 
-	sluice_list_for_each(&domain->endpoints, ep, link)
-		grace_ns = sluice_min(grace_ns, sluice_engine_grace(&ep->engine));
+	sluice_list_for_each(&ep->bindings, binding, in_ep) {
+		if (binding->set->armed)
+			return true;
+	}
+	return false;
+}
+
+static uint64_t grace_ends(struct sluice_ep *ep, uint64_t grace_ns, uint64_t now_ns)
+{
+	grace_ns = sluice_min(grace_ns, sluice_engine_grace(&ep->engine));
 	return grace_ns == SLUICE_NEVER ?
 		       SLUICE_NEVER :
-		       now_ns + sluice_max(grace_ns, domain->watchdog.least_grace_ns);
+		       now_ns + sluice_max(grace_ns, ep->watchdog.least_grace_ns);
 }
 
 /*
@@ -87,81 +99,54 @@ static uint64_t grace_ends(struct sluice_domain *domain, uint64_t grace_ns, uint
  * application polls, those polls make progress for the sleeper. The watchdog is kept short so that,
  * once they stop, the progress thread soon arms for all events.
  */
-static void postpone_watchdog(struct sluice_domain *domain, uint64_t now_ns)
+static void postpone_watchdog(struct sluice_ep *ep, uint64_t now_ns)
 {
-	uint64_t longest_ns = domain->armed_waitables ? SLUICE_GRACE_LOCAL_NS : SLUICE_NEVER;
+	uint64_t longest_ns = is_awaited(ep) ? SLUICE_GRACE_LOCAL_NS : SLUICE_NEVER;
 
-	sluice_watchdog_set(&domain->watchdog, now_ns, grace_ends(domain, longest_ns, now_ns));
+	sluice_watchdog_set(&ep->watchdog, now_ns, grace_ends(ep, longest_ns, now_ns));
 }
 
-/* Takes the domain back from the progress thread, which then sleeps through ordinary traffic. */
-static void arm_for_polling(struct sluice_domain *domain)
+bool sluice_ep_review(struct sluice_ep *ep)
 {
-	struct sluice_ep *ep;
+	bool woken = atomic_load_explicit(&ep->woken, memory_order_relaxed), worked;
+	uint64_t now_ns;
 
-	atomic_store(&domain->woken, false);
-	sluice_list_for_each(&domain->endpoints, ep, link)
-		sluice_engine_arm(&ep->engine,
-				  domain->sleepers ? SLUICE_ALL_EVENTS : SLUICE_WAKE_UPS);
-}
-
-bool sluice_domain_review(struct sluice_domain *domain)
-{
-	bool woken = atomic_load_explicit(&domain->woken, memory_order_relaxed), worked = false;
-	unsigned int ranks = domain->local_ranks;
-	struct sluice_ep *ep;
-	uint64_t now_ns = 0;
-
-	if (woken)
-		arm_for_polling(domain);
-	sluice_list_for_each(&domain->endpoints, ep, link) {
-		worked |= sluice_engine_progress_by_clock(&ep->engine, woken);
-		ranks = sluice_max(ranks, ep->env.host_peers + 1);
-		now_ns = ep->env.clock.now_ns;
+	/* Take the endpoint back from the progress thread, which then sleeps through traffic. */
+	if (woken) {
+		atomic_store(&ep->woken, false);
+		sluice_engine_arm(&ep->engine, ep->sleepers ? SLUICE_ALL_EVENTS : SLUICE_WAKE_UPS);
 	}
-	domain->oversubscribed = ranks > domain->cpus;
-	if (woken || now_ns >= domain->watchdog.postpone_ns)
-		postpone_watchdog(domain, now_ns);
-	atomic_store_explicit(&domain->polled_ns, now_ns, memory_order_relaxed);
-	domain->reviewed_cycles = sluice_cycles();
+	worked = sluice_engine_progress_by_clock(&ep->engine, woken);
+	now_ns = ep->env.clock.now_ns;
+	ep->oversubscribed =
+		sluice_max(ep->domain->local_ranks, ep->env.host_peers + 1) > ep->domain->cpus;
+	if (woken || now_ns >= ep->watchdog.postpone_ns)
+		postpone_watchdog(ep, now_ns);
+	atomic_store_explicit(&ep->polled_ns, now_ns, memory_order_relaxed);
+	ep->reviewed_cycles = sluice_cycles();
 	return worked;
 }
 
-bool sluice_domain_serve(struct sluice_domain *domain)
+bool sluice_ep_prepare_sleep(struct sluice_ep *ep, bool application)
 {
-	struct sluice_ep *ep;
-	bool worked = false;
+	uint64_t due_ns, now_ns;
 
-	sluice_list_for_each(&domain->endpoints, ep, link)
-		worked |= sluice_engine_serve(&ep->engine);
-	return worked;
-}
-
-bool sluice_domain_prepare_sleep(struct sluice_domain *domain, bool application)
-{
-	uint64_t due_ns = SLUICE_NEVER, now_ns = 0;
-	struct sluice_ep *ep;
-
-	if (sluice_domain_serve(domain))
+	if (sluice_engine_serve(&ep->engine))
 		return false;
-	atomic_store(&domain->woken, false);
-	sluice_list_for_each(&domain->endpoints, ep, link) {
-		enum sluice_events events = application || domain->armed_waitables ?
-						    SLUICE_ALL_EVENTS :
-						    sluice_engine_events_needed(&ep->engine);
-
-		due_ns = sluice_min(due_ns, sluice_engine_arm(&ep->engine, events));
-		now_ns = ep->env.clock.now_ns;
-	}
+	atomic_store(&ep->woken, false);
+	due_ns = sluice_engine_arm(&ep->engine, application || is_awaited(ep) ?
+							SLUICE_ALL_EVENTS :
+							sluice_engine_events_needed(&ep->engine));
+	now_ns = ep->env.clock.now_ns;
 	/* The application's sleep may end at any time, and be followed by computing. */
 	if (application)
-		due_ns = sluice_min(due_ns, grace_ends(domain, SLUICE_NEVER, now_ns));
-	sluice_watchdog_set(&domain->watchdog, now_ns, due_ns);
+		due_ns = sluice_min(due_ns, grace_ends(ep, SLUICE_NEVER, now_ns));
+	sluice_watchdog_set(&ep->watchdog, now_ns, due_ns);
 	/*
 	 * Always reset the timerfd: by the kernel's clock it may have expired, though not by ours.
 	 */
-	domain->watchdog.changed |= !application;
-	return !sluice_domain_serve(domain);
+	ep->watchdog.changed |= !application;
+	return !sluice_engine_serve(&ep->engine);
 }
 
 void sluice_sleep_begin(struct sluice_sleep *sleep, uint64_t wake_ns)

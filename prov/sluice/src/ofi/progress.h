@@ -1,19 +1,21 @@
-/* Making progress on a domain's endpoints, and sleeping until they have work. */
+/* Making progress on an endpoint, and sleeping until it has work. */
 #pragma once
 
 #include <poll.h>
 
 #include "ofi/objects.h"
 
-/* Creates the watchdog's timer, and initialises the domain's progress state. */
-int sluice_domain_progress_open(struct sluice_domain *domain);
-void sluice_domain_progress_close(struct sluice_domain *domain);
+/* Sets the review interval and the least grace time from the cost of reading the clock. */
+void sluice_domain_time_reviews(struct sluice_domain *domain);
+/* Creates the watchdog's timer. */
+int sluice_ep_progress_open(struct sluice_ep *ep);
+void sluice_ep_progress_close(struct sluice_ep *ep);
 
 /*
  * A review is the periodic poll that reads the clock. It handles timers, idle carriers, the
  * watchdog, and any wake-up that the progress thread has left to the application.
  */
-bool sluice_domain_review(struct sluice_domain *domain);
+bool sluice_ep_review(struct sluice_ep *ep);
 
 /* An application that has missed this many reviews has been computing. */
 #define SLUICE_REVIEWS_MISSED_WHEN_AWAY 5
@@ -21,49 +23,36 @@ bool sluice_domain_review(struct sluice_domain *domain);
 /*
  * Whether `count` review intervals, of a few microseconds each, have passed since the last review.
  */
-static SLUICE_INLINE bool sluice_domain_reviews_due(const struct sluice_domain *domain,
-						    unsigned int count)
+static SLUICE_INLINE bool sluice_ep_reviews_due(const struct sluice_ep *ep, unsigned int count)
 {
-	return unlikely(sluice_cycles() - domain->reviewed_cycles >=
-			count * domain->review_interval_cycles);
+	return unlikely(sluice_cycles() - ep->reviewed_cycles >=
+			count * ep->review_interval_cycles);
 }
 
-static SLUICE_INLINE bool sluice_domain_poll(struct sluice_domain *domain)
+/* The application's progress, under the endpoint's lock. Returns whether anything happened. */
+static SLUICE_INLINE bool sluice_ep_progress(struct sluice_ep *ep)
 {
-	struct sluice_ep *ep;
-	bool worked = false;
-
-	sluice_list_for_each(&domain->endpoints, ep, link)
-		worked |= sluice_engine_progress(&ep->engine);
-	return worked;
-}
-
-/* The application's progress, under the domain's lock. Returns whether anything happened. */
-static SLUICE_INLINE bool sluice_domain_progress(struct sluice_domain *domain)
-{
-	return sluice_domain_reviews_due(domain, 1) ? sluice_domain_review(domain) :
-						      sluice_domain_poll(domain);
+	return sluice_ep_reviews_due(ep, 1) ? sluice_ep_review(ep) :
+					      sluice_engine_progress(&ep->engine);
 }
 
 /* Unlocks after a poll, and lets another rank run if this one found nothing to do. */
-static SLUICE_INLINE void sluice_domain_unlock_idle(struct sluice_domain *domain, bool idle)
+static SLUICE_INLINE void sluice_ep_unlock_idle(struct sluice_ep *ep, bool idle)
 {
-	bool yield = domain->oversubscribed && sluice_spin_limit_reached(&domain->spin_limit, idle);
+	bool yield = ep->oversubscribed && sluice_spin_limit_reached(&ep->spin_limit, idle);
 
-	sluice_domain_unlock(domain);
+	sluice_ep_unlock(ep);
 	if (unlikely(yield))
-		sluice_spin_limit_yield(&domain->spin_limit);
+		sluice_spin_limit_yield(&ep->spin_limit);
 }
 
 /* Whether the application has polled just now, and is likely to go on. Needs no lock. */
-bool sluice_domain_is_polled(const struct sluice_domain *domain, uint64_t now_ns);
-/* Calls sluice_engine_serve() for every endpoint. Returns whether anything happened. */
-bool sluice_domain_serve(struct sluice_domain *domain);
+bool sluice_ep_is_polled(const struct sluice_ep *ep, uint64_t now_ns);
 /*
- * Arms the endpoints before the application or the progress thread sleeps, and sets the watchdog to
+ * Arms the endpoint before the application or the progress thread sleeps, and sets the watchdog to
  * the next timer. Returns false if it found work, and then the caller must not sleep.
  */
-bool sluice_domain_prepare_sleep(struct sluice_domain *domain, bool application);
+bool sluice_ep_prepare_sleep(struct sluice_ep *ep, bool application);
 
 /* What to sleep on, and until when. The owner provides `fds`. */
 struct sluice_sleep {

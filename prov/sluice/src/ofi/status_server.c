@@ -1,7 +1,7 @@
 /*
  * An endpoint listens on an abstract socket, which vanishes with its process, and answers a
  * connection from its own user with one snapshot. It never reads from a connection, so it has no
- * input to validate. The domain's lock is taken only to answer, or to save a trace.
+ * input to validate. The endpoint's lock is taken only to answer, or to save a trace.
  */
 #include "ofi/status_server.h"
 
@@ -23,14 +23,14 @@ struct sluice_status_server {
 	struct sluice_list link;
 	struct sluice_ep *ep;
 	int fd;
-	bool deaf; /* accepting has failed, so the socket is left alone until the next tick */
+	bool accept_failed; /* the socket is left alone until the next tick */
 	uint64_t seen_work; /* what finished_work() last gave */
 	uint64_t worked_ns;
 	struct sluice_status status;
 };
 
 static struct {
-	pthread_mutex_t lock; /* taken before a domain's */
+	pthread_mutex_t lock; /* taken before an endpoint's */
 	struct sluice_list all;
 } status_servers = { .lock = PTHREAD_MUTEX_INITIALIZER,
 		     .all = { &status_servers.all, &status_servers.all } };
@@ -95,16 +95,7 @@ static const struct sluice_addr *find_address(struct sluice_engine *engine, uint
 	return NULL;
 }
 
-static bool has_sleeper(const struct sluice_ep *ep)
-{
-	for (int kind = 0; kind < SLUICE_OP_KINDS; kind++) {
-		if (ep->cntrs[kind] && ep->cntrs[kind]->wait.sleepers)
-			return true;
-	}
-	return (ep->rx_cq && ep->rx_cq->wait.sleepers) || (ep->tx_cq && ep->tx_cq->wait.sleepers);
-}
-
-/* Under the domain's lock. */
+/* Under the endpoint's lock. */
 static void take_snapshot(struct sluice_status_server *status_server)
 {
 	struct sluice_status *status = &status_server->status;
@@ -112,7 +103,7 @@ static void take_snapshot(struct sluice_status_server *status_server)
 
 	sluice_status_refresh(status, &ep->env);
 	status->quiet_ns = status->now_ns - sluice_min(status->now_ns, status_server->worked_ns);
-	status->activity = status->now_ns < ep->domain->polled_ns + POLLING_NS || has_sleeper(ep) ?
+	status->activity = status->now_ns < ep->polled_ns + POLLING_NS || ep->sleepers ?
 				   SLUICE_POLLING :
 				   SLUICE_COMPUTING;
 	sluice_observe_waits(&ep->engine, status, find_address);
@@ -130,13 +121,13 @@ static bool may_ask(int fd)
 /* Accepts a bounded number of connections, so that a flood cannot starve the progress thread. */
 static void answer(struct sluice_status_server *status_server)
 {
-	struct sluice_lock *lock = &status_server->ep->domain->lock;
+	struct sluice_lock *lock = &status_server->ep->lock;
 	bool fresh = false;
 
 	for (int i = 0; i <= BACKLOG; i++) {
 		int fd = accept4(status_server->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
-		status_server->deaf = fd < 0 && errno != EAGAIN;
+		status_server->accept_failed = fd < 0 && errno != EAGAIN;
 		if (fd < 0)
 			return;
 		if (may_ask(fd)) {
@@ -173,10 +164,10 @@ static void look(struct sluice_status_server *status_server, uint64_t now_ns, bo
 		answer(status_server);
 	/* Saving at every tick means that a killed job loses at most one tick of its trace. */
 	if (ep->engine.trace && ticks) {
-		sluice_lock(&ep->domain->lock);
+		sluice_lock(&ep->lock);
 		take_snapshot(status_server);
 		sluice_trace_save(ep->engine.trace, &status_server->status);
-		sluice_domain_unlock(ep->domain);
+		sluice_ep_unlock(ep);
 	}
 }
 
@@ -196,7 +187,7 @@ void sluice_status_server_add_descriptors(struct sluice_sleep *sleep)
 
 	lock_servers();
 	sluice_list_for_each(&status_servers.all, status_server, link) {
-		if (status_server->fd >= 0 && !status_server->deaf)
+		if (status_server->fd >= 0 && !status_server->accept_failed)
 			sluice_sleep_add(sleep, status_server->fd);
 	}
 	unlock_servers();
@@ -240,33 +231,13 @@ void sluice_status_server_stop(struct sluice_ep *ep)
 	if (status_server->fd >= 0)
 		close(status_server->fd);
 	unlock_servers();
-	sluice_lock(&ep->domain->lock);
+	sluice_lock(&ep->lock);
 	if (ep->engine.trace) {
 		sluice_status_refresh(&status_server->status, &ep->env);
 		status_server->status.activity = SLUICE_CLOSED;
 		sluice_trace_close(ep->engine.trace, &status_server->status);
 		ep->engine.trace = NULL;
 	}
-	sluice_domain_unlock(ep->domain);
+	sluice_ep_unlock(ep);
 	free(status_server);
-}
-
-void sluice_domain_trace_poll_begin(struct sluice_domain *domain)
-{
-	struct sluice_ep *ep;
-
-	sluice_list_for_each(&domain->endpoints, ep, link) {
-		if (ep->engine.trace)
-			sluice_trace_poll_begin(ep->engine.trace);
-	}
-}
-
-void sluice_domain_trace_poll_end(struct sluice_domain *domain)
-{
-	struct sluice_ep *ep;
-
-	sluice_list_for_each(&domain->endpoints, ep, link) {
-		if (ep->engine.trace)
-			sluice_trace_poll_end(ep->engine.trace, domain->oversubscribed);
-	}
 }

@@ -1,6 +1,6 @@
 /*
  * The progress thread serves a process's endpoints while the application computes. It sleeps until
- * a peer wakes it or a domain's watchdog expires, and then does one of two things:
+ * a peer wakes it or an endpoint's watchdog expires, and then does one of two things:
  *
  * - If the application is computing, the thread polls in its place. During a transfer, every event
  *   wakes the thread.
@@ -22,8 +22,8 @@
 #include "ofi/status_server.h"
 
 /*
- * After leaving a wake-up to the application, the thread ignores its domain for this long. The time
- * doubles while that keeps happening, which bounds what frequent wake-ups can cost a rank that
+ * After leaving a wake-up to the application, the thread ignores its endpoint for this long. The
+ * time doubles while that keeps happening, which bounds what frequent wake-ups can cost a rank that
  * polls.
  */
 #define SHORTEST_PAUSE_NS (40 * SLUICE_US)
@@ -41,80 +41,76 @@ static struct {
 	int kick_fd; /* wakes the thread when the fields below change */
 
 	pthread_mutex_t lock;
-	struct sluice_list domains;
-	size_t fd_count; /* the most descriptors that all the domains could need */
+	struct sluice_list endpoints;
+	size_t fd_count; /* the most descriptors that all the endpoints could need */
 	bool stopping;
 } thread = { .life = PTHREAD_MUTEX_INITIALIZER,
 	     .lock = PTHREAD_MUTEX_INITIALIZER,
-	     .domains = { &thread.domains, &thread.domains } };
+	     .endpoints = { &thread.endpoints, &thread.endpoints } };
 
 /* Polls once in the application's place. False if the application is polling or holds the lock. */
-static bool serve(struct sluice_domain *domain, uint64_t now_ns)
+static bool serve(struct sluice_ep *ep, uint64_t now_ns)
 {
-	struct sluice_service *service = &domain->service;
+	struct sluice_service *service = &ep->service;
 	bool worked;
 
-	if (sluice_domain_is_polled(domain, now_ns) || !sluice_trylock(&domain->lock))
+	if (sluice_ep_is_polled(ep, now_ns) || !sluice_trylock(&ep->lock))
 		return false;
 	if (now_ns < service->spin_until_ns) {
-		worked = sluice_domain_serve(domain);
+		worked = sluice_engine_serve(&ep->engine);
 		service->signalled = true;
 	} else {
-		worked = !sluice_domain_prepare_sleep(domain, false);
+		worked = !sluice_ep_prepare_sleep(ep, false);
 		service->signalled = worked;
 	}
-	sluice_domain_unlock(domain);
+	sluice_ep_unlock(ep);
 	if (worked)
 		service->spin_until_ns = sluice_monotonic_ns() + SPIN_NS;
 	service->pause_ns = SHORTEST_PAUSE_NS;
 	return true;
 }
 
-static void leave_to_application(struct sluice_domain *domain, uint64_t now_ns)
+static void leave_to_application(struct sluice_ep *ep, uint64_t now_ns)
 {
-	struct sluice_service *service = &domain->service;
+	struct sluice_service *service = &ep->service;
 
 	if (now_ns > service->resume_ns + service->pause_ns)
 		service->pause_ns = SHORTEST_PAUSE_NS;
 	/* Wake-ups cost more on a slow machine, and the application's calls last longer. */
 	service->resume_ns =
-		now_ns + sluice_max(service->pause_ns, domain->watchdog.least_grace_ns / 4);
+		now_ns + sluice_max(service->pause_ns, ep->watchdog.least_grace_ns / 4);
 	service->pause_ns = sluice_min(2 * service->pause_ns, LONGEST_PAUSE_NS);
 	service->signalled = false;
-	atomic_store(&domain->woken, true);
+	atomic_store(&ep->woken, true);
 }
 
-static void add_descriptors(struct sluice_domain *domain, struct sluice_sleep *sleep)
+static void add_descriptors(struct sluice_ep *ep, struct sluice_sleep *sleep)
 {
-	struct sluice_ep *ep;
+	sluice_sleep_add(sleep, ep->watchdog_fd);
+	for (int i = 0; i < ep->engine.carrier_count; i++) {
+		const struct sluice_carrier *carrier = ep->engine.carriers[i];
 
-	sluice_sleep_add(sleep, domain->watchdog_fd);
-	sluice_list_for_each(&domain->service.endpoints, ep, served) {
-		for (int i = 0; i < ep->engine.carrier_count; i++) {
-			const struct sluice_carrier *carrier = ep->engine.carriers[i];
-
-			for (int j = 0; j < carrier->armed_fds; j++)
-				sluice_sleep_add(sleep, carrier->fds[j]);
-		}
+		for (int j = 0; j < carrier->armed_fds; j++)
+			sluice_sleep_add(sleep, carrier->fds[j]);
 	}
 }
 
-/* Deals with what has happened to the domain, and adds what to wait for next to `sleep`. */
-static void attend(struct sluice_domain *domain, struct sluice_sleep *sleep)
+/* Deals with what has happened to the ep, and adds what to wait for next to `sleep`. */
+static void attend(struct sluice_ep *ep, struct sluice_sleep *sleep)
 {
-	struct sluice_service *service = &domain->service;
+	struct sluice_service *service = &ep->service;
 	uint64_t now_ns = sluice_monotonic_ns();
 
-	if (now_ns >= service->resume_ns && (service->signalled || atomic_load(&domain->woken)) &&
-	    !serve(domain, now_ns))
-		leave_to_application(domain, now_ns);
+	if (now_ns >= service->resume_ns && (service->signalled || atomic_load(&ep->woken)) &&
+	    !serve(ep, now_ns))
+		leave_to_application(ep, now_ns);
 	service->first_fd = sleep->count;
 	if (now_ns < service->resume_ns)
 		sleep->wake_ns = sluice_min(sleep->wake_ns, service->resume_ns);
 	else if (service->signalled)
 		sleep->wake_ns = 0;
 	else
-		add_descriptors(domain, sleep);
+		add_descriptors(ep, sleep);
 	service->end_fd = sleep->count;
 }
 
@@ -125,13 +121,13 @@ static bool any_ready(const struct sluice_sleep *sleep, nfds_t first, nfds_t end
 	return first < end;
 }
 
-/* Marks the domains whose descriptors ended the last sleep or, with `all`, every domain. */
+/* Marks the endpoints whose descriptors ended the last sleep or, with `all`, every endpoint. */
 static void note_signals(const struct sluice_sleep *sleep, bool all)
 {
-	struct sluice_domain *domain;
+	struct sluice_ep *ep;
 
-	sluice_list_for_each(&thread.domains, domain, service.link) {
-		struct sluice_service *service = &domain->service;
+	sluice_list_for_each(&thread.endpoints, ep, service.link) {
+		struct sluice_service *service = &ep->service;
 
 		service->signalled |= all || any_ready(sleep, service->first_fd, service->end_fd);
 	}
@@ -188,7 +184,7 @@ static void *run(void *unused)
 	for (;;) {
 		uint64_t now_ns = sluice_monotonic_ns();
 		bool ticks = now_ns >= tick_ns;
-		struct sluice_domain *domain;
+		struct sluice_ep *ep;
 		eventfd_t kicks;
 
 		if (any_ready(&sleep, 0, !!sleep.count))
@@ -206,8 +202,8 @@ static void *run(void *unused)
 		sluice_sleep_add(&sleep, thread.kick_fd);
 		sluice_status_server_add_descriptors(&sleep);
 		end_status_fd = sleep.count;
-		sluice_list_for_each(&thread.domains, domain, service.link)
-			attend(domain, &sleep);
+		sluice_list_for_each(&thread.endpoints, ep, service.link)
+			attend(ep, &sleep);
 		pthread_mutex_unlock(&thread.lock);
 		sluice_sleep(&sleep);
 	}
@@ -227,12 +223,12 @@ static void *allow_bias(void *unused)
 	return NULL;
 }
 
-/* A forked child has no progress thread, and must not serve its parent's domains. */
+/* A forked child has no progress thread, and must not serve its parent's endpoints. */
 static void forget_in_child(void)
 {
 	pthread_mutex_init(&thread.life, NULL);
 	pthread_mutex_init(&thread.lock, NULL);
-	sluice_list_init(&thread.domains);
+	sluice_list_init(&thread.endpoints);
 	if (thread.running)
 		close(thread.kick_fd);
 	thread.running = false;
@@ -290,7 +286,7 @@ int sluice_progress_thread_reserve(void)
 	return err;
 }
 
-/* The descriptors of the endpoint's carriers, its domain's watchdog, and its status socket. */
+/* The descriptors of the endpoint's carriers, its watchdog, and its status socket. */
 static size_t fds_needed(const struct sluice_ep *ep)
 {
 	return ep->engine.carrier_count * ARRAY_SIZE(ep->engine.carriers[0]->fds) + 2;
@@ -298,15 +294,9 @@ static size_t fds_needed(const struct sluice_ep *ep)
 
 void sluice_progress_thread_add(struct sluice_ep *ep)
 {
-	struct sluice_service *service = &ep->domain->service;
-
 	pthread_mutex_lock(&thread.lock);
-	if (sluice_list_empty(&service->endpoints)) {
-		service->first_fd = service->end_fd = 0;
-		sluice_list_append(&thread.domains, &service->link);
-	}
-	sluice_list_append(&service->endpoints, &ep->served);
-	service->signalled = true;
+	ep->service = (struct sluice_service){ .signalled = true };
+	sluice_list_append(&thread.endpoints, &ep->service.link);
 	thread.fd_count += fds_needed(ep);
 	pthread_mutex_unlock(&thread.lock);
 	eventfd_write(thread.kick_fd, 1);
@@ -314,13 +304,9 @@ void sluice_progress_thread_add(struct sluice_ep *ep)
 
 void sluice_progress_thread_remove(struct sluice_ep *ep)
 {
-	struct sluice_service *service = &ep->domain->service;
-
 	pthread_mutex_lock(&thread.life);
 	pthread_mutex_lock(&thread.lock);
-	sluice_list_remove(&ep->served);
-	if (sluice_list_empty(&service->endpoints))
-		sluice_list_remove(&service->link);
+	sluice_list_remove(&ep->service.link);
 	thread.fd_count -= fds_needed(ep);
 	pthread_mutex_unlock(&thread.lock);
 	/* Stop or wake the thread, because its ppoll() would keep the endpoint's sockets open. */

@@ -1,4 +1,4 @@
-/* The progress thread. Call these without holding any domain's lock. */
+/* The progress thread. Call these without holding any endpoint's lock. */
 #pragma once
 
 #include "ofi/objects.h"

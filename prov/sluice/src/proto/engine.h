@@ -1,6 +1,7 @@
 /*
  * The engine is one endpoint's protocols: all that ofi/ and the simulator call. It runs under the
- * domain's lock and makes no system calls. Flags are libfabric's; errors are negative FI_E* codes.
+ * endpoint's lock and makes no system calls. Flags are libfabric's; errors are negative FI_E*
+ * codes.
  */
 #pragma once
 
@@ -71,6 +72,7 @@ struct sluice_engine {
 	struct sluice_sink sinks[SLUICE_OP_KINDS];
 	struct sluice_trace *trace;
 	const struct sluice_profile *profile;
+	const struct sluice_table *regions; /* by key */
 	size_t min_multi_recv;
 	uint64_t remote_access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
 

@@ -2,7 +2,7 @@
 
 #include <rdma/fi_errno.h>
 
-/* Bounds how long a snapshot holds the domain's lock. The oldest waits say the most anyway. */
+/* Bounds how long a snapshot holds the endpoint's lock. The oldest waits say the most anyway. */
 #define MOST_WAITS_WALKED 4096
 
 /* A probe that has not been repeated for this long no longer counts as waiting. */

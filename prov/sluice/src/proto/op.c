@@ -22,7 +22,6 @@ void sluice_pools_free(struct sluice_pools *pools)
 	sluice_slab_free(&pools->ops);
 	sluice_slab_free(&pools->unexpected);
 	sluice_buffers_free(&pools->buffers);
-	sluice_table_free(&pools->regions);
 }
 
 struct sluice_op *sluice_op_find(struct sluice_peer *peer, uint32_t id)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rdma/fi_eq.h>
+#include <stdatomic.h>
 
 #include "base/trace.h"
 #include "mem/buffers.h"
@@ -140,7 +141,7 @@ static SLUICE_INLINE void sluice_op_set_state(struct sluice_op *op, enum sluice_
 
 /* Wakes a thread that sleeps waiting for a completion. */
 struct sluice_wait_signal {
-	bool armed;
+	atomic_bool armed;
 	void (*raise)(struct sluice_wait_signal *wait_signal);
 };
 
@@ -150,8 +151,9 @@ struct sluice_comp_queue {
 	struct sluice_wait_signal wait_signal;
 };
 
+/* Several endpoints may count in it, each under its own lock. */
 struct sluice_comp_counter {
-	uint64_t succeeded, failed;
+	_Atomic uint64_t succeeded, failed;
 	struct sluice_wait_signal wait_signal;
 };
 
@@ -159,16 +161,15 @@ struct sluice_comp_counter {
 struct sluice_region {
 	char *base;
 	uint64_t start, len, key;
-	uint64_t access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
-	uint32_t users;	 /* transfers under way */
+	uint64_t access;   /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+	atomic_uint users; /* transfers under way, in any endpoint */
 	struct sluice_comp_counter *writes;
 };
 
-/* The pools that a domain's engines share. They outlive the engines, as unread completions do. */
+/* An engine's pools. They outlive it, as its unread completions do. */
 struct sluice_pools {
 	struct sluice_slab ops, unexpected;
 	struct sluice_buffers buffers;
-	struct sluice_table regions; /* by key */
 };
 
 void sluice_pools_init(struct sluice_pools *pools);

@@ -30,7 +30,8 @@ static enum sluice_wire_status resolve(struct access *access, const struct sluic
 
 	for (int i = 0; i < access->header.spans; i++) {
 		struct sluice_wire_span span = spans[i];
-		struct sluice_region *region = sluice_table_find(&engine->pools->regions, span.key);
+		struct sluice_region *region =
+			engine->regions ? sluice_table_find(engine->regions, span.key) : NULL;
 
 		if (!region)
 			return SLUICE_WIRE_BAD_KEY;

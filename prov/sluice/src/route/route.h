@@ -1,6 +1,6 @@
 /*
  * A route delivers reliably to one peer; a carrier (self, shm, or flow over a link) owns routes.
- * Everything runs under the domain's lock. Errors are negative errno values.
+ * Everything runs under the endpoint's lock. Errors are negative errno values.
  */
 #pragma once
 

@@ -37,7 +37,7 @@ static inline struct udp_link *udp_of(struct sluice_link *link)
 
 /*
  * Returns the result or a negative errno. libc's wrappers are cancellation points, which costs
- * two atomic operations a call and would let a thread die holding the domain's lock.
+ * two atomic operations a call and would let a thread die holding the endpoint's lock.
  */
 static SLUICE_INLINE long udp_call(long number, int fd, const void *data, long a, long b,
 				   const void *address, long address_size)

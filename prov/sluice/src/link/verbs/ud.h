@@ -36,7 +36,7 @@ struct ud_link {
 
 	/*
 	 * Sends complete in order, so two counts say which slots are free, and they are all that
-	 * reap() shares with the holder of the domain's lock.
+	 * reap() shares with the holder of the endpoint's lock.
 	 */
 	_Atomic uint64_t posted, completed;
 	atomic_bool reaping;	   /* a lock on send_cq and `completed` */
