@@ -11,7 +11,7 @@ struct end {
 	struct sluice_env env;
 	struct sluice_device *device;
 	struct sluice_link *link;
-	struct sluice_path path; /* to the other end */
+	struct sluice_dest path; /* to the other end */
 	uint32_t sent, reaped, dropped, received, bounced;
 	size_t received_bytes;
 };

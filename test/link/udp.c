@@ -81,7 +81,7 @@ static void a_closed_port_bounces(void **state)
 static void a_dead_peer_costs_the_living_nothing(void **state)
 {
 	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b, dead;
-	struct sluice_path path;
+	struct sluice_dest path;
 
 	end_init(&dead);
 	end_open_udp(&dead, "lo");

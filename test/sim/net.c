@@ -191,14 +191,14 @@ static uint32_t room(const struct sim_link *link)
 	return sim_net.hold_ns ? sim_net.send_depth - link->unreaped : MAX_BURST;
 }
 
-static int transmit(struct sluice_link *link, struct sluice_path *path, const void *data,
+static int transmit(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 		    size_t len, bool waking)
 {
-	struct sim_link *from = sim_link(link), *to = links[path->number];
+	struct sim_link *from = sim_link(link), *to = links[dest->number];
 	const struct sluice_wire_packet *header = data;
 	struct packet *packet;
 
-	sim_check(from->open && len >= sizeof(*header) && len <= path->mtu);
+	sim_check(from->open && len >= sizeof(*header) && len <= dest->mtu);
 	if (!room(from) || sim_chance(sim_net.refusal))
 		return -EAGAIN;
 	sim_trace("%u > %u: kind %u, flags %#x, seq %u, ack %u, allow %u, backlog %u, %zu bytes",
@@ -224,16 +224,16 @@ static int transmit(struct sluice_link *link, struct sluice_path *path, const vo
 	return 0;
 }
 
-static int link_send(struct sluice_link *link, struct sluice_path *path, const void *data,
+static int link_send(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 		     size_t len)
 {
-	return transmit(link, path, data, len, false);
+	return transmit(link, dest, data, len, false);
 }
 
-static int link_send_waking(struct sluice_link *link, struct sluice_path *path, const void *data,
+static int link_send_waking(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 			    size_t len)
 {
-	return transmit(link, path, data, len, true);
+	return transmit(link, dest, data, len, true);
 }
 
 static void link_arm(struct sluice_link *link, enum sluice_events events)
@@ -241,7 +241,7 @@ static void link_arm(struct sluice_link *link, enum sluice_events events)
 	sim_link(link)->armed = events;
 }
 
-static struct sluice_burst link_claim(struct sluice_link *link, struct sluice_path *path,
+static struct sluice_burst link_claim(struct sluice_link *link, struct sluice_dest *dest,
 				      uint32_t want)
 {
 	struct sim_link *from = sim_link(link);
@@ -250,15 +250,15 @@ static struct sluice_burst link_claim(struct sluice_link *link, struct sluice_pa
 	return (struct sluice_burst){ burst, MAX_MTU, from->claimed };
 }
 
-static uint32_t link_flush(struct sluice_link *link, struct sluice_path *path, uint32_t count,
+static uint32_t link_flush(struct sluice_link *link, struct sluice_dest *dest, uint32_t count,
 			   size_t last_len)
 {
 	uint32_t sent = 0;
 
 	sim_check(count <= sim_link(link)->claimed);
 	sim_link(link)->claimed = 0;
-	while (sent < count && !link_send(link, path, burst + (size_t)sent * MAX_MTU,
-					  sent + 1 < count ? path->mtu : last_len))
+	while (sent < count && !link_send(link, dest, burst + (size_t)sent * MAX_MTU,
+					  sent + 1 < count ? dest->mtu : last_len))
 		sent++;
 	return sent;
 }
@@ -303,11 +303,11 @@ static struct sluice_reaped link_reap(struct sluice_link *link)
 }
 
 static int link_resolve(struct sluice_link *link, const struct sluice_addr *addr,
-			struct sluice_path *path)
+			struct sluice_dest *dest)
 {
 	if (addr->qpn >= link_count)
 		return -EHOSTUNREACH;
-	*path = (struct sluice_path){ .number = addr->qpn, .mtu = link->mtu };
+	*dest = (struct sluice_dest){ .number = addr->qpn, .mtu = link->mtu };
 	return 0;
 }
 

@@ -9,12 +9,15 @@
 
 #include "base/env.h"
 
-/* Every path carries at least this much; IPv6 promises 1232. */
+/* Every link carries at least this much; IPv6 promises 1232. */
 #define SLUICE_LINK_MIN_MTU 1024
 #define SLUICE_LINK_POLL_MAX 16
 
-/* How to reach one endpoint. Only `mtu` is read outside the link, which may lower it. */
-struct sluice_path {
+/*
+ * A destination: how to reach one endpoint. Only `mtu` is read outside the link, which may lower
+ * it.
+ */
+struct sluice_dest {
 	union {
 		struct sockaddr_in in;
 		struct sockaddr_in6 in6;
@@ -51,24 +54,24 @@ struct sluice_link;
 struct sluice_link_ops {
 	/* -EHOSTUNREACH if this link cannot reach the address. */
 	int (*resolve)(struct sluice_link *link, const struct sluice_addr *addr,
-		       struct sluice_path *path);
+		       struct sluice_dest *dest);
 	/* Copies and sends one datagram. Returns 0, or -EAGAIN when the link is full. */
-	int (*send)(struct sluice_link *link, struct sluice_path *path, const void *data,
+	int (*send)(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 		    size_t len);
 	/* As send(), and the datagram also wakes a peer that is armed only for wake-ups. */
-	int (*send_waking)(struct sluice_link *link, struct sluice_path *path, const void *data,
+	int (*send_waking)(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 			   size_t len);
 	/*
-	 * Offers room for up to `want` datagrams of path->mtu, until the next send() or claim().
+	 * Offers room for up to `want` datagrams of dest->mtu, until the next send() or claim().
 	 * A count of 0 means that the link is full.
 	 */
-	struct sluice_burst (*claim)(struct sluice_link *link, struct sluice_path *path,
+	struct sluice_burst (*claim)(struct sluice_link *link, struct sluice_dest *dest,
 				     uint32_t want);
 	/*
-	 * Sends the first `count` datagrams just claimed. All but the last are as long as path->mtu
+	 * Sends the first `count` datagrams just claimed. All but the last are as long as dest->mtu
 	 * was at claim(). Returns how many left before the link became full.
 	 */
-	uint32_t (*flush)(struct sluice_link *link, struct sluice_path *path, uint32_t count,
+	uint32_t (*flush)(struct sluice_link *link, struct sluice_dest *dest, uint32_t count,
 			  size_t last_len);
 	/* Fills up to SLUICE_LINK_POLL_MAX arrivals, valid until the next poll() or arm(). */
 	int (*poll)(struct sluice_link *link, struct sluice_arrival *arrivals);
@@ -89,7 +92,7 @@ struct sluice_link {
 	const struct sluice_link_ops *ops;
 	enum sluice_link_kind kind;
 	int fd, wake_fd;		  /* may be the same */
-	uint32_t mtu;			  /* bounds every path's MTU and arrival's segment */
+	uint32_t mtu;			  /* bounds every destination's MTU and arrival's segment */
 	uint32_t depth, max_depth;	  /* datagrams that can wait to be polled */
 	uint32_t latency_ns, ps_per_byte; /* typical, for the chooser */
 	int failed;			  /* a positive errno once the device is gone for good */

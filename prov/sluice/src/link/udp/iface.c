@@ -173,9 +173,9 @@ static void weigh(struct candidate *candidate, unsigned int flags, int fd, struc
 	candidate->iface.reason = reasons[candidate->merit];
 }
 
-void sluice_udp_local_init(struct sluice_path *local, const struct sluice_udp_iface *iface)
+void sluice_udp_local_init(struct sluice_dest *local, const struct sluice_udp_iface *iface)
 {
-	sluice_udp_path_init(local, &iface->ip, 0);
+	sluice_udp_dest_init(local, &iface->ip, 0);
 	if (iface->scope)
 		local->in6.sin6_scope_id = iface->scope;
 }
@@ -185,7 +185,7 @@ static int examine(const struct ifaddrs *entry, struct candidate *candidate)
 {
 	struct sluice_udp_iface *iface = &candidate->iface;
 	struct ifreq request = { 0 };
-	struct sluice_path local;
+	struct sluice_dest local;
 	int fd, err = -EADDRNOTAVAIL;
 
 	*candidate = (struct candidate){ .metric = ULONG_MAX };
@@ -206,7 +206,7 @@ static int examine(const struct ifaddrs *entry, struct candidate *candidate)
 	/* Only the address is in question, and the ephemeral ports may all be taken. */
 	setsockopt(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int));
 	/* An IPv6 address that is tentative or a duplicate is listed, but cannot be bound. */
-	if (!bind(fd, (struct sockaddr *)&local, sluice_udp_path_size(&local)) &&
+	if (!bind(fd, (struct sockaddr *)&local, sluice_udp_dest_size(&local)) &&
 	    !ioctl(fd, SIOCGIFMTU, &request)) {
 		iface->mtu = request.ifr_mtu;
 		weigh(candidate, entry->ifa_flags, fd, &request);

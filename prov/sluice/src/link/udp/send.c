@@ -5,14 +5,14 @@
 #define BURST_BYTES 65000
 #define BURST_DATAGRAMS 64
 
-static long send_segmented(int fd, struct sluice_path *to, const void *data, size_t len,
+static long send_segmented(int fd, struct sluice_dest *to, const void *data, size_t len,
 			   uint16_t stride)
 {
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(stride))] = { 0 };
 	struct cmsghdr *option = (struct cmsghdr *)control;
 	struct msghdr message = {
 		.msg_name = to,
-		.msg_namelen = to ? sluice_udp_path_size(to) : 0,
+		.msg_namelen = to ? sluice_udp_dest_size(to) : 0,
 		.msg_iov = &(struct iovec){ (void *)data, len },
 		.msg_iovlen = 1,
 		.msg_control = control,
@@ -27,22 +27,22 @@ static long send_segmented(int fd, struct sluice_path *to, const void *data, siz
 }
 
 /* Sends `len` bytes as datagrams of `stride`. `to` is NULL on a connected socket. */
-static SLUICE_INLINE long send_on(int fd, struct sluice_path *to, const void *data, size_t len,
+static SLUICE_INLINE long send_on(int fd, struct sluice_dest *to, const void *data, size_t len,
 				  size_t stride)
 {
 	if (len > stride)
 		return send_segmented(fd, to, data, len, stride);
-	return udp_call(SYS_sendto, fd, data, (long)len, 0, to, to ? sluice_udp_path_size(to) : 0);
+	return udp_call(SYS_sendto, fd, data, (long)len, 0, to, to ? sluice_udp_dest_size(to) : 0);
 }
 
 /*
  * Uses the peer's connected socket (shortcut) if it has one. That socket is closed at any error but
  * EAGAIN, so that only the main socket has to handle errors.
  */
-static SLUICE_INLINE long send_quickest(struct udp_link *udp, struct sluice_path *path,
+static SLUICE_INLINE long send_quickest(struct udp_link *udp, struct sluice_dest *dest,
 					const void *data, size_t len, size_t stride)
 {
-	struct sluice_udp_shortcut *shortcut = sluice_udp_shortcut_use(&udp->shortcuts, path);
+	struct sluice_udp_shortcut *shortcut = sluice_udp_shortcut_use(&udp->shortcuts, dest);
 
 	sluice_poll_backoff_end(&udp->poll_backoff);
 	if (shortcut) {
@@ -52,7 +52,7 @@ static SLUICE_INLINE long send_quickest(struct udp_link *udp, struct sluice_path
 			return result;
 		sluice_udp_shortcut_close(shortcut);
 	}
-	return send_on(udp->link.fd, path, data, len, stride);
+	return send_on(udp->link.fd, dest, data, len, stride);
 }
 
 /*
@@ -60,7 +60,7 @@ static SLUICE_INLINE long send_quickest(struct udp_link *udp, struct sluice_path
  * by failing the next call. So an error belongs to this send only if it repeats, and ECONNREFUSED
  * never does. ENOBUFS means that a queue dropped the datagram, and is not retried.
  */
-static SLUICE_COLD long send_again(struct udp_link *udp, struct sluice_path *path, const void *data,
+static SLUICE_COLD long send_again(struct udp_link *udp, struct sluice_dest *dest, const void *data,
 				   size_t len, uint16_t stride, long result)
 {
 	long previous = 0;
@@ -70,73 +70,73 @@ static SLUICE_COLD long send_again(struct udp_link *udp, struct sluice_path *pat
 	     tries++) {
 		udp->errors_queued = true;
 		previous = result;
-		result = send_on(udp->link.fd, path, data, len, stride);
+		result = send_on(udp->link.fd, dest, data, len, stride);
 	}
 	return result;
 }
 
-/* Rereads the route's MTU into `path`. Returns whether datagrams of `len` no longer fit. */
-static bool follow_route(struct udp_link *udp, struct sluice_path *path, size_t len)
+/* Rereads the route's MTU into `dest`. Returns whether datagrams of `len` no longer fit. */
+static bool follow_route(struct udp_link *udp, struct sluice_dest *dest, size_t len)
 {
-	uint32_t route_mtu = sluice_udp_socket_route_mtu(&udp->sock, path);
+	uint32_t route_mtu = sluice_udp_socket_route_mtu(&udp->sock, dest);
 
 	udp->routed_mtu = 0;
-	udp_lower_mtu(path, route_mtu);
+	udp_lower_mtu(dest, route_mtu);
 	return route_mtu && route_mtu < len;
 }
 
-static SLUICE_COLD long send_recover(struct udp_link *udp, struct sluice_path *path,
+static SLUICE_COLD long send_recover(struct udp_link *udp, struct sluice_dest *dest,
 				     const void *data, size_t len, long result)
 {
-	result = send_again(udp, path, data, len, len, result);
+	result = send_again(udp, dest, data, len, len, result);
 	if (result != -EMSGSIZE)
 		return result;
 	/* A datagram built for the old MTU cannot be split here, so let IP fragment it. */
-	if (len <= path->mtu)
-		follow_route(udp, path, len);
+	if (len <= dest->mtu)
+		follow_route(udp, dest, len);
 	sluice_udp_socket_allow_fragments(&udp->sock, true);
-	result = send_again(udp, path, data, len, len, send_on(udp->link.fd, path, data, len, len));
+	result = send_again(udp, dest, data, len, len, send_on(udp->link.fd, dest, data, len, len));
 	sluice_udp_socket_allow_fragments(&udp->sock, false);
 	return result;
 }
 
-int sluice_udp_send(struct sluice_link *link, struct sluice_path *path, const void *data,
+int sluice_udp_send(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 		    size_t len)
 {
-	long result = send_quickest(udp_of(link), path, data, len, len);
+	long result = send_quickest(udp_of(link), dest, data, len, len);
 
 	if (likely(result >= 0))
 		return 0;
-	return send_recover(udp_of(link), path, data, len, result) == -EAGAIN ? -EAGAIN : 0;
+	return send_recover(udp_of(link), dest, data, len, result) == -EAGAIN ? -EAGAIN : 0;
 }
 
 /* The wake-up is an empty datagram. Errors about it go to a socket that ignores them. */
-int sluice_udp_send_waking(struct sluice_link *link, struct sluice_path *path, const void *data,
+int sluice_udp_send_waking(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 			   size_t len)
 {
-	int err = sluice_udp_send(link, path, data, len);
-	struct sluice_path wake = *path;
+	int err = sluice_udp_send(link, dest, data, len);
+	struct sluice_dest wake = *dest;
 
 	wake.in.sin_port ^= htons(1);
-	if (!err && path->udp_wake)
+	if (!err && dest->udp_wake)
 		send_on(link->wake_fd, &wake, "", 0, 0);
 	return err;
 }
 
-struct sluice_burst sluice_udp_claim(struct sluice_link *link, struct sluice_path *path,
+struct sluice_burst sluice_udp_claim(struct sluice_link *link, struct sluice_dest *dest,
 				     uint32_t want)
 {
 	struct udp_link *udp = udp_of(link);
 	uint32_t count = sluice_min(want, BURST_DATAGRAMS);
 
-	if (count * path->mtu > BURST_BYTES)
-		count = BURST_BYTES / path->mtu;
-	udp->claimed_stride = path->mtu;
-	return (struct sluice_burst){ udp->outgoing, path->mtu, count };
+	if (count * dest->mtu > BURST_BYTES)
+		count = BURST_BYTES / dest->mtu;
+	udp->claimed_stride = dest->mtu;
+	return (struct sluice_burst){ udp->outgoing, dest->mtu, count };
 }
 
 /* Without GSO. Returns how many left or were lost; *delivered says whether any left. */
-static uint32_t flush_singly(struct udp_link *udp, struct sluice_path *path, uint32_t count,
+static uint32_t flush_singly(struct udp_link *udp, struct sluice_dest *dest, uint32_t count,
 			     size_t last_len, bool *delivered)
 {
 	struct mmsghdr headers[BURST_DATAGRAMS];
@@ -147,8 +147,8 @@ static uint32_t flush_singly(struct udp_link *udp, struct sluice_path *path, uin
 	for (uint32_t i = 0; i < count; i++) {
 		pieces[i].iov_base = udp->outgoing + i * stride;
 		pieces[i].iov_len = i + 1 < count ? stride : last_len;
-		headers[i].msg_hdr = (struct msghdr){ .msg_name = path,
-						      .msg_namelen = sluice_udp_path_size(path),
+		headers[i].msg_hdr = (struct msghdr){ .msg_name = dest,
+						      .msg_namelen = sluice_udp_dest_size(dest),
 						      .msg_iov = &pieces[i],
 						      .msg_iovlen = 1 };
 	}
@@ -161,7 +161,7 @@ static uint32_t flush_singly(struct udp_link *udp, struct sluice_path *path, uin
 			/* The error that cuts a batch short is not reported. */
 			udp->errors_queued |= done < count;
 		} else {
-			result = send_recover(udp, path, pieces[done].iov_base,
+			result = send_recover(udp, dest, pieces[done].iov_base,
 					      pieces[done].iov_len, result);
 			if (result == -EAGAIN)
 				break;
@@ -172,18 +172,18 @@ static uint32_t flush_singly(struct udp_link *udp, struct sluice_path *path, uin
 	return done;
 }
 
-static SLUICE_COLD uint32_t flush_recover(struct udp_link *udp, struct sluice_path *path,
+static SLUICE_COLD uint32_t flush_recover(struct udp_link *udp, struct sluice_dest *dest,
 					  uint32_t count, size_t last_len, long result)
 {
 	size_t stride = udp->claimed_stride;
 	bool narrowed, delivered = false;
 
-	result = send_again(udp, path, udp->outgoing, (count - 1) * stride + last_len, stride,
+	result = send_again(udp, dest, udp->outgoing, (count - 1) * stride + last_len, stride,
 			    result);
 	if (result != -EMSGSIZE && result != -EINVAL && result != -EIO)
 		return result == -EAGAIN ? 0 : count;
-	narrowed = follow_route(udp, path, stride);
-	count = flush_singly(udp, path, count, last_len, &delivered);
+	narrowed = follow_route(udp, dest, stride);
+	count = flush_singly(udp, dest, count, last_len, &delivered);
 	/* GSO itself was refused, as it is with IPsec or without checksum offload. */
 	if (delivered && !narrowed) {
 		udp->sock.segments = false;
@@ -192,7 +192,7 @@ static SLUICE_COLD uint32_t flush_recover(struct udp_link *udp, struct sluice_pa
 	return count;
 }
 
-uint32_t sluice_udp_flush(struct sluice_link *link, struct sluice_path *path, uint32_t count,
+uint32_t sluice_udp_flush(struct sluice_link *link, struct sluice_dest *dest, uint32_t count,
 			  size_t last_len)
 {
 	struct udp_link *udp = udp_of(link);
@@ -200,9 +200,9 @@ uint32_t sluice_udp_flush(struct sluice_link *link, struct sluice_path *path, ui
 	long result;
 
 	if (count <= 1)
-		return count && !sluice_udp_send(link, path, udp->outgoing, last_len);
+		return count && !sluice_udp_send(link, dest, udp->outgoing, last_len);
 	if (unlikely(!udp->sock.segments))
-		return flush_singly(udp, path, count, last_len, &(bool){ false });
-	result = send_quickest(udp, path, udp->outgoing, (count - 1) * stride + last_len, stride);
-	return likely(result >= 0) ? count : flush_recover(udp, path, count, last_len, result);
+		return flush_singly(udp, dest, count, last_len, &(bool){ false });
+	result = send_quickest(udp, dest, udp->outgoing, (count - 1) * stride + last_len, stride);
+	return likely(result >= 0) ? count : flush_recover(udp, dest, count, last_len, result);
 }

@@ -14,7 +14,7 @@ void sluice_udp_shortcut_close(struct sluice_udp_shortcut *shortcut)
  * over many peers never pays for making sockets.
  */
 void sluice_udp_shortcut_vote(struct sluice_udp_shortcuts *shortcuts,
-			      struct sluice_udp_shortcut *shortcut, const struct sluice_path *path,
+			      struct sluice_udp_shortcut *shortcut, const struct sluice_dest *dest,
 			      uint32_t hash)
 {
 	if (!shortcut->votes)
@@ -23,9 +23,9 @@ void sluice_udp_shortcut_vote(struct sluice_udp_shortcuts *shortcuts,
 	if (shortcut->votes < SLUICE_UDP_SHORTCUT_VOTES)
 		return;
 	sluice_udp_shortcut_close(shortcut);
-	shortcut->fd = shortcuts->model ? sluice_udp_socket_connect(shortcuts->model, path) : -1;
+	shortcut->fd = shortcuts->model ? sluice_udp_socket_connect(shortcuts->model, dest) : -1;
 	if (shortcut->fd >= 0)
-		memcpy(shortcut->peer, path, sizeof(shortcut->peer));
+		memcpy(shortcut->peer, dest, sizeof(shortcut->peer));
 }
 
 void sluice_udp_shortcuts_end(struct sluice_udp_shortcuts *shortcuts)

@@ -26,28 +26,28 @@ struct sluice_udp_shortcuts {
 };
 
 void sluice_udp_shortcut_vote(struct sluice_udp_shortcuts *shortcuts,
-			      struct sluice_udp_shortcut *shortcut, const struct sluice_path *path,
+			      struct sluice_udp_shortcut *shortcut, const struct sluice_dest *dest,
 			      uint32_t hash);
 void sluice_udp_shortcut_close(struct sluice_udp_shortcut *shortcut);
 
 /* Closes them all, and makes no more. */
 void sluice_udp_shortcuts_end(struct sluice_udp_shortcuts *shortcuts);
 
-/* Counts one send to `path`, and returns its shortcut or NULL. */
+/* Counts one send to `dest`, and returns its shortcut or NULL. */
 static inline struct sluice_udp_shortcut *
-sluice_udp_shortcut_use(struct sluice_udp_shortcuts *shortcuts, const struct sluice_path *path)
+sluice_udp_shortcut_use(struct sluice_udp_shortcuts *shortcuts, const struct sluice_dest *dest)
 {
 	struct sluice_udp_shortcut *shortcut;
 	uint64_t peer[3];
 	uint32_t hash;
 
-	memcpy(peer, path, sizeof(peer));
+	memcpy(peer, dest, sizeof(peer));
 	hash = sluice_hash(peer[0] ^ peer[2]);
 	shortcut = &shortcuts->places[hash % SLUICE_UDP_SHORTCUTS];
 	if (!memcmp(peer, shortcut->peer, sizeof(peer))) {
 		shortcut->votes -= shortcut->votes > 0;
 		return shortcut;
 	}
-	sluice_udp_shortcut_vote(shortcuts, shortcut, path, hash);
+	sluice_udp_shortcut_vote(shortcuts, shortcut, dest, hash);
 	return NULL;
 }

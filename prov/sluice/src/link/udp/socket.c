@@ -28,16 +28,16 @@ bool sluice_udp_ip_of(const struct sockaddr *address, struct in6_addr *ip)
 	return true;
 }
 
-void sluice_udp_path_init(struct sluice_path *path, const struct in6_addr *ip, uint16_t port)
+void sluice_udp_dest_init(struct sluice_dest *dest, const struct in6_addr *ip, uint16_t port)
 {
-	memset(path, 0, sizeof(*path));
-	path->in.sin_port = htons(port);
+	memset(dest, 0, sizeof(*dest));
+	dest->in.sin_port = htons(port);
 	if (IN6_IS_ADDR_V4MAPPED(ip)) {
-		path->in.sin_family = AF_INET;
-		path->in.sin_addr.s_addr = ip->s6_addr32[3];
+		dest->in.sin_family = AF_INET;
+		dest->in.sin_addr.s_addr = ip->s6_addr32[3];
 	} else {
-		path->in6.sin6_family = AF_INET6;
-		path->in6.sin6_addr = *ip;
+		dest->in6.sin6_family = AF_INET6;
+		dest->in6.sin6_addr = *ip;
 	}
 }
 
@@ -104,26 +104,26 @@ static void prepare_to_send(const struct sluice_udp_socket *sock)
 		set_ip_option(sock, IP_TOS, IPV6_TCLASS, sock->tclass);
 }
 
-int sluice_udp_socket_connect(const struct sluice_udp_socket *sock, const struct sluice_path *path)
+int sluice_udp_socket_connect(const struct sluice_udp_socket *sock, const struct sluice_dest *dest)
 {
 	struct sluice_udp_socket twin = *sock;
 
 	twin.local.in.sin_port = 0;
-	twin.fd = socket(path->in.sin_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	twin.fd = socket(dest->in.sin_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (twin.fd < 0)
 		return -1;
 	prepare_to_send(&twin);
-	if (!bind(twin.fd, (struct sockaddr *)&twin.local, sluice_udp_path_size(&twin.local)) &&
-	    !connect(twin.fd, (const struct sockaddr *)path, sluice_udp_path_size(path)))
+	if (!bind(twin.fd, (struct sockaddr *)&twin.local, sluice_udp_dest_size(&twin.local)) &&
+	    !connect(twin.fd, (const struct sockaddr *)dest, sluice_udp_dest_size(dest)))
 		return twin.fd;
 	close(twin.fd);
 	return -1;
 }
 
 uint32_t sluice_udp_socket_route_mtu(const struct sluice_udp_socket *sock,
-				     const struct sluice_path *path)
+				     const struct sluice_dest *dest)
 {
-	int fd = sluice_udp_socket_connect(sock, path), mtu;
+	int fd = sluice_udp_socket_connect(sock, dest), mtu;
 
 	if (fd < 0)
 		return 0;
@@ -149,7 +149,7 @@ static uint32_t datagrams_held(uint32_t buffer_bytes, uint32_t mtu)
 /* Starts at a random port, so that a node's ranks do not all try the same ones. */
 static int bind_port(struct sluice_udp_socket *sock, struct sluice_range ports)
 {
-	socklen_t size = sluice_udp_path_size(&sock->local);
+	socklen_t size = sluice_udp_dest_size(&sock->local);
 	uint32_t first = ports.first == SLUICE_UNSET ? 0 : ports.first;
 	uint32_t count = ports.last - ports.first + 1, start = sluice_host_random() % count;
 
@@ -173,14 +173,14 @@ static int new_socket(const struct sluice_udp_socket *sock)
 /* Returns the socket, or a negative errno. Its buffer is minimal, since one wake-up is enough. */
 static int open_wake_socket(const struct sluice_udp_socket *sock)
 {
-	struct sluice_path local = sock->local;
+	struct sluice_dest local = sock->local;
 	int fd = new_socket(sock), err;
 
 	if (fd < 0)
 		return -errno;
 	local.in.sin_port ^= htons(1);
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, 1);
-	if (!bind(fd, (struct sockaddr *)&local, sluice_udp_path_size(&local)))
+	if (!bind(fd, (struct sockaddr *)&local, sluice_udp_dest_size(&local)))
 		return fd;
 	err = -errno;
 	close(fd);

@@ -47,18 +47,18 @@ static SLUICE_INLINE long udp_call(long number, int fd, const void *data, long a
 	return likely(result >= 0) ? result : -errno;
 }
 
-static inline void udp_lower_mtu(struct sluice_path *path, uint32_t route_mtu)
+static inline void udp_lower_mtu(struct sluice_dest *dest, uint32_t route_mtu)
 {
 	if (route_mtu)
-		path->mtu = sluice_clamp(route_mtu, SLUICE_LINK_MIN_MTU, path->mtu);
+		dest->mtu = sluice_clamp(route_mtu, SLUICE_LINK_MIN_MTU, dest->mtu);
 }
 
 /* As in struct sluice_link_ops. */
-int sluice_udp_send(struct sluice_link *link, struct sluice_path *path, const void *data,
+int sluice_udp_send(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 		    size_t len);
-int sluice_udp_send_waking(struct sluice_link *link, struct sluice_path *path, const void *data,
+int sluice_udp_send_waking(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 			   size_t len);
-struct sluice_burst sluice_udp_claim(struct sluice_link *link, struct sluice_path *path,
+struct sluice_burst sluice_udp_claim(struct sluice_link *link, struct sluice_dest *dest,
 				     uint32_t want);
-uint32_t sluice_udp_flush(struct sluice_link *link, struct sluice_path *path, uint32_t count,
+uint32_t sluice_udp_flush(struct sluice_link *link, struct sluice_dest *dest, uint32_t count,
 			  size_t last_len);

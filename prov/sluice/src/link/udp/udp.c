@@ -43,7 +43,7 @@ static const char *obstacle(const struct udp_link *udp, const struct in6_addr *i
 }
 
 static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
-		       struct sluice_path *path)
+		       struct sluice_dest *dest)
 {
 	char ours[SLUICE_IP_TEXT], theirs[SLUICE_IP_TEXT];
 	struct udp_link *udp = udp_of(link);
@@ -66,14 +66,14 @@ static int udp_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 		return -EHOSTUNREACH;
 
 	/* A missing route is not an error: the interface may be down for a moment. */
-	sluice_udp_path_init(path, &ip, addr->udp_port);
+	sluice_udp_dest_init(dest, &ip, addr->udp_port);
 	if (!udp->routed_mtu || !IN6_ARE_ADDR_EQUAL(&ip, &udp->routed_ip)) {
 		udp->routed_ip = ip;
-		udp->routed_mtu = sluice_udp_socket_route_mtu(&udp->sock, path);
+		udp->routed_mtu = sluice_udp_socket_route_mtu(&udp->sock, dest);
 	}
-	path->mtu = sluice_min(link->mtu, addr->udp_mtu);
-	path->udp_wake = addr->udp_wake;
-	udp_lower_mtu(path, udp->routed_mtu);
+	dest->mtu = sluice_min(link->mtu, addr->udp_mtu);
+	dest->udp_wake = addr->udp_wake;
+	udp_lower_mtu(dest, udp->routed_mtu);
 	return 0;
 }
 

@@ -29,7 +29,7 @@ static uint64_t sends_completed(struct ud_link *ud)
 }
 
 static int ud_resolve(struct sluice_link *link, const struct sluice_addr *addr,
-		      struct sluice_path *path)
+		      struct sluice_dest *dest)
 {
 	struct ud_link *ud = ud_of(link);
 	const struct sluice_device_info *info = &ud->device->info;
@@ -46,23 +46,23 @@ static int ud_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 			info->name, sluice_addr_describe(addr, peer));
 		return -EHOSTUNREACH;
 	}
-	path->handle = sluice_device_destination(ud->device, ud->env->settings, addr);
-	path->number = addr->qpn;
-	path->mtu = sluice_min(link->mtu, 128U << addr->verbs_mtu);
-	return path->handle ? 0 : -ENOMEM;
+	dest->handle = sluice_device_destination(ud->device, ud->env->settings, addr);
+	dest->number = addr->qpn;
+	dest->mtu = sluice_min(link->mtu, 128U << addr->verbs_mtu);
+	return dest->handle ? 0 : -ENOMEM;
 }
 
-static struct ibv_ah *handle_of(const struct sluice_path *path)
+static struct ibv_ah *handle_of(const struct sluice_dest *dest)
 {
-	struct sluice_destination *destination = path->handle;
+	struct sluice_destination *destination = dest->handle;
 
 	return atomic_load_explicit(&destination->handle, memory_order_acquire);
 }
 
-/* Returns whether the path has an address handle now. If not, `count` datagrams are lost. */
-static SLUICE_COLD bool reach_or_lose(struct ud_link *ud, struct sluice_path *path, uint32_t count)
+/* Returns whether the destination has an address handle now. If not, `count` datagrams are lost. */
+static SLUICE_COLD bool reach_or_lose(struct ud_link *ud, struct sluice_dest *dest, uint32_t count)
 {
-	if (sluice_device_reach(ud->device, path->handle))
+	if (sluice_device_reach(ud->device, dest->handle))
 		return true;
 	ud->unsent += count;
 	return false;
@@ -93,7 +93,7 @@ static SLUICE_INLINE uint32_t post(struct ud_link *ud, struct ibv_send_wr *chain
 }
 
 /* Send slots form a ring, and more are pinned only when the next one is still in flight. */
-static struct sluice_burst ud_claim(struct sluice_link *link, struct sluice_path *path,
+static struct sluice_burst ud_claim(struct sluice_link *link, struct sluice_dest *dest,
 				    uint32_t want)
 {
 	struct ud_link *ud = ud_of(link);
@@ -114,7 +114,7 @@ static struct sluice_burst ud_claim(struct sluice_link *link, struct sluice_path
 	return (struct sluice_burst){ ud->arena + (size_t)first * link->mtu, link->mtu, count };
 }
 
-static uint32_t ud_flush(struct sluice_link *link, struct sluice_path *path, uint32_t count,
+static uint32_t ud_flush(struct sluice_link *link, struct sluice_dest *dest, uint32_t count,
 			 size_t last_len)
 {
 	struct ud_link *ud = ud_of(link);
@@ -122,15 +122,15 @@ static uint32_t ud_flush(struct sluice_link *link, struct sluice_path *path, uin
 	uint64_t posted = sends_posted(ud);
 	uint32_t refused;
 
-	if (unlikely(!count || (!handle_of(path) && !reach_or_lose(ud, path, count))))
+	if (unlikely(!count || (!handle_of(dest) && !reach_or_lose(ud, dest, count))))
 		return count;
 	last = first + count - 1;
 	for (struct ud_slot *slot = first; slot <= last; slot++) {
 		slot->request.next = &slot[1].request;
 		slot->request.send_flags = ud->send_flags;
-		slot->request.wr.ud.ah = handle_of(path);
-		slot->request.wr.ud.remote_qpn = path->number;
-		slot->buffer.length = path->mtu;
+		slot->request.wr.ud.ah = handle_of(dest);
+		slot->request.wr.ud.remote_qpn = dest->number;
+		slot->buffer.length = dest->mtu;
 		slot->free_at = ++posted;
 	}
 	last->request.next = NULL;
@@ -146,42 +146,42 @@ static uint32_t ud_flush(struct sluice_link *link, struct sluice_path *path, uin
 	return count - refused;
 }
 
-static SLUICE_NOINLINE int send_from_slot(struct sluice_link *link, struct sluice_path *path,
+static SLUICE_NOINLINE int send_from_slot(struct sluice_link *link, struct sluice_dest *dest,
 					  const void *data, size_t len)
 {
-	struct sluice_burst burst = ud_claim(link, path, 1);
+	struct sluice_burst burst = ud_claim(link, dest, 1);
 
 	if (!burst.count)
 		return -EAGAIN;
 	memcpy(burst.base, data, len);
-	return ud_flush(link, path, 1, len) ? 0 : -EAGAIN;
+	return ud_flush(link, dest, 1, len) ? 0 : -EAGAIN;
 }
 
-static int ud_send(struct sluice_link *link, struct sluice_path *path, const void *data, size_t len)
+static int ud_send(struct sluice_link *link, struct sluice_dest *dest, const void *data, size_t len)
 {
 	struct ud_link *ud = ud_of(link);
-	struct ibv_ah *handle = handle_of(path);
+	struct ibv_ah *handle = handle_of(dest);
 	uint64_t posted = sends_posted(ud);
 
 	if (unlikely(len > ud->inline_bytes || !handle ||
 		     posted - sends_completed(ud) >= UD_SEND_DEPTH))
-		return send_from_slot(link, path, data, len);
+		return send_from_slot(link, dest, data, len);
 	ud->inline_buffer.addr = (uintptr_t)data;
 	ud->inline_buffer.length = len;
 	ud->inline_request.wr.ud.ah = handle;
-	ud->inline_request.wr.ud.remote_qpn = path->number;
+	ud->inline_request.wr.ud.remote_qpn = dest->number;
 	return post(ud, &ud->inline_request, posted + 1) ? -EAGAIN : 0;
 }
 
 /* A solicited send raises an event even on a CQ that is armed for solicited completions only. */
-static int ud_send_waking(struct sluice_link *link, struct sluice_path *path, const void *data,
+static int ud_send_waking(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 			  size_t len)
 {
 	struct ud_link *ud = ud_of(link);
 	int err;
 
 	ud->send_flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED;
-	err = send_from_slot(link, path, data, len);
+	err = send_from_slot(link, dest, data, len);
 	ud->send_flags = IBV_SEND_SIGNALED;
 	return err;
 }

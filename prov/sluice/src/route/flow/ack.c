@@ -203,7 +203,7 @@ static void check_black_hole(struct flow_route *route)
 		return;
 	sluice_log_once("%s answers small packets, but those of %u bytes never reach it; make the "
 			"MTU equal along the path, or set FI_SLUICE_MTU=1280",
-			sluice_addr_describe(&route->route.addr, text), route->path.mtu);
+			sluice_addr_describe(&route->route.addr, text), route->dest.mtu);
 	sluice_flow_abandon(&route->route, -EMSGSIZE);
 }
 

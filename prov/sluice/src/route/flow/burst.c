@@ -90,7 +90,7 @@ static struct flow_packet *packet_cut(struct flow *flow, struct flow_route *rout
 static uint32_t fill_burst(struct flow *flow, struct flow_route *route, struct sluice_burst burst,
 			   struct flow_packet **packets, bool *urgent)
 {
-	size_t mtu = route->path.mtu, room = mtu - flow_header_len(route);
+	size_t mtu = route->dest.mtu, room = mtu - flow_header_len(route);
 	uint16_t backlog = flow_queued_packets(route);
 	uint32_t count = 0;
 
@@ -119,7 +119,7 @@ static bool send_burst(struct flow *flow, struct flow_route *route)
 {
 	uint32_t want =
 		sluice_min(sluice_min(flow_window(route), flow_queued_packets(route)), BURST_LIMIT);
-	struct sluice_burst burst = flow->link->ops->claim(flow->link, &route->path, want);
+	struct sluice_burst burst = flow->link->ops->claim(flow->link, &route->dest, want);
 	uint32_t taken = burst.count ? flow_take_credits(flow, burst.count) : 0, count, sent = 0;
 	struct flow_packet *packets[BURST_LIMIT];
 	bool urgent = false;
@@ -139,7 +139,7 @@ static bool send_burst(struct flow *flow, struct flow_route *route)
 		last->flags |= flow_ack_request(route, route->next_seq, left,
 						urgent || (!left && last->backlog),
 						route->awaited && !last->backlog);
-		sent = flow->link->ops->flush(flow->link, &route->path, count, last->len);
+		sent = flow->link->ops->flush(flow->link, &route->dest, count, last->len);
 	}
 	flow_settle_credits(flow, taken, sent);
 	for (uint32_t i = sent; i < count; i++)

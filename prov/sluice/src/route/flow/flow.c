@@ -59,8 +59,8 @@ static const struct sluice_route_ops flow_route_ops = {
 int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 			  struct flow_route **made)
 {
-	struct sluice_path path = { 0 };
-	int err = flow->link->ops->resolve(flow->link, addr, &path);
+	struct sluice_dest dest = { 0 };
+	int err = flow->link->ops->resolve(flow->link, addr, &dest);
 	struct flow_route *route;
 
 	if (err)
@@ -70,11 +70,11 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 	route = sluice_peer_table_add(&flow->routes, addr->incarnation);
 	if (!route)
 		return -ENOMEM;
-	route->path = path;
+	route->dest = dest;
 	route->route = (struct sluice_route){
 		.ops = &flow_route_ops,
 		.spot = flow_spot(flow),
-		.max_envelope = route->path.mtu - sizeof(struct sluice_wire_packet) -
+		.max_envelope = route->dest.mtu - sizeof(struct sluice_wire_packet) -
 				sizeof(*addr) - sizeof(uint16_t),
 		.costs = flow->lane ? &flow->lane->costs : &flow->costs,
 		.carrier = &flow->carrier,

@@ -57,7 +57,7 @@ enum flow_state {
 
 struct flow_route {
 	struct sluice_route route;
-	struct sluice_path path;
+	struct sluice_dest dest;
 
 	/* Each of these three unions is 0 in the common case, so one test covers its fields. */
 	union {

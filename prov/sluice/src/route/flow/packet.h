@@ -35,7 +35,7 @@ static SLUICE_INLINE bool flow_send_scratch(struct flow *flow, struct flow_route
 
 	if (unlikely(!flow_take_credits(flow, 1)))
 		return false;
-	if (unlikely((waking ? ops->send_waking : ops->send)(flow->link, &route->path,
+	if (unlikely((waking ? ops->send_waking : ops->send)(flow->link, &route->dest,
 							     flow->scratch, len))) {
 		flow_settle_credits(flow, 1, 0);
 		return false;
@@ -51,7 +51,7 @@ static inline size_t flow_header_len(const struct flow_route *route)
 
 static inline size_t flow_bulk_per_packet(const struct flow_route *route)
 {
-	return route->path.mtu - flow_header_len(route) - sizeof(struct sluice_wire_bulk);
+	return route->dest.mtu - flow_header_len(route) - sizeof(struct sluice_wire_bulk);
 }
 
 /* Roughly how many packets wait. Later bulks count as much as the first, to save walking them. */
