@@ -1,5 +1,5 @@
 /*
- * A script for three real RC lanes in the world of rc_world.h. The control messages between the
+ * A script for three real RC lanes in the world of rc_world.h. The envelopes between the
  * first two may be forged or altered. The third is a bystander, whose transfers with either must
  * stay whole.
  */
@@ -60,7 +60,7 @@ static bool land(struct sluice_peer *peer, uint32_t name, uint64_t offset, const
 		 size_t len)
 {
 	static char landed[SLUICE_RC_CHUNK];
-	struct world_route *back = (struct world_route *)peer;
+	struct world_route *back = container_of(peer, struct world_route, peer);
 	struct message *message;
 
 	fuzz_check(len && len <= sizeof(landed) && offset <= UINT64_MAX - len);
@@ -116,53 +116,42 @@ static void start(struct world_route *route, bool read, struct fuzz_input *input
 			.key.token = sluice_rc_port_key(source_regions[route->to - world.nodes]),
 			.done = copy_done
 		};
-		if (lane->ops->copy(lane, &route->route, &message->copy))
+		if (route->peer.err || lane->ops->copy(world_path(route), &message->copy))
 			copy_done(&message->copy, -ENOTCONN);
 		return;
 	}
 	message->bulk = (struct sluice_bulk){
 		.layout = &message->layout, .len = len, .name = name, .done = bulk_done
 	};
-	if (!lane->ops->send_bulk(lane, &route->route, &message->bulk))
-		sluice_flow_send_bulk(&route->route, &message->bulk);
+	sluice_pipeline_send(&route->peer, &message->bulk);
 }
 
-/* The copy is exactly as long as the control message, so that a sanitizer sees any overrun. */
+/* The copy is exactly as long as the envelope, so that a sanitizer sees any overrun. */
 static void forge(struct world_route *route, struct fuzz_input *input)
 {
-	struct fuzz_input control = fuzz_take(input, fuzz_number(input, 1) % 32);
-	struct sluice_lane *lane = route->from->lane;
+	struct fuzz_input control = fuzz_take(input, fuzz_number(input, 1) % WORLD_ENVELOPE);
 	void *copy = memcpy(malloc(control.size), control.data, control.size);
-	const struct sluice_rc_pair *pair;
 
 	world.forged = true;
-	fuzz_check(lane->ops->control(lane, &route->route, copy, control.size));
+	world_deliver(route, copy, control.size);
 	free(copy);
-	pair = route->lane_state;
-	fuzz_check(pair->chunks_heard - pair->chunks_landed <= SLUICE_RC_WINDOW);
+	fuzz_check(!route->peer.paths || route->peer.paths->read_count <= SLUICE_RC_DEPTH);
 }
 
 static void alter(struct world_route *route, struct fuzz_input *input)
 {
-	union sluice_rc_control *control = world_next_control(route);
-	size_t at = fuzz_number(input, 1) % sizeof(*control);
+	char *envelope = world_next_envelope(route);
+	size_t at = fuzz_number(input, 1) % WORLD_ENVELOPE;
 
-	if (control)
-		world.forged |= fuzz_spoil(fuzz_take(input, 2), (char *)control + at,
-					   sizeof(*control) - at);
+	if (envelope)
+		world.forged |= fuzz_spoil(fuzz_take(input, 2), envelope + at, WORLD_ENVELOPE - at);
 }
 
 static void lose_each_other(void)
 {
 	world.forged = true;
-	for (int i = 0; i < 2 && !lost; i++) {
-		struct world_node *node = &world.nodes[i];
-		struct sluice_route *route = &node->routes[!i].route;
-
-		/* This world goes on using the route, as a flow would not, so it must stay GONE. */
-		sluice_rc_pair_of(lane_of(node), route);
-		node->lane->ops->lost(node->lane, route, -ETIMEDOUT);
-	}
+	for (int i = 0; i < 2 && !lost; i++)
+		world_lose(&world.nodes[i].routes[!i], -ETIMEDOUT);
 	lost = true;
 }
 
@@ -225,7 +214,8 @@ static void finish(void)
 	for (int i = 0; i < NODES; i++) {
 		struct sluice_rc_lane *lane = lane_of(&world.nodes[i]);
 
-		fuzz_check(!lane->base.active && lane->places == world.nodes[i].queue_pairs);
+		fuzz_check(!world_is_active(&world.nodes[i]) &&
+			   lane->places == world.nodes[i].queue_pairs);
 		fuzz_check(!lane->port.cq || __builtin_popcount(lane->port.local_bounce.free) ==
 						     SLUICE_RC_LOCAL_BOUNCE_SLOTS);
 		fuzz_check(world.forged || !world.nodes[i].env.counters.malformed);

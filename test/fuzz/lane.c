@@ -7,12 +7,20 @@
 #include "fuzz.h"
 
 #define MOST_PENDING 8
+#define MOST_PATHS 16
+#define BOUNCE_BUFFERS 4
+#define CHUNK_BYTES (16 * SLUICE_KIB)
 /* A shape may name the same bytes any number of times, so a copy can be of any length. */
 #define LONGEST_COPY (128 * SLUICE_KIB)
 #define COPY_NS (10 * SLUICE_US)
 
 struct lane {
+	struct sluice_carrier carrier;
 	struct sluice_lane lane;
+	struct sluice_costs costs;
+	struct sluice_path paths[MOST_PATHS];
+	size_t path_count, bounces;
+	char bounce[CHUNK_BYTES];
 	uint64_t secret, due_ns;
 	size_t exposures;
 	struct pending {
@@ -26,24 +34,47 @@ static struct lane *lane_of(struct sluice_lane *lane)
 	return container_of(lane, struct lane, lane);
 }
 
-static bool lane_send_bulk(struct sluice_lane *lane, struct sluice_route *route,
-			   struct sluice_bulk *bulk)
+static int lane_open_path(struct sluice_lane *base, struct sluice_route *route, bool asked,
+			  struct sluice_path **path)
 {
-	return false;
-}
+	struct lane *lane = lane_of(base);
 
-static int lane_expose(struct sluice_lane *lane, struct sluice_route *route,
-		       struct sluice_layout *layout, size_t len, enum sluice_access access,
-		       struct sluice_exposure *exposure)
-{
-	fuzz_check(len <= layout->len);
-	*exposure = (struct sluice_exposure){ 0 };
-	lane_of(lane)->exposures++;
+	if (!route->carrier->kind || lane->path_count == MOST_PATHS)
+		return -EHOSTUNREACH;
+	*path = &lane->paths[lane->path_count++];
+	(*path)->costs = &lane->costs;
 	return 0;
 }
 
-static void lane_unexpose(struct sluice_lane *lane, struct sluice_route *route,
-			  struct sluice_exposure *exposure)
+/* All are one buffer, since no peer really reads it. */
+static void *lane_take_bounce(struct sluice_path *path, struct sluice_exposure *exposure)
+{
+	struct lane *lane = lane_of(path->lane);
+
+	if (lane->bounces == BOUNCE_BUFFERS)
+		return NULL;
+	lane->bounces++;
+	return lane->bounce;
+}
+
+static void lane_give_bounce(struct sluice_lane *base, struct sluice_exposure *exposure,
+			     size_t moved)
+{
+	struct lane *lane = lane_of(base);
+
+	fuzz_check(lane->bounces-- &&
+		   !memmem(lane->bounce, CHUNK_BYTES, &lane->secret, sizeof(lane->secret)));
+}
+
+static int lane_expose(struct sluice_path *path, struct sluice_layout *layout, size_t len,
+		       enum sluice_access access, struct sluice_exposure *exposure)
+{
+	fuzz_check(len <= layout->len);
+	lane_of(path->lane)->exposures++;
+	return 0;
+}
+
+static void lane_unexpose(struct sluice_lane *lane, struct sluice_exposure *exposure)
 {
 	fuzz_check(lane_of(lane)->exposures);
 	lane_of(lane)->exposures--;
@@ -55,9 +86,13 @@ static int move(const struct lane *lane, struct sluice_copy *copy)
 	static char written[LONGEST_COPY], zeros[LONGEST_COPY];
 	struct iovec blocks[4];
 
-	fuzz_check(copy->len <= copy->layout->len);
+	fuzz_check(copy->len <= (copy->layout ? copy->layout->len : CHUNK_BYTES));
 	if (copy->key.token % 2 || copy->len > LONGEST_COPY)
 		return -EACCES;
+	if (!copy->layout) {
+		copy->land(copy, 0, zeros, copy->len);
+		return 0;
+	}
 	if (copy->remote)
 		sluice_layout_blocks(copy->remote, 0, copy->len, blocks, ARRAY_SIZE(blocks));
 	if (copy->write) {
@@ -69,29 +104,23 @@ static int move(const struct lane *lane, struct sluice_copy *copy)
 	return 0;
 }
 
-static int lane_copy(struct sluice_lane *base, struct sluice_route *route, struct sluice_copy *copy)
+static int lane_copy(struct sluice_path *path, struct sluice_copy *copy)
 {
-	struct lane *lane = lane_of(base);
+	struct lane *lane = lane_of(path->lane);
 
-	if (!base->costs.offloaded) {
+	if (!lane->costs.offloaded) {
 		copy->done(copy, move(lane, copy));
 		return 0;
 	}
 	for (int i = 0; i < MOST_PENDING; i++) {
 		if (!lane->pending[i].copy) {
-			lane->pending[i] = (struct pending){ route, copy };
+			lane->pending[i] = (struct pending){ path->route, copy };
 			lane->due_ns = sim_now_ns + COPY_NS;
-			base->active = true;
+			sluice_lane_set_active(&lane->carrier, true);
 			return 0;
 		}
 	}
 	return -EAGAIN;
-}
-
-static bool lane_control(struct sluice_lane *lane, struct sluice_route *route, const void *data,
-			 size_t len)
-{
-	return true;
 }
 
 /* Ends the copies of one route with `err`, or without one makes them all. */
@@ -107,54 +136,74 @@ static void finish_copies(struct lane *lane, const struct sluice_route *route, i
 	}
 }
 
-static void lane_lost(struct sluice_lane *lane, struct sluice_route *route, int err)
+static void lane_lost(struct sluice_path *path, int err)
 {
-	finish_copies(lane_of(lane), route, err);
+	finish_copies(lane_of(path->lane), path->route, err);
 }
 
-static bool lane_poll(struct sluice_lane *lane)
+static bool lane_poll(struct sluice_carrier *carrier, bool thorough)
 {
-	if (sim_now_ns < lane_of(lane)->due_ns)
+	struct lane *lane = container_of(carrier, struct lane, carrier);
+
+	if (carrier->idle || sim_now_ns < lane->due_ns)
 		return false;
-	lane->active = false;
-	finish_copies(lane_of(lane), NULL, 0);
+	sluice_lane_set_active(carrier, false);
+	finish_copies(lane, NULL, 0);
 	return true;
 }
 
-static uint64_t lane_arm(struct sluice_lane *lane)
+static uint64_t lane_arm(struct sluice_carrier *carrier, enum sluice_events events)
 {
-	return lane->active ? lane_of(lane)->due_ns : SLUICE_NEVER;
+	return carrier->idle ? SLUICE_NEVER : container_of(carrier, struct lane, carrier)->due_ns;
 }
 
-static void lane_close(struct sluice_lane *lane)
+static uint64_t lane_grace(struct sluice_carrier *carrier)
 {
-	fuzz_check(!lane_of(lane)->exposures);
-	sim_free(lane_of(lane));
+	return carrier->idle ? SLUICE_NEVER : SLUICE_GRACE_LOCAL_NS;
 }
 
-struct sluice_lane *fuzz_lane_open(bool offloaded, uint64_t secret)
+static void lane_close(struct sluice_carrier *carrier)
+{
+	struct lane *lane = container_of(carrier, struct lane, carrier);
+
+	fuzz_check(!lane->exposures);
+	sim_free(lane);
+}
+
+struct sluice_carrier *fuzz_lane_open(struct sluice_env *env, bool offloaded, uint64_t secret)
 {
 	static const struct sluice_lane_ops ops = {
-		.send_bulk = lane_send_bulk,
+		.open_path = lane_open_path,
 		.expose = lane_expose,
 		.unexpose = lane_unexpose,
 		.copy = lane_copy,
-		.control = lane_control,
+		.take_bounce = lane_take_bounce,
+		.give_bounce = lane_give_bounce,
 		.lost = lane_lost,
+	};
+	static const struct sluice_carrier_ops carrier_ops = {
 		.poll = lane_poll,
 		.arm = lane_arm,
+		.grace = lane_grace,
 		.close = lane_close,
 	};
 	struct lane *lane = sim_alloc(sizeof(*lane));
 
 	lane->secret = secret;
-	lane->lane.ops = &ops;
-	lane->lane.costs = (struct sluice_costs){ .latency_ns = 5000,
-						  .bulk_ps_per_byte = 100,
-						  .copy_ps_per_byte = offloaded ? 20 : 400,
-						  .copy_setup_ns = 1000,
-						  .local_block_ns = 20,
-						  .remote_block_ns = 20,
-						  .offloaded = offloaded };
-	return &lane->lane;
+	lane->carrier = (struct sluice_carrier){ .ops = &carrier_ops,
+						 .env = env,
+						 .lane = &lane->lane,
+						 .idle = true,
+						 .look_ns = SLUICE_NEVER };
+	lane->lane = (struct sluice_lane){ .ops = &ops,
+					   .bounce_count = offloaded ? BOUNCE_BUFFERS : 0,
+					   .chunk_bytes = offloaded ? CHUNK_BYTES : 0 };
+	lane->costs = (struct sluice_costs){ .latency_ns = 5000,
+					     .bulk_ps_per_byte = 100,
+					     .copy_ps_per_byte = offloaded ? 20 : 400,
+					     .copy_setup_ns = 1000,
+					     .local_block_ns = 20,
+					     .remote_block_ns = 20,
+					     .offloaded = offloaded };
+	return &lane->carrier;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "route/flow/flow.h"
+#include "route/path.h"
 
 /* An `offloaded` copy ends at a later poll, and any other at once. No copy may send `secret`. */
-struct sluice_lane *fuzz_lane_open(bool offloaded, uint64_t secret);
+struct sluice_carrier *fuzz_lane_open(struct sluice_env *env, bool offloaded, uint64_t secret);

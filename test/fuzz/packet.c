@@ -246,8 +246,9 @@ static void open_world(uint64_t kind)
 	sim_world.settings.layout = (int)(kind / 64) - 1;
 	sim_world_open(PROGRAM_RANKS, 1);
 	for (int i = 0; i < PROGRAM_RANKS && kind & 16; i++)
-		flow_of_rank(&sim_world.ranks[i])->lane =
-			fuzz_lane_open(!(kind & 32), script.secret);
+		sluice_engine_add_carrier(
+			&sim_world.ranks[i].engine,
+			fuzz_lane_open(&sim_world.ranks[i].env, !(kind & 32), script.secret));
 }
 
 /* No input can hold its own digest, so only the endpoint can put the secret in a packet. */

@@ -1,5 +1,5 @@
 /* The autotuner's choice among the ways to move a layout, against a clock that the test sets. */
-#include "proto/autotune.h"
+#include "proto/choose/autotune.h"
 
 #include <stdlib.h>
 

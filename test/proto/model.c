@@ -1,7 +1,7 @@
 /* The reference's processes and operations, and how it hears of arrivals and completions. */
 #include "model.h"
 
-#include "proto/internal.h"
+#include "proto/engine.h"
 
 struct model model;
 

@@ -11,6 +11,7 @@
 
 #include "../lib/unit.h"
 #include "model.h"
+#include "proto/transfer/pipeline.h"
 
 #define TIMEOUT_S 60
 #define DEFAULT_RUNS 200
@@ -41,7 +42,7 @@ static struct {
 	unsigned int troubles;
 	bool mixed;
 	size_t longest;
-	uint64_t tags, gap_ns, autotuners;
+	uint64_t tags, gap_ns, crossings;
 	double receive_share, wildcards;
 	struct sim_event heal;
 } run;
@@ -49,7 +50,7 @@ static struct {
 static struct {
 	uint64_t by_protocol[SLUICE_PROTOCOLS];
 	uint64_t completions, truncations, cancellations, outrun_cancels, wasted_invites, failures;
-	uint64_t retransmits, copies, chunks, shapes, moved_while_away;
+	uint64_t retransmits, copies, chunks, second_lane_chunks, shapes, moved_while_away;
 } seen;
 
 static char replay[128];
@@ -86,6 +87,7 @@ static void choose_network(void)
 		if (sim_lanes.costs.offloaded) {
 			sim_lanes.costs.window_block_ns = ONE_OF(0, 17);
 			sim_lanes.chunk_bytes = ONE_OF(0, 8192, 65536);
+			sim_lanes.two = sim_chance(0.3);
 		}
 	}
 }
@@ -189,7 +191,7 @@ static void random_cancel(struct life *life)
 }
 
 /* A receive and its message at about the same time, so that RTR, revoke and message cross. */
-static void autotuner(struct life *life)
+static void cross(struct life *life)
 {
 	struct filter filter = { random_peer(life), FI_TAGGED, sim_random(), 0 };
 	uint64_t trip_ns = 3 * (uint64_t)sim_net.latency_ns;
@@ -215,8 +217,8 @@ static void act(struct life *life)
 	model_collect(life);
 	if (run.mixed)
 		sim_world.settings.protocol = (int)sim_below(SLUICE_PROTOCOLS + 1) + SLUICE_UNSET;
-	if (dice < run.autotuners)
-		autotuner(life);
+	if (dice < run.crossings)
+		cross(life);
 	else if (dice < 75 && sim_chance(run.receive_share))
 		random_recv(life);
 	else if (dice < 75)
@@ -355,6 +357,9 @@ static bool at_rest(struct life *life)
 	if (!sluice_list_empty(&engine->active) || engine->held_count)
 		return false;
 	sim_check(!engine->held_bytes && !engine->copied_bytes && !engine->timed);
+	sim_check(!engine->pipeline.sender_count);
+	if (sluice_pipeline_is_busy(&engine->pipeline))
+		return false;
 	for (int i = 0; i < sim_world.rank_count && !model.starving; i++) {
 		struct sim_rank *other = &sim_world.ranks[i];
 		struct sluice_peer *ours, *theirs;
@@ -460,7 +465,7 @@ static void check_and_close(void)
 		sim_check(!sim_world_count(retransmits) && !sim_net.counts.source_drops);
 }
 
-static void comp_counter(void)
+static void add_to_seen(void)
 {
 	for (int protocol = 0; protocol < SLUICE_PROTOCOLS; protocol++)
 		seen.by_protocol[protocol] += sim_world_sum(
@@ -472,6 +477,7 @@ static void comp_counter(void)
 	seen.retransmits += sim_world_count(retransmits);
 	seen.copies += sim_lanes.copies;
 	seen.chunks += sim_lanes.chunks;
+	seen.second_lane_chunks += sim_lanes.chunks_by_lane[1];
 	seen.outrun_cancels += model.outrun_cancels;
 	seen.wasted_invites += sim_world_count(invites_wasted);
 	seen.shapes += sim_world_count(layouts_described);
@@ -511,7 +517,7 @@ static void run_seed(const struct scenario *scenario, uint64_t seed)
 				 .heal.fire = heal };
 	run.longest = ONE_OF(20000, brief ? 40000 : MODEL_MAX_LEN, 70000);
 	run.tags = ONE_OF(1, 4, 32);
-	run.autotuners = ONE_OF(0, 10, 60);
+	run.crossings = ONE_OF(0, 10, 60);
 	run.gap_ns = ONE_OF(500, 20000, 500000);
 	run.receive_share = ONE_OF(0.2, 0.5, 0.7);
 	run.wildcards = ONE_OF(0, 0.1, 0.5);
@@ -536,7 +542,7 @@ static void run_seed(const struct scenario *scenario, uint64_t seed)
 	play((int)(brief ? ONE_OF(30, 60, 120) : ONE_OF(30, 150, 400)));
 	settle();
 	check_and_close();
-	comp_counter();
+	add_to_seen();
 	sim_cancel(&run.heal);
 	sim_world_finish();
 	model_finish();
@@ -564,6 +570,7 @@ static void holds(void **state)
 		return;
 	/* The runs reached what they are meant to test. */
 	assert_true(seen.truncations && seen.cancellations && seen.chunks && seen.shapes);
+	assert_true(seen.second_lane_chunks);
 	assert_true(seen.copies || scenario->protocol == SLUICE_STREAM);
 	if (scenario->protocol >= 0 && scenario->protocol < SLUICE_PROTOCOLS)
 		assert_true(seen.by_protocol[scenario->protocol] > runs);

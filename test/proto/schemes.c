@@ -6,8 +6,8 @@
 
 #include "../mem/specimen.h"
 #include "../sim/story.h"
-#include "proto/autotune.h"
-#include "proto/scheme.h"
+#include "proto/choose/autotune.h"
+#include "proto/layout/scheme.h"
 
 #define AT_ONCE 5
 #define BATCHES 3
@@ -355,10 +355,11 @@ static void a_reused_layout_takes_the_way_that_proves_faster(void **state)
 static void only_a_very_late_receiver_is_worth_packing_for(void **state)
 {
 	for (int very = 0; very < 2; very++) {
-		struct sluice_case known = { .costs = &attach_costs,
-					     .len = SLUICE_MIB,
-					     .late_ns = very ? 10 * SLUICE_MS : 500 * SLUICE_US,
-					     .may_copy = true };
+		struct sluice_cost_inputs known = { .costs = &attach_costs,
+						    .len = SLUICE_MIB,
+						    .late_ns =
+							    very ? 10 * SLUICE_MS : 500 * SLUICE_US,
+						    .may_copy = true };
 		struct sluice_op op = { .kind = SLUICE_OP_SEND };
 		struct sluice_part block = { .len = 256 };
 		struct sluice_shape *shape;
@@ -368,7 +369,7 @@ static void only_a_very_late_receiver_is_worth_packing_for(void **state)
 		op.peer = peer_of(0, 1);
 		assert_int_equal(sluice_shape_strided(&block, 4096, 512, &shape), 0);
 		sluice_layout_shaped(&op.layout, NULL, shape);
-		assert_int_equal(sluice_scheme_depart(&op, &known, SLUICE_UNSET), SLUICE_UNSET);
+		assert_int_equal(sluice_scheme_plan_send(&op, &known, SLUICE_UNSET), SLUICE_UNSET);
 		assert_int_equal(sluice_choose(&known, SLUICE_UNSET) == SLUICE_HYBRID, very);
 		sluice_shape_put(shape);
 		sim_world_finish();

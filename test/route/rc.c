@@ -48,7 +48,7 @@ static bool land(struct sluice_peer *peer, uint32_t name, uint64_t offset, const
 {
 	struct message *message = &messages[name];
 
-	assert_ptr_equal(peer, back(message->route));
+	assert_ptr_equal(peer, &back(message->route)->peer);
 	assert_true(message->busy && offset + len <= message->len);
 	memcpy(message->to + offset, data, len);
 	message->landed += len;
@@ -75,22 +75,18 @@ static void bulk_done(struct sluice_bulk *bulk, int err)
 
 static void start_bulk(struct message *message)
 {
-	struct sluice_lane *lane = message->route->from->lane;
-
 	message->bulk = (struct sluice_bulk){ .layout = &message->source,
 					      .len = message->len,
 					      .name = message - messages,
 					      .done = bulk_done };
-	if (!lane->ops->send_bulk(lane, &message->route->route, &message->bulk))
-		sluice_flow_send_bulk(&message->route->route, &message->bulk);
+	sluice_pipeline_send(&message->route->peer, &message->bulk);
 }
 
 static void unexpose(struct message *message)
 {
 	struct world_route *exposer = message->copy.write ? back(message->route) : message->route;
 
-	exposer->from->lane->ops->unexpose(exposer->from->lane, &exposer->route,
-					   &message->exposure);
+	exposer->from->lane->ops->unexpose(exposer->from->lane, &message->exposure);
 }
 
 static void copy_done(struct sluice_copy *copy, int err)
@@ -114,7 +110,7 @@ static void start_copy(struct message *message, bool write)
 	struct world_route *exposer = write ? back(message->route) : message->route;
 	struct sluice_lane *near = exposer->to->lane, *far = exposer->from->lane;
 
-	if (far->ops->expose(far, &exposer->route, write ? &message->target : &message->source,
+	if (far->ops->expose(world_path(exposer), write ? &message->target : &message->source,
 			     message->len, write ? SLUICE_PEER_WRITES : SLUICE_PEER_READS,
 			     &message->exposure)) {
 		start_bulk(message);
@@ -125,7 +121,7 @@ static void start_copy(struct message *message, bool write)
 					      .key = message->exposure.key,
 					      .write = write,
 					      .done = copy_done };
-	if (near->ops->copy(near, &back(exposer)->route, &message->copy)) {
+	if (near->ops->copy(world_path(back(exposer)), &message->copy)) {
 		unexpose(message);
 		start_bulk(message);
 	}
@@ -168,7 +164,7 @@ static void expect_all_done(void)
 	for (int i = 0; i < MESSAGES; i++)
 		assert_false(messages[i].busy);
 	for (unsigned int i = 0; i < world.count; i++)
-		assert_false(world.nodes[i].lane->active);
+		assert_false(world_is_active(&world.nodes[i]));
 }
 
 static int set_up(void **state)
@@ -263,7 +259,7 @@ static void stopped_peers_hold_up_nobody(void **state)
 	start_bulk(prepare(3, 0, 3, MAX_LEN));
 	world_settle();
 	assert_true(messages[3].busy);
-	world.now_ns = world.nodes[0].lane->ops->arm(world.nodes[0].lane);
+	world.now_ns = sluice_pipeline_due_ns(&world.nodes[0].engine.pipeline);
 	world_settle();
 	assert_false(messages[3].busy);
 	assert_true(route(0, 1)->expectations);
@@ -275,12 +271,10 @@ static void stopped_peers_hold_up_nobody(void **state)
 
 static void lost_peer_ends_its_transfers(void **state)
 {
-	struct sluice_lane *lane = world.nodes[0].lane;
-
 	connect_pair(0, 1);
 	start_bulk(prepare(0, 0, 1, CHUNK));
 	start_bulk(prepare(1, 0, 1, MAX_LEN));
-	lane->ops->lost(lane, &route(0, 1)->route, -ETIMEDOUT);
+	world_lose(route(0, 1), -ETIMEDOUT);
 	expect_all_done();
 	assert_int_equal(messages[0].err, -ETIMEDOUT);
 	assert_int_equal(messages[1].err, -ETIMEDOUT);
@@ -307,36 +301,59 @@ static void reused_buffers_are_copied_directly(void **state)
 static void malformed_control_messages_close_the_pair_and_lose_nothing(void **state)
 {
 	static const struct {
-		union sluice_rc_control control;
+		struct SLUICE_PACKED {
+			struct sluice_wire_control header;
+			struct sluice_rc_hello body;
+		} control;
 		size_t len;
 	} bad[] = {
-		{ { 0 }, 0 },
-		{ { 0 }, 1 },
-		{ { 200 }, 1 },
-		{ { SLUICE_RC_ASK }, 1 },
-		{ { SLUICE_RC_READY }, 1 },
-		{ { SLUICE_RC_OFFER }, 27 },
-		{ { .hello = { SLUICE_RC_HELLO, .reads = 1 } }, 24 },
-		{ { .offer = { SLUICE_RC_OFFER, .len = 0 } }, 28 },
-		{ { .offer = { SLUICE_RC_OFFER, .len = 8 * CHUNK + 1 } }, 28 },
-		{ { .offer = { SLUICE_RC_OFFER, .len = UINT32_MAX } }, 28 },
-		{ { .offer = { SLUICE_RC_OFFER, .offset = UINT64_MAX, .len = 1 } }, 28 },
-		{ { .receipt = { SLUICE_RC_RELEASE, .landed = 7 } }, 8 },
-		{ { .receipt = { SLUICE_RC_RELEASE, .landed = UINT32_MAX } }, 8 },
+#define CONTROL(...) { { SLUICE_ENV_CONTROL, SLUICE_LANE_RC }, { __VA_ARGS__ } }
+		{ CONTROL(0), 0 },
+		{ CONTROL(0), 1 },
+		{ CONTROL(.type = 200), 1 },
+		{ CONTROL(.type = SLUICE_RC_ASK), 1 },
+		{ CONTROL(.type = SLUICE_RC_READY), 1 },
+		{ CONTROL(.type = SLUICE_RC_RESET), 2 },
+		{ CONTROL(.type = SLUICE_RC_HELLO, .reads = 1), 11 },
+		{ CONTROL(.type = SLUICE_RC_HELLO, .reads = 1), 12 },
 	};
-	struct sluice_lane *lane = world.nodes[0].lane;
 
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
 		world.now_ns += 4000 * SLUICE_SECOND;
 		connect_pair(0, 1);
 		start_bulk(prepare(0, 0, 1, MAX_LEN));
-		assert_true(
-			lane->ops->control(lane, &route(0, 1)->route, &bad[i].control, bad[i].len));
+		world_deliver(route(0, 1), &bad[i].control,
+			      sizeof(bad[i].control.header) + bad[i].len);
 		world_settle();
 		expect_all_done();
 		assert_int_equal(counters(0)->malformed, i + 1);
 		assert_int_equal(counters(1)->rc_errors, i + 1);
 	}
+}
+
+/* Each is refused or ignored, while a real bulk goes on beside it. */
+static void malformed_chunks_lose_nothing(void **state)
+{
+	static const struct sluice_wire_chunk bad[] = {
+		{ .type = SLUICE_ENV_CHUNK, .id = 1000, .len = 0 },
+		{ .type = SLUICE_ENV_CHUNK, .id = 1000, .len = CHUNK + 1 },
+		{ .type = SLUICE_ENV_CHUNK, .id = 1000, .len = UINT32_MAX },
+		{ .type = SLUICE_ENV_CHUNK, .id = 1000, .len = 1, .offset = UINT64_MAX },
+		{ .type = SLUICE_ENV_CHUNK, .id = 1000, .len = 1, .key.lane = 7 },
+		{ .type = SLUICE_ENV_CHUNK_ACK, .id = 1000 },
+		{ .type = SLUICE_ENV_CHUNK_ACK, .id = UINT32_MAX },
+	};
+
+	connect_pair(0, 1);
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+		start_bulk(prepare(0, 0, 1, MAX_LEN));
+		world_deliver(route(0, 1), &bad[i], sizeof(bad[i]));
+		world_settle();
+		expect_all_done();
+		/* A refusal is counted by its receiver, which has no such chunk. */
+		assert_int_equal(counters(0)->malformed + counters(1)->malformed, i + 1);
+	}
+	assert_int_equal(world.datagram_bytes, 0);
 }
 
 static void start_at_random(int index)
@@ -413,6 +430,7 @@ int main(void)
 		TEST(lost_peer_ends_its_transfers),
 		TEST(reused_buffers_are_copied_directly),
 		TEST(malformed_control_messages_close_the_pair_and_lose_nothing),
+		TEST(malformed_chunks_lose_nothing),
 		TEST(every_byte_lands_once_whatever_fails),
 	};
 	struct sluice_monitor_reader reader = { 0 };

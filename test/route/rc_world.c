@@ -1,4 +1,4 @@
-/* The port and the flow that rc_world.h describes. It checks every access against its region. */
+/* The port and the route that rc_world.h describes. It checks every access against its region. */
 #include "rc_world.h"
 
 #include <errno.h>
@@ -25,21 +25,21 @@ struct ibv_qp {
 	bool broken;
 };
 
-/* A control message, a request or an outcome. */
+/* An envelope, a request or an outcome. */
 struct item {
 	struct sluice_list link;
 	union {
-		union sluice_rc_control control;
+		char envelope[WORLD_ENVELOPE];
 		struct sluice_rc_work work;
 		struct sluice_rc_outcome outcome;
 	};
 	size_t len;
+	bool more; /* the next envelope is in the same packet */
 	uint32_t qp_number;
 };
 
 struct world world;
 static struct sluice_list regions;
-static struct sluice_carrier carrier;
 static uint32_t numbers;
 
 /* Nothing is really pinned, so no limit applies. */
@@ -208,11 +208,11 @@ int sluice_rc_port_create(struct sluice_rc_port *port, struct ibv_qp **qp,
 	sluice_list_init(&(*qp)->requests);
 	sluice_list_append(&world.queue_pairs, &(*qp)->link);
 	node_of(port)->queue_pairs++;
-	*hello = (struct sluice_rc_hello){ .type = SLUICE_RC_HELLO,
-					   .reads = 1,
-					   .qpn = numbers,
-					   .shared_bounce_key = port->shared_bounce.region->key,
-					   .shared_bounce = (uintptr_t)port->shared_bounce.base };
+	*hello = (struct sluice_rc_hello){
+		.type = SLUICE_RC_HELLO,
+		.reads = 1,
+		.qpn = numbers,
+	};
 	return 0;
 }
 
@@ -306,42 +306,92 @@ static bool execute(struct ibv_qp *qp)
 	return true;
 }
 
-void **sluice_flow_lane_state(struct sluice_route *route)
+static void *reserve(struct sluice_route *route, size_t len)
 {
-	return &route_of(route)->lane_state;
+	assert_in_range(len, 1, WORLD_ENVELOPE);
+	return push(&route_of(route)->envelopes)->envelope;
 }
 
-void sluice_flow_send_control(struct sluice_route *route, const void *data, size_t len,
-			      unsigned int flags)
+static bool commit(struct sluice_route *route, size_t len, unsigned int flags)
 {
-	struct item *item = push(&route_of(route)->controls);
+	struct item *item = container_of(route_of(route)->envelopes.prev, struct item, link);
 
-	assert_in_range(len, 1, sizeof(item->control));
-	memcpy(&item->control, data, len);
 	item->len = len;
-	world.controls++;
+	item->more = flags & SLUICE_COMMIT_MORE;
+	world.controls += !item->more;
+	return true;
 }
 
-void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
+static void send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
 {
-	sluice_list_append(&route_of(base)->datagram_bulks, &bulk->link);
+	if (base->peer->err || bulk->sent == bulk->len)
+		bulk->done(bulk, base->peer->err);
+	else
+		sluice_list_append(&route_of(base)->datagram_bulks, &bulk->link);
 }
 
-union sluice_rc_control *world_next_control(struct world_route *route)
+static void await(struct sluice_route *route)
 {
-	if (sluice_list_empty(&route->controls))
+}
+
+char *world_next_envelope(struct world_route *route)
+{
+	if (sluice_list_empty(&route->envelopes))
 		return NULL;
-	return &sluice_list_first(&route->controls, struct item, link)->control;
+	return sluice_list_first(&route->envelopes, struct item, link)->envelope;
 }
 
-static bool deliver_control(struct world_route *route)
+void world_deliver(struct world_route *route, const void *envelope, size_t len)
 {
-	struct sluice_lane *lane = route->to->lane;
+	const struct sluice_wire_chunk *chunk = envelope;
+	struct sluice_peer *peer = &route->peer;
+	uint8_t type = len ? chunk->type : 0;
+
+	if (peer->err)
+		return;
+	if (type == SLUICE_ENV_CONTROL && len >= sizeof(struct sluice_wire_control))
+		assert_true(sluice_on_control(peer, envelope, len));
+	else if (type == SLUICE_ENV_CHUNK_ACK && len >= sizeof(struct sluice_wire_word))
+		assert_true(sluice_on_chunk_ack(peer, envelope, len));
+	else if (type == SLUICE_ENV_CHUNK && len >= sizeof(*chunk) &&
+		 chunk->offset <= UINT64_MAX - chunk->len)
+		sluice_pipeline_read(peer, chunk);
+	else
+		sluice_peer_malformed(peer);
+}
+
+void world_lose(struct world_route *route, int err)
+{
+	struct sluice_bulk *bulk;
+
+	route->peer.err = (int16_t)err;
+	sluice_list_for_each_safe(&route->datagram_bulks, bulk, link) {
+		sluice_list_remove(&bulk->link);
+		bulk->done(bulk, err);
+	}
+	sluice_pipeline_lose(&route->peer);
+}
+
+struct sluice_path *world_path(struct world_route *route)
+{
+	return sluice_peer_paths(&route->peer)->first;
+}
+
+bool world_is_active(const struct world_node *node)
+{
+	return !node->carrier->idle || node->engine.pipeline.sender_count ||
+	       sluice_pipeline_is_busy(&node->engine.pipeline);
+}
+
+static bool deliver_envelope(struct world_route *route)
+{
 	struct item item;
 
-	if (route->to->stopped || !pop(&route->controls, &item))
+	if (route->to->stopped || !pop(&route->envelopes, &item))
 		return false;
-	assert_true(lane->ops->control(lane, &reverse(route)->route, &item.control, item.len));
+	do
+		world_deliver(reverse(route), item.envelope, item.len);
+	while (item.more && pop(&route->envelopes, &item));
 	return true;
 }
 
@@ -356,7 +406,7 @@ static bool deliver_datagrams(struct world_route *route)
 	bulk = sluice_list_first(&route->datagram_bulks, struct sluice_bulk, link);
 	len = sluice_min(sizeof(data), bulk->len - bulk->sent);
 	sluice_layout_gather(bulk->layout, bulk->sent, data, len);
-	carrier.up->land(reverse(route)->route.peer, bulk->name, bulk->sent, data, len);
+	route->to->flow.up->land(reverse(route)->route.peer, bulk->name, bulk->sent, data, len);
 	world.datagram_bytes += len;
 	bulk->sent += len;
 	if (bulk->sent == bulk->len) {
@@ -368,7 +418,14 @@ static bool deliver_datagrams(struct world_route *route)
 
 static bool poll_lane(struct world_node *node)
 {
-	return !node->stopped && node->lane->active && node->lane->ops->poll(node->lane);
+	if (node->stopped)
+		return false;
+	if (sluice_clock_refresh(&node->env.clock) >=
+	    sluice_pipeline_due_ns(&node->engine.pipeline)) {
+		sluice_pipeline_check(&node->engine);
+		sluice_pipeline_spill(&node->engine);
+	}
+	return node->carrier->ops->poll(node->carrier, false);
 }
 
 /* Does each thing that could happen next, if its chance of one in `odds` comes up. */
@@ -382,7 +439,7 @@ static bool step(unsigned int odds)
 	for (struct world_node *node = world.nodes; node < world.nodes + world.count; node++) {
 		progress |= !world_random(odds) && poll_lane(node);
 		for (unsigned int i = 0; i < world.count; i++) {
-			progress |= !world_random(odds) && deliver_control(&node->routes[i]);
+			progress |= !world_random(odds) && deliver_envelope(&node->routes[i]);
 			progress |=
 				!world_random(4 * odds - 3) && deliver_datagrams(&node->routes[i]);
 		}
@@ -413,29 +470,43 @@ static void expect(struct sluice_route *route)
 
 void world_open(unsigned int count, unsigned int seed, const struct sluice_upcalls *up)
 {
-	static const struct sluice_route_ops ops = { .expect = expect };
+	static const struct sluice_route_ops ops = { .reserve = reserve,
+						     .commit = commit,
+						     .send_bulk = send_bulk,
+						     .await = await,
+						     .expect = expect };
 	static struct sluice_device device = { .info = { .name = "fake", .max_qps = 1 << 20 } };
 
 	world = (struct world){ .count = count, .seed = seed, .now_ns = 1 };
 	sluice_settings_default(&world.settings);
 	sluice_list_init(&world.queue_pairs);
 	sluice_list_init(&regions);
-	carrier.up = up;
 	for (struct world_node *node = world.nodes; node < world.nodes + count; node++) {
 		node->env.clock.read = read_clock;
 		node->env.settings = &world.settings;
 		sluice_list_init(&node->outcomes);
-		assert_int_equal(sluice_rc_open(&node->env, &device, &node->lane), 0);
+		assert_int_equal(sluice_rc_open(&node->env, &device, &node->carrier), 0);
+		node->lane = node->carrier->lane;
+		node->lane->tell = sluice_peer_tell_lane;
+		node->flow = (struct sluice_carrier){ .up = up,
+						      .env = &node->env,
+						      .kind = SLUICE_LINK_VERBS };
+		node->engine = (struct sluice_engine){ .env = &node->env,
+						       .carriers = { node->carrier },
+						       .carrier_count = 1 };
+		sluice_pipeline_init(&node->engine.pipeline);
 		for (unsigned int i = 0; i < count; i++) {
 			struct world_route *route = &node->routes[i];
 
 			route->route = (struct sluice_route){ .ops = &ops,
-							      .peer = (struct sluice_peer *)route,
-							      .carrier = &carrier,
+							      .peer = &route->peer,
+							      .carrier = &node->flow,
 							      .addr.qpn = i };
+			route->peer = (struct sluice_peer){ .route = &route->route,
+							    .engine = &node->engine };
 			route->from = node;
 			route->to = &world.nodes[i];
-			sluice_list_init(&route->controls);
+			sluice_list_init(&route->envelopes);
 			sluice_list_init(&route->datagram_bulks);
 		}
 	}
@@ -444,11 +515,13 @@ void world_open(unsigned int count, unsigned int seed, const struct sluice_upcal
 void world_close(void)
 {
 	for (struct world_node *node = world.nodes; node < world.nodes + world.count; node++) {
-		node->lane->ops->close(node->lane);
+		node->carrier->ops->close(node->carrier);
 		assert_int_equal(node->queue_pairs, 0);
 		assert_int_equal(node->regions, 0);
 		discard(&node->outcomes);
-		for (unsigned int i = 0; i < world.count; i++)
-			discard(&node->routes[i].controls);
+		for (unsigned int i = 0; i < world.count; i++) {
+			discard(&node->routes[i].envelopes);
+			sluice_pipeline_free(&node->routes[i].peer);
+		}
 	}
 }

@@ -1,22 +1,24 @@
 /* Shared memory's choice of copy follows what it has timed. */
 #include "../lib/unit.h"
-#include "proto/protocol.h"
+#include "proto/choose/choose.h"
 #include "route/shm/internal.h"
 
 /* Sends 1 MiB messages on a machine with these speeds, and counts those copied by the kernel. */
 static int attached_of(struct shm_route *route, int messages, uint64_t bulk_ps, uint64_t copy_ps)
 {
-	struct sluice_case known = {
+	struct sluice_cost_inputs known = {
 		.costs = route->route.costs, .len = SLUICE_MIB, .budgeted = true, .exposable = true
 	};
 	int attached = 0;
 
 	while (messages--) {
 		if (sluice_choose(&known, SLUICE_UNSET) == SLUICE_WRITE) {
-			sluice_shm_timed_copy(route, known.len, known.len * copy_ps / 1000);
+			sluice_costs_timed_copy(&route->costs, known.len,
+						known.len * copy_ps / 1000);
 			attached++;
 		} else {
-			sluice_shm_timed_bulk(route, known.len, known.len * bulk_ps / 1000);
+			sluice_costs_timed_bulk(&route->costs, known.len,
+						known.len * bulk_ps / 1000);
 		}
 	}
 	return attached;

@@ -4,26 +4,22 @@
 
 #include "heap.h"
 
-#define CHUNKS_OUT 6
+#define BOUNCE_BUFFERS 8
 
 struct lane {
+	struct sluice_carrier carrier;
 	struct sluice_lane lane;
+	struct sluice_costs costs;
 	struct sim_link *link;
 	struct sluice_list moving, finished;
-	struct sluice_list bulks; /* of all routes, in the order given */
+	struct sluice_list paths;
+	uint32_t bounces;
 	uint64_t wire_free_ns;
 };
 
-struct lane_bulk {
+struct path {
+	struct sluice_path path;
 	struct sluice_list link;
-	struct sluice_route *route;
-	struct sluice_bulk *bulk;
-};
-
-/* Offers a chunk; or without one, releases `len` bytes of the oldest bulk. */
-struct control {
-	uint64_t token, offset;
-	uint32_t name, len;
 };
 
 struct window {
@@ -33,8 +29,8 @@ struct window {
 	struct sluice_layout layout;
 	size_t len;
 	enum sluice_access access;
-	uint64_t token;
-	char chunk[]; /* in a window that the lane opened itself */
+	uint32_t token;
+	char chunk[]; /* in a bounce buffer */
 };
 
 struct transfer {
@@ -42,8 +38,7 @@ struct transfer {
 	struct sluice_list link;
 	struct lane *lane;
 	struct sluice_route *route;
-	struct sluice_copy *copy; /* NULL when it reads an offered chunk */
-	struct control offer;
+	struct sluice_copy *copy;
 	char *chunk;
 	int err;
 };
@@ -51,7 +46,7 @@ struct transfer {
 struct sim_lanes sim_lanes;
 
 static struct sluice_list windows = { &windows, &windows }, chunks = { &chunks, &chunks };
-static uint64_t last_token;
+static uint32_t last_token;
 
 static struct lane *lane_of(struct sluice_lane *lane)
 {
@@ -75,86 +70,53 @@ static void close_window(struct window *window)
 	sim_free(window);
 }
 
-static void offer_chunk(struct lane *lane, struct sluice_route *route, struct sluice_bulk *bulk)
+static int lane_open_path(struct sluice_lane *lane, struct sluice_route *route, bool asked,
+			  struct sluice_path **opened)
 {
-	uint32_t len = sluice_min(bulk->len - bulk->sent, sim_lanes.chunk_bytes);
-	struct window *window = sim_resize(NULL, sizeof(*window) + len);
-	struct control offer = { ++last_token, bulk->sent, bulk->name, len };
+	struct path *path;
 
-	*window = (struct window){ .lane = lane, .route = route, .len = len, .token = offer.token };
+	if (!route->carrier->kind)
+		return -EHOSTUNREACH;
+	path = sim_alloc(sizeof(*path));
+	path->path.costs = &lane_of(lane)->costs;
+	sluice_list_append(&lane_of(lane)->paths, &path->link);
+	*opened = &path->path;
+	return 0;
+}
+
+static bool lane_connect(struct sluice_path *path)
+{
+	return !sim_chance(sim_lanes.refusal);
+}
+
+static void *lane_take_bounce(struct sluice_path *path, struct sluice_exposure *exposure)
+{
+	struct lane *lane = lane_of(path->lane);
+	struct window *window;
+
+	if (lane->bounces == BOUNCE_BUFFERS)
+		return NULL;
+	lane->bounces++;
+	window = sim_resize(NULL, sizeof(*window) + sim_lanes.chunk_bytes);
+	*window = (struct window){ .lane = lane,
+				   .route = path->route,
+				   .len = sim_lanes.chunk_bytes,
+				   .token = ++last_token };
 	sluice_list_append(&chunks, &window->link);
-	sluice_layout_gather(bulk->layout, bulk->sent, window->chunk, len);
-	bulk->sent += len;
-	sluice_flow_send_control(route, &offer, sizeof(offer), SLUICE_COMMIT_AWAITED);
+	exposure->key.token = window->token;
+	exposure->hold = window;
+	return window->chunk;
 }
 
-static void offer_more(struct lane *lane, struct sluice_route *route)
+static void lane_give_bounce(struct sluice_lane *lane, struct sluice_exposure *exposure,
+			     size_t moved)
 {
-	uint64_t room = CHUNKS_OUT * (uint64_t)sim_lanes.chunk_bytes;
-	struct lane_bulk *queued;
-
-	sluice_list_for_each(&lane->bulks, queued, link) {
-		struct sluice_bulk *bulk = queued->bulk;
-
-		if (queued->route != route)
-			continue;
-		while (bulk->sent < bulk->len && bulk->sent - bulk->released < room)
-			offer_chunk(lane, route, bulk);
-		room -= sluice_min(room, bulk->sent - bulk->released);
-	}
+	close_window(exposure->hold);
+	lane_of(lane)->bounces--;
 }
 
-static bool lane_send_bulk(struct sluice_lane *lane, struct sluice_route *route,
-			   struct sluice_bulk *bulk)
-{
-	struct lane_bulk *queued;
-
-	if (!sim_lanes.chunk_bytes || bulk->len < sim_lanes.chunk_bytes / 2 ||
-	    sim_chance(sim_lanes.refusal))
-		return false;
-	queued = sim_alloc(sizeof(*queued));
-	queued->route = route;
-	queued->bulk = bulk;
-	sluice_list_append(&lane_of(lane)->bulks, &queued->link);
-	lane->active = true;
-	offer_more(lane_of(lane), route);
-	return true;
-}
-
-static struct lane_bulk *oldest_bulk(struct lane *lane, const struct sluice_route *route)
-{
-	struct lane_bulk *queued;
-
-	sluice_list_for_each(&lane->bulks, queued, link) {
-		if (queued->route == route)
-			return queued;
-	}
-	return NULL;
-}
-
-static void end_bulk(struct lane_bulk *queued, int err)
-{
-	struct sluice_bulk *bulk = queued->bulk;
-
-	sluice_list_remove(&queued->link);
-	sim_free(queued);
-	bulk->done(bulk, err);
-}
-
-static void release(struct lane *lane, struct sluice_route *route, uint32_t len)
-{
-	struct lane_bulk *queued = oldest_bulk(lane, route);
-
-	sim_check(queued);
-	queued->bulk->released += len;
-	if (queued->bulk->released == queued->bulk->len)
-		end_bulk(queued, 0);
-	offer_more(lane, route);
-}
-
-static int lane_expose(struct sluice_lane *lane, struct sluice_route *route,
-		       struct sluice_layout *layout, size_t len, enum sluice_access access,
-		       struct sluice_exposure *exposure)
+static int lane_expose(struct sluice_path *path, struct sluice_layout *layout, size_t len,
+		       enum sluice_access access, struct sluice_exposure *exposure)
 {
 	struct window *window;
 
@@ -162,22 +124,21 @@ static int lane_expose(struct sluice_lane *lane, struct sluice_route *route,
 	if (sim_chance(sim_lanes.refusal))
 		return -EAGAIN;
 	window = sim_alloc(sizeof(*window));
-	*window = (struct window){ .lane = lane_of(lane),
-				   .route = route,
+	*window = (struct window){ .lane = lane_of(path->lane),
+				   .route = path->route,
 				   .layout = *layout,
 				   .len = len,
 				   .access = access,
 				   .token = ++last_token };
 	sluice_list_append(&windows, &window->link);
-	*exposure = (struct sluice_exposure){
-		{ .addr = (uintptr_t)layout->base, .token = window->token }, window
-	};
+	exposure->key.addr = (uintptr_t)layout->base;
+	exposure->key.token = window->token;
+	exposure->hold = window;
 	sim_lanes.exposures++;
 	return 0;
 }
 
-static void lane_unexpose(struct sluice_lane *lane, struct sluice_route *route,
-			  struct sluice_exposure *exposure)
+static void lane_unexpose(struct sluice_lane *lane, struct sluice_exposure *exposure)
 {
 	close_window(exposure->hold);
 	sim_lanes.exposures--;
@@ -204,7 +165,7 @@ static struct sluice_layout far_end(const struct sluice_copy *copy, const struct
 	return theirs;
 }
 
-static int move(struct sluice_copy *copy)
+static int move(struct lane *lane, struct sluice_copy *copy)
 {
 	size_t len = sim_chance(sim_lanes.failure) ? sim_below(copy->len) : copy->len;
 	struct window *window = find_window(&windows, copy->key.token);
@@ -214,7 +175,7 @@ static int move(struct sluice_copy *copy)
 		sim_lanes.stale_keys++;
 		return -EACCES;
 	}
-	sim_check(copy->len <= copy->layout->len);
+	sim_check(copy->len <= copy->layout->len && window->lane->lane.id == lane->lane.id);
 	sim_check(window->access == (copy->write ? SLUICE_PEER_WRITES : SLUICE_PEER_READS));
 	theirs = far_end(copy, window);
 	if (copy->write)
@@ -227,13 +188,19 @@ static int move(struct sluice_copy *copy)
 
 static int read_chunk(struct transfer *transfer)
 {
-	struct window *window = find_window(&chunks, transfer->offer.token);
+	struct window *window = find_window(&chunks, transfer->copy->key.token);
+	size_t len = transfer->copy->len;
 
-	if (!window)
+	if (!window) {
+		sim_lanes.stale_keys++;
 		return -EACCES;
-	transfer->chunk = memcpy(sim_resize(NULL, window->len), window->chunk, window->len);
-	close_window(window);
+	}
+	sim_check(len <= window->len && window->lane->lane.id == transfer->lane->lane.id);
+	if (sim_chance(sim_lanes.failure))
+		return -EIO;
+	transfer->chunk = memcpy(sim_resize(NULL, len), window->chunk, len);
 	sim_lanes.chunks++;
+	sim_lanes.chunks_by_lane[window->lane->lane.id]++;
 	return 0;
 }
 
@@ -243,7 +210,7 @@ static void arrive(struct sim_event *event)
 	struct lane *lane = transfer->lane;
 
 	sim_lanes.moving--;
-	transfer->err = transfer->copy ? move(transfer->copy) : read_chunk(transfer);
+	transfer->err = transfer->copy->layout ? move(lane, transfer->copy) : read_chunk(transfer);
 	sluice_list_remove(&transfer->link);
 	sluice_list_append(&lane->finished, &transfer->link);
 	lane->link->wake(lane->link);
@@ -257,42 +224,28 @@ static struct transfer *start(struct lane *lane, struct sluice_route *route, uin
 	*transfer = (struct transfer){ .event.fire = arrive, .lane = lane, .route = route };
 	sim_link_work(lane->link, sim_net.cpu_packet_ns);
 	lane->wire_free_ns = sluice_max(lane->wire_free_ns, lane->link->cpu_free_ns) +
-			     len * lane->lane.costs.copy_ps_per_byte / 1000;
+			     len * lane->costs.copy_ps_per_byte / 1000;
 	sluice_list_append(&lane->moving, &transfer->link);
 	sim_lanes.moving++;
-	lane->lane.active = true;
+	sluice_lane_set_active(&lane->carrier, true);
 	sim_schedule(&transfer->event, lane->wire_free_ns + 2 * (uint64_t)sim_net.latency_ns);
 	return transfer;
 }
 
-static int lane_copy(struct sluice_lane *lane, struct sluice_route *route, struct sluice_copy *copy)
+static int lane_copy(struct sluice_path *path, struct sluice_copy *copy)
 {
+	struct lane *lane = lane_of(path->lane);
+
 	if (sim_chance(sim_lanes.refusal))
 		return -EAGAIN;
 	if (!sim_lanes.immediate) {
-		start(lane_of(lane), route, copy->len)->copy = copy;
+		start(lane, path->route, copy->len)->copy = copy;
 		return 0;
 	}
-	sim_link_work(lane_of(lane)->link,
+	sim_link_work(lane->link,
 		      lane->costs.copy_setup_ns + copy->len * lane->costs.copy_ps_per_byte / 1000);
-	copy->done(copy, move(copy));
+	copy->done(copy, move(lane, copy));
 	return 0;
-}
-
-static bool lane_control(struct sluice_lane *lane, struct sluice_route *route, const void *data,
-			 size_t len)
-{
-	struct control control;
-
-	if (!sim_lanes.chunk_bytes)
-		return true;
-	sim_check(len == sizeof(control));
-	memcpy(&control, data, len);
-	if (control.token)
-		start(lane_of(lane), route, control.len)->offer = control;
-	else
-		release(lane_of(lane), route, control.len);
-	return true;
 }
 
 static void destroy(struct transfer *transfer)
@@ -304,29 +257,20 @@ static void destroy(struct transfer *transfer)
 	sim_free(transfer);
 }
 
-static void land(struct transfer *transfer)
-{
-	struct sluice_route *route = transfer->route;
-	struct control offer = transfer->offer, receipt = { .len = offer.len };
-
-	route->carrier->up->land(route->peer, offer.name, offer.offset, transfer->chunk, offer.len);
-	sluice_flow_send_control(route, &receipt, sizeof(receipt), 0);
-}
-
-/* A chunk cannot be read only if its sender has given this end up, which silence will tell. */
 static void finish(struct transfer *transfer, int err)
 {
 	struct sluice_copy *copy = transfer->copy;
 
-	if (!copy && !err)
-		land(transfer);
+	if (!copy->layout && !err)
+		copy->land(copy, 0, transfer->chunk, copy->len);
 	destroy(transfer);
-	if (copy)
-		copy->done(copy, err);
+	copy->done(copy, err);
 }
 
-static void lane_lost(struct sluice_lane *lane, struct sluice_route *route, int err)
+static void lane_lost(struct sluice_path *path, int err)
 {
+	struct sluice_route *route = path->route;
+	struct sluice_lane *lane = path->lane;
 	struct transfer *transfer;
 	struct window *window;
 
@@ -336,10 +280,8 @@ static void lane_lost(struct sluice_lane *lane, struct sluice_route *route, int 
 	}
 	sluice_list_for_each_safe(&chunks, window, link) {
 		if (window->route == route)
-			close_window(window);
+			window->route = NULL;
 	}
-	while (oldest_bulk(lane_of(lane), route))
-		end_bulk(oldest_bulk(lane_of(lane), route), err);
 	sluice_list_for_each_safe(&lane_of(lane)->moving, transfer, link) {
 		if (transfer->route == route)
 			finish(transfer, err);
@@ -350,68 +292,95 @@ static void lane_lost(struct sluice_lane *lane, struct sluice_route *route, int 
 	}
 }
 
-/* As the real lane, it is active while its device has requests, or bulk waits for a peer. */
-static bool lane_poll(struct sluice_lane *lane)
+static struct lane *lane_of_carrier(struct sluice_carrier *carrier)
 {
-	bool any = !sluice_list_empty(&lane_of(lane)->finished);
+	return container_of(carrier, struct lane, carrier);
+}
+
+/* As the real lane, it is active while its device has requests. */
+static bool lane_poll(struct sluice_carrier *carrier, bool thorough)
+{
+	struct lane *lane = lane_of_carrier(carrier);
+	bool any = !sluice_list_empty(&lane->finished);
 	struct transfer *transfer;
 
-	sluice_list_for_each_safe(&lane_of(lane)->finished, transfer, link)
+	sluice_list_for_each_safe(&lane->finished, transfer, link)
 		finish(transfer, transfer->err);
-	lane->active = !sluice_list_empty(&lane_of(lane)->moving) ||
-		       !sluice_list_empty(&lane_of(lane)->bulks);
+	sluice_lane_set_active(carrier, !sluice_list_empty(&lane->moving));
 	return any;
 }
 
-static uint64_t lane_arm(struct sluice_lane *lane)
+static uint64_t lane_arm(struct sluice_carrier *carrier, enum sluice_events events)
 {
-	return sluice_list_empty(&lane_of(lane)->finished) ? SLUICE_NEVER : 0;
+	return events != SLUICE_ALL_EVENTS ||
+			       sluice_list_empty(&lane_of_carrier(carrier)->finished) ?
+		       SLUICE_NEVER :
+		       0;
 }
 
-static void lane_close(struct sluice_lane *lane)
+static uint64_t lane_grace(struct sluice_carrier *carrier)
 {
+	return carrier->idle ? SLUICE_NEVER : SLUICE_GRACE_LOCAL_NS;
+}
+
+static void lane_close(struct sluice_carrier *carrier)
+{
+	struct lane *lane = lane_of_carrier(carrier);
 	struct transfer *transfer;
-	struct lane_bulk *queued;
 	struct window *window;
+	struct path *path;
 
 	sluice_list_for_each(&windows, window, link)
-		sim_check(window->lane != lane_of(lane));
+		sim_check(window->lane != lane);
 	sluice_list_for_each_safe(&chunks, window, link) {
-		if (window->lane == lane_of(lane))
+		if (window->lane == lane)
 			close_window(window);
 	}
-	sluice_list_for_each_safe(&lane_of(lane)->bulks, queued, link)
-		sim_free(queued);
-	sluice_list_for_each_safe(&lane_of(lane)->moving, transfer, link)
+	sluice_list_for_each_safe(&lane->paths, path, link)
+		sim_free(path);
+	sluice_list_for_each_safe(&lane->moving, transfer, link)
 		destroy(transfer);
-	sluice_list_for_each_safe(&lane_of(lane)->finished, transfer, link)
+	sluice_list_for_each_safe(&lane->finished, transfer, link)
 		destroy(transfer);
-	sim_free(lane_of(lane));
+	sim_free(lane);
 }
 
 static const struct sluice_lane_ops lane_ops = {
-	.send_bulk = lane_send_bulk,
+	.open_path = lane_open_path,
+	.connect = lane_connect,
 	.expose = lane_expose,
 	.unexpose = lane_unexpose,
 	.copy = lane_copy,
-	.control = lane_control,
+	.take_bounce = lane_take_bounce,
+	.give_bounce = lane_give_bounce,
 	.lost = lane_lost,
+};
+
+static const struct sluice_carrier_ops carrier_ops = {
 	.poll = lane_poll,
 	.arm = lane_arm,
+	.grace = lane_grace,
 	.close = lane_close,
 };
 
-struct sluice_lane *sim_lane_open(struct sim_link *link)
+struct sluice_carrier *sim_lane_open(struct sim_link *link, struct sluice_env *env, uint8_t id)
 {
-	struct lane *lane;
+	struct lane *lane = sim_alloc(sizeof(*lane));
 
-	if (!sim_lanes.costs.copy_ps_per_byte)
-		return NULL;
-	lane = sim_alloc(sizeof(*lane));
-	lane->lane = (struct sluice_lane){ .ops = &lane_ops, .costs = sim_lanes.costs, .fd = -1 };
+	lane->carrier = (struct sluice_carrier){ .ops = &carrier_ops,
+						 .env = env,
+						 .lane = &lane->lane,
+						 .idle = true,
+						 .look_ns = SLUICE_NEVER };
+	lane->lane =
+		(struct sluice_lane){ .ops = &lane_ops,
+				      .id = id,
+				      .bounce_count = sim_lanes.chunk_bytes ? BOUNCE_BUFFERS : 0,
+				      .chunk_bytes = sim_lanes.chunk_bytes };
+	lane->costs = sim_lanes.costs;
 	lane->link = link;
 	sluice_list_init(&lane->moving);
 	sluice_list_init(&lane->finished);
-	sluice_list_init(&lane->bulks);
-	return &lane->lane;
+	sluice_list_init(&lane->paths);
+	return &lane->carrier;
 }

@@ -4,6 +4,7 @@
 
 #include "../lib/pool.h"
 #include "base/log.h"
+#include "route/flow/flow.h"
 
 #define SPIN_NS 100
 /* From an event until a sleeping thread runs. */
@@ -205,11 +206,13 @@ void sim_rank_open(struct sim_rank *rank)
 		rank->credits = attr.credits = sluice_credits_join(&member, sim_now_ns);
 	}
 	attr.link = sim_link_open(&rank->link, &rank->env);
-	attr.lane = sim_lane_open(&rank->link);
 	sluice_pools_init(&rank->pools);
 	sim_check(!sluice_engine_open(&rank->engine, &rank->env, &rank->pools));
 	sim_check(!sluice_flow_open(&rank->env, &attr, &carrier));
 	sluice_engine_add_carrier(&rank->engine, carrier);
+	for (int id = 0; sim_lanes.costs.copy_ps_per_byte && id <= sim_lanes.two; id++)
+		sluice_engine_add_carrier(&rank->engine,
+					  sim_lane_open(&rank->link, &rank->env, id));
 	sluice_list_init(&rank->comp_queue.ops);
 	for (int kind = 0; kind < SLUICE_OP_OWN; kind++)
 		rank->engine.sinks[kind].comp_queue = &rank->comp_queue;

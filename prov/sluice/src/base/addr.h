@@ -3,7 +3,7 @@
 
 #include "base/compiler.h"
 
-#define SLUICE_WIRE_VERSION 2
+#define SLUICE_WIRE_VERSION 3
 
 struct sluice_addr {
 	uint8_t version;

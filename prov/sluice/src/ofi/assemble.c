@@ -4,6 +4,7 @@
 #include "base/host.h"
 #include "link/udp/udp.h"
 #include "ofi/objects.h"
+#include "route/flow/flow.h"
 #include "route/rc/rc.h"
 #include "route/shm/shm.h"
 
@@ -31,6 +32,7 @@ static int add_verbs(struct sluice_ep *ep)
 {
 	const struct sluice_device_info *device = &ep->domain->device;
 	struct sluice_flow_attr attr = { 0 };
+	struct sluice_carrier *rc;
 	int err = sluice_device_get(device, &ep->device);
 
 	if (!err)
@@ -41,11 +43,14 @@ static int add_verbs(struct sluice_ep *ep)
 	if (err)
 		return err;
 	attr.credits = ep->credits;
-	err = sluice_rc_open(&ep->env, ep->device, &attr.lane);
-	if (!err)
+	err = sluice_rc_open(&ep->env, ep->device, &rc);
+	if (!err) {
 		err = add_flow(ep, &attr);
-	if (err && attr.lane)
-		attr.lane->ops->close(attr.lane);
+		if (err)
+			rc->ops->close(rc);
+		else
+			sluice_engine_add_carrier(&ep->engine, rc);
+	}
 	if (err)
 		attr.link->ops->close(attr.link);
 	return err;

@@ -6,7 +6,6 @@
 #include "ofi/poll_set.h"
 #include "ofi/status_server.h"
 #include "ofi/thread.h"
-#include "proto/plain.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
 /* Added to the timeout, so that a silent peer is declared dead and logged before close gives up. */
@@ -102,11 +101,11 @@ static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	return err;
 }
 
-static void set_plain_receive_limit(struct sluice_ep *ep)
+static void set_fast_receive_limit(struct sluice_ep *ep)
 {
-	bool possible = ep->enabled && ep->rx_flags == FI_COMPLETION;
+	bool possible = ep->enabled && ep->rx_flags == FI_COMPLETION && !ep->engine.trace;
 
-	ep->plain_receive_limit = possible ? sluice_plain_receive_limit(&ep->engine) : 0;
+	ep->fast_receive_limit = possible ? ep->engine.long_receive : 0;
 }
 
 /* Joins the poll sets of the bound queues and counters. The caller holds the domain's lock. */
@@ -187,7 +186,7 @@ static int ep_enable(struct sluice_ep *ep)
 	sluice_lock(&ep->lock);
 	ep->engine.profile = domain->profile.count ? &domain->profile : NULL;
 	ep->enabled = true;
-	set_plain_receive_limit(ep);
+	set_fast_receive_limit(ep);
 	sluice_ep_unlock(ep);
 	allow_fast_reads(ep, ep->tx_cq);
 	allow_fast_reads(ep, ep->rx_cq);
@@ -208,7 +207,7 @@ static int default_flags(struct sluice_ep *ep, int command, uint64_t *flags)
 		return 0;
 	}
 	*defaults = (*flags & (tx ? SLUICE_TX_OP_FLAGS : SLUICE_RX_OP_FLAGS)) | always;
-	set_plain_receive_limit(ep);
+	set_fast_receive_limit(ep);
 	return 0;
 }
 

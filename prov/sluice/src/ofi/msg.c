@@ -27,7 +27,7 @@ static SLUICE_NOINLINE ssize_t send_any(struct fid_ep *fid, const void *buf, siz
 }
 
 /*
- * Fast path: for a plain send by the thread that has the lock's bias, `request` stays in registers.
+ * Fast path: for a tiny send by the thread that has the lock's bias, `request` stays in registers.
  */
 static SLUICE_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_t len,
 				      fi_addr_t addr, uint64_t flags, uint64_t tag, uint64_t data,
@@ -37,10 +37,10 @@ static SLUICE_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_
 	struct sluice_ep *ep = sluice_ep_of(fid);
 
 	if (likely(len <= SLUICE_TINY && sluice_trylock_biased(&ep->lock))) {
-		struct sluice_peer *peer = likely(addr < ep->plain_slots) ? ep->peers[addr] : NULL;
+		struct sluice_peer *peer = likely(addr < ep->fast_slots) ? ep->peers[addr] : NULL;
 
-		if (likely(peer && sluice_send_is_plain(&ep->engine, peer, &request) &&
-			   sluice_send_plain(&ep->engine, peer, &request))) {
+		if (likely(peer && sluice_send_is_short(peer, &request) && peer->route->spot &&
+			   !sluice_send_short(&ep->engine, peer, &request, false))) {
 			if (unlikely(peer->route->overdue))
 				sluice_post_catch_up(ep, peer);
 			ep->just_received = false;
@@ -82,10 +82,9 @@ static SLUICE_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len,
 	struct sluice_ep *ep = sluice_ep_of(fid);
 	uint64_t source;
 
-	if (likely(len < ep->plain_receive_limit && sluice_trylock_biased(&ep->lock))) {
-		if (likely(sluice_recv_is_plain(&ep->engine, &request) &&
-			   sluice_post_source(ep, addr, &source))) {
-			sluice_recv_plain(&ep->engine, source, &request);
+	if (likely(len < ep->fast_receive_limit && sluice_trylock_biased(&ep->lock))) {
+		if (likely(sluice_post_source(ep, addr, &source) &&
+			   sluice_recv_short(&ep->engine, source, &request))) {
 			ep->just_received = false;
 			sluice_ep_unlock_biased(ep);
 			return 0;

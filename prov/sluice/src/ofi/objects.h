@@ -145,9 +145,9 @@ struct sluice_ep {
 	struct sluice_av *av;
 	struct sluice_peer **peers; /* by fi_addr_t; NULL until first use */
 	size_t peer_slots;
-	size_t plain_slots, plain_receive_limit; /* 0 disables the plain path */
-	uint64_t tx_flags, rx_flags;		 /* defaults for calls without a flags argument */
-	uint64_t tx_always, rx_always; /* FI_COMPLETION, unless completions are selective */
+	size_t fast_slots, fast_receive_limit; /* 0 disables the fast path */
+	uint64_t tx_flags, rx_flags;	       /* defaults for calls without a flags argument */
+	uint64_t tx_always, rx_always;	       /* FI_COMPLETION, unless completions are selective */
 	bool enabled, directed;
 	struct sluice_engine engine;
 	struct sluice_env env;

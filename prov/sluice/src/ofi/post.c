@@ -21,7 +21,7 @@ int sluice_post_first_contact(struct sluice_ep *ep, fi_addr_t addr, struct sluic
 		       (av->capacity - ep->peer_slots) * sizeof(struct sluice_peer *));
 		ep->peers = peers;
 		ep->peer_slots = av->capacity;
-		ep->plain_slots = sluice_sends_can_be_plain(&ep->engine) ? ep->peer_slots : 0;
+		ep->fast_slots = ep->engine.trace || ep->cntrs[SLUICE_OP_SEND] ? 0 : ep->peer_slots;
 	}
 	err = sluice_peer_get(&ep->engine, &av->addrs[addr], peer);
 	if (!err)

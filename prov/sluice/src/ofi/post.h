@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ofi/progress.h"
-#include "proto/plain.h"
 
 #define SLUICE_TX_FLAGS (SLUICE_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE)
 

@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "proto/observe.h"
 
 /* A rank that has polled within this time counts as polling. */
 #define POLLING_NS (100 * SLUICE_MS)

@@ -1,7 +1,11 @@
 /* An engine's life: opening, the progress loop, and closing. */
+#include "proto/engine.h"
+
 #include <stdlib.h>
 
-#include "proto/scheme.h"
+#include "proto/layout/scheme.h"
+#include "proto/msg/internal.h"
+#include "proto/transfer/pipeline.h"
 #include "route/self.h"
 
 /*
@@ -25,6 +29,7 @@ int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 		(env->settings->protocol == SLUICE_INVITE ? SLUICE_TINY : SLUICE_ALWAYS_BUFFERED);
 	engine->tick_ns = sluice_next_tick(sluice_clock_refresh(&env->clock));
 	engine->peers = SLUICE_PEER_TABLE(struct sluice_peer, incarnation);
+	sluice_pipeline_init(&engine->pipeline);
 	sluice_list_init(&engine->active);
 	sluice_list_init(&engine->claimed);
 	sluice_index_init(&engine->claimed_by_context);
@@ -50,6 +55,8 @@ void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carri
 	carrier->up = &sluice_engine_upcalls;
 	carrier->owner = engine;
 	carrier->busy = &engine->busy;
+	if (carrier->lane)
+		carrier->lane->tell = sluice_peer_tell_lane;
 	engine->carriers[engine->carrier_count++] = carrier;
 	list_busy(engine);
 }
@@ -70,11 +77,14 @@ static bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
 			worked |= carrier->ops->poll(carrier, thorough);
 	}
 	env->catching_up = false;
+	if (unlikely(now_ns >= sluice_pipeline_due_ns(&engine->pipeline)))
+		sluice_pipeline_spill(engine);
 	list_busy(engine);
 	engine->polled_ns = now_ns;
 	if (now_ns >= engine->tick_ns) {
 		engine->tick_ns = sluice_next_tick(now_ns);
 		sluice_peers_check(engine);
+		sluice_pipeline_check(engine);
 		sluice_buffers_sweep(&engine->pools->buffers, now_ns);
 	}
 	return worked;
@@ -102,7 +112,7 @@ bool sluice_engine_serve(struct sluice_engine *engine)
 
 uint64_t sluice_engine_arm(struct sluice_engine *engine, enum sluice_events events)
 {
-	uint64_t wake_ns = engine->tick_ns;
+	uint64_t wake_ns = sluice_min(engine->tick_ns, sluice_pipeline_due_ns(&engine->pipeline));
 
 	for (int i = 0; i < engine->carrier_count; i++)
 		wake_ns = sluice_min(wake_ns,
@@ -112,7 +122,8 @@ uint64_t sluice_engine_arm(struct sluice_engine *engine, enum sluice_events even
 
 uint64_t sluice_engine_grace(struct sluice_engine *engine)
 {
-	uint64_t grace_ns = SLUICE_NEVER;
+	uint64_t grace_ns =
+		sluice_pipeline_is_busy(&engine->pipeline) ? SLUICE_GRACE_LOCAL_NS : SLUICE_NEVER;
 
 	for (int i = 0; i < engine->carrier_count; i++)
 		grace_ns =
@@ -134,19 +145,21 @@ static void begin_closing(struct sluice_engine *engine)
 		}
 	}
 	sluice_list_for_each_safe(&engine->matchers[true].posted, op, link) {
-		if (op->marks & SLUICE_MARK_INVITED && !(op->marks & SLUICE_MARK_REVOKING)) {
+		if (op->state == SLUICE_RECV_INVITED) {
 			op->kind = SLUICE_OP_OWN;
 			sluice_recv_cancel(op);
 		}
 	}
 }
 
-static bool any_marked(struct sluice_list *ops, uint32_t marks)
+/* Whether a peer, a route or a device still needs the buffer of one of these operations. */
+static bool any_in_use(struct sluice_list *ops)
 {
 	struct sluice_op *op;
 
 	sluice_list_for_each(ops, op, link) {
-		if (op->marks & marks || op->state == SLUICE_MOVING)
+		if (op->marks & SLUICE_MARK_FETCHABLE || sluice_op_is_writable(op) ||
+		    op->transfer == SLUICE_TRANSFER_MOVING)
 			return true;
 	}
 	return false;
@@ -158,11 +171,13 @@ bool sluice_engine_drained(struct sluice_engine *engine)
 
 	if (!engine->closing)
 		begin_closing(engine);
-	if (any_marked(&engine->active, SLUICE_MARK_FETCHABLE | SLUICE_MARK_WRITABLE) ||
-	    any_marked(&engine->matchers[true].posted, SLUICE_MARK_WRITABLE))
+	if (any_in_use(&engine->active) || any_in_use(&engine->matchers[true].posted))
 		return false;
-	for (int i = 0; i < engine->carrier_count; i++)
-		drained &= engine->carriers[i]->ops->drained(engine->carriers[i]);
+	for (int i = 0; i < engine->carrier_count; i++) {
+		struct sluice_carrier *carrier = engine->carriers[i];
+
+		drained &= !carrier->ops->drained || carrier->ops->drained(carrier);
+	}
 	return drained;
 }
 
@@ -193,11 +208,13 @@ void sluice_engine_close(struct sluice_engine *engine)
 	struct sluice_peer *peer;
 	struct sluice_op *op;
 
-	/* Unexpose while the routes exist, and close the routes before freeing their operations. */
+	/*
+	 * Unexpose while the lanes exist, and close the carriers before freeing their operations.
+	 */
 	sluice_list_for_each(&engine->active, op, link)
-		sluice_transfer_unexpose(op);
+		sluice_op_unexpose(op);
 	sluice_list_for_each(&engine->matchers[true].posted, op, link)
-		sluice_transfer_unexpose(op);
+		sluice_op_unexpose(op);
 	for (int i = engine->carrier_count; i--;)
 		engine->carriers[i]->ops->close(engine->carriers[i]);
 	drop_ops(&engine->active);
@@ -210,6 +227,7 @@ void sluice_engine_close(struct sluice_engine *engine)
 	}
 	sluice_peer_table_for_each(&engine->peers, peer) {
 		sluice_describe_free(peer);
+		sluice_pipeline_free(peer);
 		free(peer->invites);
 	}
 	sluice_peer_table_free(&engine->peers);

@@ -1,7 +1,7 @@
 /* The envelopes that protocols exchange; little-endian, unaligned. See docs/protocol.md. */
 #pragma once
 
-#include "route/route.h"
+#include "route/path.h"
 
 enum sluice_envelope_type {
 	SLUICE_ENV_MESSAGE = 1,
@@ -17,6 +17,9 @@ enum sluice_envelope_type {
 	SLUICE_ENV_READ,
 	SLUICE_ENV_ATOMIC,
 	SLUICE_ENV_SHAPE,
+	SLUICE_ENV_CHUNK,
+	SLUICE_ENV_CHUNK_ACK,
+	SLUICE_ENV_CONTROL,
 	SLUICE_ENV_TYPES
 };
 
@@ -26,7 +29,7 @@ enum sluice_envelope_flags {
 	SLUICE_WIRE_KEY = 1 << 2,     /* a one-sided copy is offered or under way */
 	SLUICE_WIRE_STARVED = 1 << 3, /* the sender lacked the budget to send eagerly */
 	SLUICE_WIRE_ASK = 1 << 4,     /* in an RTS, asks for budget; in a BUDGET, answers that */
-	SLUICE_WIRE_INLINE = 1 << 5,  /* the payload is in the envelope */
+	SLUICE_WIRE_INLINE = 1 << 5,  /* the payload is in the envelope; or after an RTS, a chunk */
 	SLUICE_WIRE_SHARED = 1 << 6,  /* the CTS is for a part, and the receiver reads the rest */
 	SLUICE_WIRE_FLOOD = 1 << 7, /* with STARVED: the sender is running out of room for copies */
 };
@@ -90,7 +93,27 @@ struct SLUICE_PACKED sluice_wire_rtr {
 };
 static_assert(sizeof(struct sluice_wire_rtr) == 55, "wire size");
 
-/* REVOKE and REVOKED name an invite; BUDGET gives bytes; FETCH carries 0. */
+enum sluice_chunk_flags {
+	SLUICE_CHUNK_EARLY = 1 << 0,  /* sent before the CTS, so there may be no receive for it */
+	SLUICE_CHUNK_LAST = 1 << 1,   /* of a batch: the sender waits for its answer */
+	SLUICE_CHUNK_FAILED = 1 << 2, /* in a CHUNK_ACK: it has not landed */
+};
+
+/* Part of a bulk, which the receiver is to read from a bounce buffer and acknowledge. */
+struct SLUICE_PACKED sluice_wire_chunk {
+	uint8_t type, flags;
+	uint32_t id, name, len;
+	uint64_t offset;
+	struct sluice_key key;
+};
+static_assert(sizeof(struct sluice_wire_chunk) == 39, "wire size");
+
+/* Followed by a message for that lane. */
+struct SLUICE_PACKED sluice_wire_control {
+	uint8_t type, lane;
+};
+
+/* REVOKE and REVOKED name an RTR, and CHUNK_ACK a chunk; BUDGET gives bytes; FETCH carries 0. */
 struct SLUICE_PACKED sluice_wire_word {
 	uint8_t type, flags;
 	uint32_t value;

@@ -1,5 +1,6 @@
 /*
- * A route delivers reliably to one peer; a carrier (self, shm, or flow over a link) owns routes.
+ * A route is the one ordered, reliable channel to a peer. A carrier is something that an endpoint
+ * polls: self, shm and flows own routes, and a lane owns bulk paths (see path.h).
  * Everything runs under the endpoint's lock. Errors are negative errno values.
  */
 #pragma once
@@ -9,6 +10,7 @@
 #include "base/env.h"
 #include "base/list.h"
 #include "mem/layout.h"
+#include "route/costs.h"
 
 /* Every route takes envelopes of this size; max_envelope may allow more. */
 #define SLUICE_MIN_ENVELOPE 896
@@ -19,6 +21,7 @@
 struct sluice_peer;
 struct sluice_route;
 struct sluice_carrier;
+struct sluice_lane;
 
 /*
  * A bulk is payload that the receiver places by name and offset: in any order, each byte once, and
@@ -34,10 +37,13 @@ struct sluice_bulk {
 	bool urgent;  /* someone waits for done() */
 	void (*done)(struct sluice_bulk *bulk, int err); /* may run inside send_bulk() */
 
-	/* The rest belongs to the route, which never rereads the bytes before `released`. */
+	/* The rest belongs to the route or the pipeline, which never rereads before `released`. */
 	struct sluice_list link;
 	uint64_t sent, released;
-	uint64_t mark; /* its number in the queue; once all sent, its end in the stream */
+	uint32_t chunks; /* that the pipeline has under way */
+	int16_t err;	 /* the first with which one of them ended */
+	bool started;	 /* the pipeline has it whole, and is not just primed with it */
+	uint64_t mark;	 /* its number in the queue; once all sent, its end in the stream */
 };
 
 /*
@@ -61,7 +67,7 @@ static inline uint64_t sluice_bulks_unsent(const struct sluice_list *queue,
 }
 
 enum sluice_commit_flags {
-	/* send_bulk() comes next, and the two may travel together. */
+	/* It may wait for the next commit(), send_bulk() or await(), and travel with that. */
 	SLUICE_COMMIT_MORE = 1 << 0,
 	/*
 	 * We wait for the peer to act on this envelope, so a peer that is slow to read it is woken.
@@ -73,45 +79,6 @@ enum sluice_commit_flags {
 	 * wake us for it.
 	 */
 	SLUICE_COMMIT_COMPLETES = 1 << 2,
-};
-
-enum sluice_access {
-	SLUICE_PEER_READS,
-	SLUICE_PEER_WRITES
-};
-
-/* What a peer needs to reach an exposed buffer. It travels in envelopes. */
-struct SLUICE_PACKED sluice_key {
-	uint64_t addr, token;
-	uint8_t shape; /* set by proto/: 0, or a shape whose lowest byte is at addr */
-};
-
-struct sluice_exposure {
-	struct sluice_key key;
-	void *hold; /* private to the route */
-};
-
-/* A one-sided copy between a local layout and a buffer that the peer exposed. */
-struct sluice_copy {
-	struct sluice_layout *layout;
-	uint64_t len;
-	struct sluice_key key;
-	struct sluice_layout *remote; /* where the bytes lie, if not in one run at key.addr */
-	bool write;
-	/* May run inside copy(). Even after an error, nothing touches either buffer any more. */
-	void (*done)(struct sluice_copy *copy, int err);
-};
-
-struct sluice_costs {
-	uint32_t latency_ns;
-	uint32_t bulk_ps_per_byte;
-	uint32_t copy_ps_per_byte; /* 0 where there is no one-sided copy */
-	uint32_t copy_setup_ns;
-	uint16_t memcpy_ps_per_byte; /* 0 unless the route has timed one */
-	/* Cost per block of a one-sided copy; 0 where that end must be contiguous. */
-	uint16_t local_block_ns, remote_block_ns, window_block_ns;
-	/* If set, a device does one-sided copies; otherwise they finish inside copy(). */
-	bool offloaded;
 };
 
 struct sluice_route_ops {
@@ -130,12 +97,6 @@ struct sluice_route_ops {
 	void (*expect)(struct sluice_route *route);
 	/* Gives the peer up: lost() follows from the next poll. */
 	void (*abandon)(struct sluice_route *route, int err);
-
-	/* These three are called only if costs has copy_ps_per_byte. An error means: use bulk. */
-	int (*expose)(struct sluice_route *route, struct sluice_layout *layout, size_t len,
-		      enum sluice_access access, struct sluice_exposure *exposure);
-	void (*unexpose)(struct sluice_route *route, struct sluice_exposure *exposure);
-	int (*copy)(struct sluice_route *route, struct sluice_copy *copy);
 };
 
 /* Lives until its carrier closes. */
@@ -147,7 +108,7 @@ struct sluice_route {
 	bool congested; /* the backlog is long, so new messages should wait; spot is NULL */
 	bool overdue;	/* set by commit(): the envelope is queued, and a poll may release it */
 	bool peer_away; /* the peer's progress thread has answered; cleared by the owner */
-	const struct sluice_costs *costs;
+	const struct sluice_costs *costs; /* of the channel; a bulk path has its own */
 	struct sluice_carrier *carrier;
 	struct sluice_addr addr;
 };
@@ -169,7 +130,10 @@ struct sluice_upcalls {
 };
 
 struct sluice_carrier_ops {
-	/* Finds or makes the route. -EHOSTUNREACH asks for the next carrier, -EAGAIN a retry. */
+	/*
+	 * Finds or makes the route. -EHOSTUNREACH asks for the next carrier, -EAGAIN a retry. NULL
+	 * if the carrier has no routes.
+	 */
 	int (*connect)(struct sluice_carrier *carrier, const struct sluice_addr *addr,
 		       struct sluice_route **route);
 	/* Returns whether anything happened. If `thorough`, the caller may have been asleep. */
@@ -181,7 +145,10 @@ struct sluice_carrier_ops {
 	uint64_t (*arm)(struct sluice_carrier *carrier, enum sluice_events events);
 	/* How long the carrier may go unpolled (see watchdog.h); SLUICE_NEVER without work. */
 	uint64_t (*grace)(struct sluice_carrier *carrier);
-	/* Whether closing now would lose nothing. The first call starts the close handshake. */
+	/*
+	 * Whether closing now would lose nothing. The first call starts the close handshake.
+	 * May be NULL.
+	 */
 	bool (*drained)(struct sluice_carrier *carrier);
 	/* Makes no upcall and calls no done(). */
 	void (*close)(struct sluice_carrier *carrier);
@@ -194,6 +161,7 @@ struct sluice_carrier {
 	struct sluice_carrier **busy; /* the list of non-idle carriers; the owner prunes it */
 	struct sluice_carrier *next_busy;
 	struct sluice_env *env;
+	struct sluice_lane *lane;   /* NULL if it has no bulk paths */
 	enum sluice_link_kind kind; /* 0 for self */
 	bool idle; /* polled only by thorough polls, and once the clock reaches look_ns */
 	bool listed;

@@ -140,7 +140,7 @@ void sluice_hindsight_take(struct sluice_hindsight *hindsight, const struct slui
 		.offloaded = route->offloaded,
 	};
 	sluice_paces_correct(&classes->paces, route->link, &hindsight->costs);
-	hindsight->known = (struct sluice_case){
+	hindsight->known = (struct sluice_cost_inputs){
 		.costs = &hindsight->costs,
 		.len = send->len,
 		.room = route->room,
@@ -157,13 +157,13 @@ void sluice_hindsight_take(struct sluice_hindsight *hindsight, const struct slui
 }
 
 /* Where a protocol cannot apply the chooser decides, and is taken to repeat itself. */
-static void cost_message(struct sluice_class *class, const struct sluice_case *known,
+static void cost_message(struct sluice_class *class, const struct sluice_cost_inputs *known,
 			 enum sluice_protocol traced)
 {
 	uint64_t costs[SLUICE_PROTOCOLS], fallback;
 
 	for (int protocol = 0; protocol < SLUICE_PROTOCOLS; protocol++)
-		costs[protocol] = sluice_protocols[protocol]->cost(known);
+		costs[protocol] = sluice_protocol_cost(protocol, known);
 	fallback = costs[costs[traced] == SLUICE_IMPOSSIBLE ? SLUICE_STREAM : traced];
 	for (int protocol = 0; protocol < SLUICE_PROTOCOLS; protocol++)
 		class->cost_ns[protocol] +=

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/profile.h"
-#include "proto/protocol.h"
+#include "proto/choose/choose.h"
 #include "snapshot/timeline.h"
 #include "tune/pace.h"
 
@@ -47,7 +47,7 @@ uint32_t sluice_classes_find(struct sluice_classes *classes, const struct sluice
 /* What the chooser would know of a paired send if it could see the future. */
 struct sluice_hindsight {
 	struct sluice_costs costs;
-	struct sluice_case known;
+	struct sluice_cost_inputs known;
 };
 
 void sluice_hindsight_take(struct sluice_hindsight *hindsight, const struct sluice_classes *classes,

@@ -80,13 +80,13 @@ static struct sluice_scripted_message describe(struct sluice_classes *classes,
 	};
 	uint8_t link = timeline->routes[send->route].link;
 	struct sluice_hindsight hindsight;
-	struct sluice_case *known = &hindsight.known;
+	struct sluice_cost_inputs *known = &hindsight.known;
 
 	sluice_hindsight_take(&hindsight, classes, send);
 	known->invited = !recv->any_source;
 	for (int protocol = 0; protocol < SLUICE_PROTOCOLS; protocol++) {
 		if (protocol == send->protocol ||
-		    sluice_protocols[protocol]->cost(known) != SLUICE_IMPOSSIBLE)
+		    sluice_protocol_cost(protocol, known) != SLUICE_IMPOSSIBLE)
 			message.possible |= 1U << protocol;
 	}
 	known->invited = false;

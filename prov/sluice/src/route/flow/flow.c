@@ -3,57 +3,14 @@
 
 #include "route/flow/internal.h"
 
-void **sluice_flow_lane_state(struct sluice_route *route)
-{
-	return &flow_route_of(route)->lane_state;
-}
-
-static struct sluice_lane *lane_of(struct sluice_route *route)
-{
-	struct flow *flow = flow_of_carrier(route->carrier);
-
-	sluice_carrier_mark_busy(&flow->carrier);
-	return flow->lane;
-}
-
-static int flow_expose(struct sluice_route *route, struct sluice_layout *layout, size_t len,
-		       enum sluice_access access, struct sluice_exposure *exposure)
-{
-	struct sluice_lane *lane = lane_of(route);
-	int err = flow_route_of(route)->err;
-
-	return err ? err : lane->ops->expose(lane, route, layout, len, access, exposure);
-}
-
-static void flow_unexpose(struct sluice_route *route, struct sluice_exposure *exposure)
-{
-	struct sluice_lane *lane = lane_of(route);
-
-	lane->ops->unexpose(lane, route, exposure);
-}
-
-static int flow_copy(struct sluice_route *route, struct sluice_copy *copy)
-{
-	struct sluice_lane *lane = lane_of(route);
-	int err = flow_route_of(route)->err;
-
-	if (!err)
-		err = lane->ops->copy(lane, route, copy);
-	flow_watch_lane(flow_of_carrier(route->carrier));
-	return err;
-}
-
 static const struct sluice_route_ops flow_route_ops = {
 	.reserve = sluice_flow_reserve,
 	.commit = sluice_flow_commit,
-	.send_bulk = sluice_flow_offer_bulk,
+	.send_bulk = sluice_flow_send_bulk,
 	.room = sluice_flow_room,
 	.await = sluice_flow_await,
 	.expect = sluice_flow_expect,
 	.abandon = sluice_flow_abandon,
-	.expose = flow_expose,
-	.unexpose = flow_unexpose,
-	.copy = flow_copy,
 };
 
 int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
@@ -76,7 +33,7 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 		.spot = flow_spot(flow),
 		.max_envelope = route->dest.mtu - sizeof(struct sluice_wire_packet) -
 				sizeof(*addr) - sizeof(uint16_t),
-		.costs = flow->lane ? &flow->lane->costs : &flow->costs,
+		.costs = &flow->costs,
 		.carrier = &flow->carrier,
 		.addr = *addr,
 	};
@@ -121,8 +78,6 @@ void sluice_flow_route_end(struct flow_route *route)
 	flow_backlog_changed(flow, route);
 	if (flow->recent == route)
 		flow->recent = NULL;
-	if (flow->lane)
-		flow->lane->ops->lost(flow->lane, &route->route, route->err);
 	while (!sluice_list_empty(&route->bulks)) {
 		struct sluice_bulk *bulk =
 			sluice_list_first(&route->bulks, struct sluice_bulk, link);
@@ -177,8 +132,6 @@ static void flow_close(struct sluice_carrier *carrier)
 	struct flow *flow = flow_of_carrier(carrier);
 	struct flow_route *route;
 
-	if (flow->lane)
-		flow->lane->ops->close(flow->lane);
 	if (flow->credits) {
 		sluice_credits_detach(flow->credits, &flow->spender);
 		if (flow_has_unreaped(flow))
@@ -224,14 +177,10 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 						 .idle = true,
 						 .fds = { link->wake_fd },
 						 .fd_count = 1 };
-	assert(link->fd == link->wake_fd || !attr->lane);
 	if (link->fd != link->wake_fd)
 		flow->carrier.fds[flow->carrier.fd_count++] = link->fd;
-	if (attr->lane)
-		flow->carrier.fds[flow->carrier.fd_count++] = attr->lane->fd;
 	((struct sluice_wire_packet *)flow->scratch)->from = env->addr.incarnation;
 	flow->link = link;
-	flow->lane = attr->lane;
 	flow->credits = link->ops->reap ? attr->credits : NULL;
 	flow->first_seq = attr->first_seq;
 	flow->first_depth = link->depth;

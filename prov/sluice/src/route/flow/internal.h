@@ -121,13 +121,11 @@ struct flow_route {
 	uint32_t silent_ms;
 	uint64_t wake_ns, ack_due_ns, probe_due_ns, heard_ns;
 	uint64_t end_ns; /* when a failed route ends, the next BYE is due, or staggering ends */
-	void *lane_state;
 };
 
 struct flow {
 	struct sluice_carrier carrier;
 	struct sluice_link *link;
-	struct sluice_lane *lane;
 	struct sluice_credits *credits;
 	struct sluice_spender spender;
 	struct sluice_costs costs;
@@ -185,13 +183,6 @@ static inline uint64_t flow_now(const struct flow *flow)
 static inline struct sluice_counters *flow_counters(const struct flow *flow)
 {
 	return &flow->carrier.env->counters;
-}
-
-/* After a call into the lane: only a poll can see that its device has finished a request. */
-static inline void flow_watch_lane(const struct flow *flow)
-{
-	if (flow->lane->active)
-		sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOCAL_NS);
 }
 
 /* A route only moves forward, except that the end of a stagger reopens it. */
@@ -278,7 +269,7 @@ void sluice_flow_route_end(struct flow_route *route);
 void *sluice_flow_reserve(struct sluice_route *route, size_t len);
 bool sluice_flow_commit(struct sluice_route *route, size_t len, unsigned int flags);
 void sluice_flow_await(struct sluice_route *base);
-void sluice_flow_offer_bulk(struct sluice_route *base, struct sluice_bulk *bulk);
+void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk);
 size_t sluice_flow_room(struct sluice_route *base);
 
 /* burst.c */

@@ -36,7 +36,7 @@ void sluice_flow_reap(struct sluice_spender *spender, uint64_t now_ns)
 static bool is_quiet(const struct flow *flow)
 {
 	return flow->posted == flow->judged_posted && !flow->stalled &&
-	       !(flow->recent && flow->recent->ack_due_ns) && !(flow->lane && flow->lane->active);
+	       !(flow->recent && flow->recent->ack_due_ns);
 }
 
 /* Does all the time-driven work, once for each new reading of the clock. */
@@ -170,15 +170,13 @@ static SLUICE_NOINLINE void receive_rounds(struct flow *flow, struct sluice_arri
 static SLUICE_NOINLINE bool do_chores(struct flow *flow, bool thorough)
 {
 	uint32_t posted = flow->posted;
-	bool worked;
 
 	flow->polling = true;
-	worked = flow->lane && flow->lane->active && flow->lane->ops->poll(flow->lane);
 	if (flow->polled_ns != flow_now(flow) || thorough)
 		keep_time(flow);
 	flow->polling = false;
 	send_waiting(flow);
-	return worked || posted != flow->posted;
+	return posted != flow->posted;
 }
 
 static SLUICE_NOINLINE bool catch_up(struct flow *flow)
@@ -217,8 +215,7 @@ bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough)
 	}
 	if (flow_has_unreaped(flow))
 		reap(flow, flow_now(flow));
-	if (unlikely(flow->waiting || flow->polled_ns != flow_now(flow) ||
-		     (flow->lane && flow->lane->active)))
+	if (unlikely(flow->waiting || flow->polled_ns != flow_now(flow)))
 		return do_chores(flow, false) || count > 0;
 	return count > 0;
 }
@@ -234,8 +231,6 @@ uint64_t sluice_flow_arm(struct sluice_carrier *carrier, enum sluice_events even
 	carrier->armed_fds = events == SLUICE_ALL_EVENTS ? carrier->fd_count : 1;
 	if (flow->link->ops->arm)
 		flow->link->ops->arm(flow->link, events);
-	if (flow->lane && (events == SLUICE_ALL_EVENTS || !flow->lane->active))
-		wake_ns = sluice_min(wake_ns, flow->lane->ops->arm(flow->lane));
 	if (flow->credits)
 		wake_ns = sluice_min(wake_ns,
 				     sluice_credits_tick(flow->credits, carrier->env->host_peers,
@@ -248,7 +243,6 @@ uint64_t sluice_flow_grace(struct sluice_carrier *carrier)
 	struct flow *flow = flow_of_carrier(carrier);
 
 	if (flow->waiting || flow->polled_ns < flow->congested_until_ns ||
-	    (flow->lane && flow->lane->active) ||
 	    (flow->credits && sluice_credits_sharing(flow->credits)))
 		return SLUICE_GRACE_LOCAL_NS;
 	if (flow->waking_until_ns >= flow->polled_ns)

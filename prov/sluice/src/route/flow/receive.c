@@ -41,28 +41,20 @@ static SLUICE_INLINE bool deliver(struct flow *flow, struct flow_route *route, c
 	for (size_t at = route->delivered_len; at + sizeof(uint16_t) <= len;) {
 		uint16_t prefix = flow_record_prefix(records + at);
 		const char *data = records + at + sizeof(prefix);
-		size_t data_len = prefix & ~SLUICE_RECORD_CONTROL;
-		bool taken = true;
 
 		if (prefix == SLUICE_RECORD_BULK) {
 			land(flow, route, records + at, len - at);
 			break;
 		}
-		if (unlikely(data_len > len - at - sizeof(prefix))) {
+		if (unlikely(prefix > len - at - sizeof(prefix))) {
 			malformed(flow);
 			break;
 		}
-		if (likely(!(prefix & SLUICE_RECORD_CONTROL))) {
-			taken = flow->carrier.up->envelope(route->route.peer, data, data_len);
-		} else if (flow->lane) {
-			taken = flow->lane->ops->control(flow->lane, &route->route, data, data_len);
-			flow_watch_lane(flow);
-		}
-		if (unlikely(!taken)) {
+		if (unlikely(!flow->carrier.up->envelope(route->route.peer, data, prefix))) {
 			route->delivered_len = at;
 			return false;
 		}
-		at += sizeof(prefix) + data_len;
+		at += sizeof(prefix) + prefix;
 	}
 	route->delivered_len = 0;
 	return true;

@@ -3,10 +3,6 @@
 
 #include "route/flow/packet.h"
 
-/*
- * With a lane, room() reports at most this: longer bulks use the lane, which needs the peer's help.
- */
-#define ROOM_BESIDE_LANE (32 * SLUICE_KIB)
 /* The record of an 8-byte message is no longer than this. */
 #define TINY_RECORD 32
 /*
@@ -176,11 +172,12 @@ static SLUICE_INLINE bool send_lone_record(struct flow *flow, struct flow_route 
 	return true;
 }
 
-/* The envelope or control message is in the scratch datagram already. */
-static SLUICE_INLINE bool commit(struct flow_route *route, uint16_t prefix, size_t len,
-				 unsigned int flags)
+/* The envelope is in the scratch datagram already. */
+bool sluice_flow_commit(struct sluice_route *base, size_t len, unsigned int flags)
 {
+	struct flow_route *route = flow_route_of(base);
 	struct flow *flow = flow_of(route);
+	uint16_t prefix = len;
 
 	memcpy(flow->scratch + FLOW_HEADER_LEN, &prefix, FLOW_PREFIX_LEN);
 	len += FLOW_PREFIX_LEN;
@@ -198,24 +195,18 @@ void *sluice_flow_reserve(struct sluice_route *route, size_t len)
 	return flow_spot(flow_of(flow_route_of(route)));
 }
 
-bool sluice_flow_commit(struct sluice_route *route, size_t len, unsigned int flags)
-{
-	return commit(flow_route_of(route), len, len, flags);
-}
-
-void sluice_flow_send_control(struct sluice_route *route, const void *data, size_t len,
-			      unsigned int flags)
-{
-	memcpy(sluice_flow_reserve(route, len), data, len);
-	commit(flow_route_of(route), SLUICE_RECORD_CONTROL | len, len, flags);
-}
-
 void sluice_flow_await(struct sluice_route *base)
 {
 	struct flow_route *route = flow_route_of(base);
 
-	if (route->err || route->awaited || !flow_is_owed(route))
+	if (route->err || !flow_is_owed(route))
 		return;
+	if (route->awaited) {
+		/* Envelopes that were committed with SLUICE_COMMIT_MORE may have yet to start. */
+		if (route->backlog.bytes && sluice_list_empty(&route->turn))
+			start_sending(flow_of(route), route);
+		return;
+	}
 	route->awaited = true;
 	if (!flow_has_queue(route) && route->asked_seq != route->next_seq)
 		sluice_flow_want(route, WANTS_ACK);
@@ -242,27 +233,11 @@ void sluice_flow_send_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
 	start_sending(flow_of(route), route);
 }
 
-void sluice_flow_offer_bulk(struct sluice_route *base, struct sluice_bulk *bulk)
-{
-	struct flow_route *route = flow_route_of(base);
-	struct flow *flow = flow_of(route);
-
-	if (!flow->lane || !bulk->len || route->err ||
-	    !flow->lane->ops->send_bulk(flow->lane, base, bulk)) {
-		sluice_flow_send_bulk(base, bulk);
-		return;
-	}
-	flow_watch_lane(flow);
-	if (route->backlog.bytes)
-		start_sending(flow, route);
-}
-
 size_t sluice_flow_room(struct sluice_route *base)
 {
 	struct flow_route *route = flow_route_of(base);
 	size_t room = flow_has_queue(route) ? 0 : flow_window(route) * flow_bulk_per_packet(route);
 
 	/* Leave space for the RTS that precedes the payload. */
-	room -= sluice_min(room, SLUICE_CACHE_LINE);
-	return flow_of(route)->lane ? sluice_min(room, ROOM_BESIDE_LANE) : room;
+	return room - sluice_min(room, SLUICE_CACHE_LINE);
 }

@@ -42,8 +42,7 @@ struct SLUICE_PACKED sluice_wire_packet {
 };
 static_assert(sizeof(struct sluice_wire_packet) == 32, "wire size");
 
-/* A record begins with 16 bits: an envelope's length, or one of these. */
-#define SLUICE_RECORD_CONTROL 0x4000 /* ORed with the length */
+/* A record begins with 16 bits: an envelope's length, or this. */
 #define SLUICE_RECORD_BULK 0x8000
 
 /* The last record of its packet: the payload runs to the end. */

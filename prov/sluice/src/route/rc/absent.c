@@ -1,8 +1,10 @@
 /* A build without verbs has no RC lane. */
+#include <errno.h>
+
 #include "route/rc/rc.h"
 
-int sluice_rc_open(struct sluice_env *env, struct sluice_device *device, struct sluice_lane **lane)
+int sluice_rc_open(struct sluice_env *env, struct sluice_device *device,
+		   struct sluice_carrier **carrier)
 {
-	*lane = NULL;
-	return 0;
+	return -ENOTSUP;
 }

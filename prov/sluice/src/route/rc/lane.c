@@ -1,6 +1,4 @@
-/*
- * The lane's entry points: which transfers it accepts, validation of control messages, and timers.
- */
+/* The RC lane's entry points, as a lane and as a carrier. */
 #include "route/rc/lane.h"
 
 #include <errno.h>
@@ -10,8 +8,6 @@
 #include "route/rc/rc.h"
 #include "route/rc/scatter.h"
 
-/* A shorter bulk takes no more packets as datagrams than its OFFER, RDMA read and RELEASE would. */
-#define MIN_BULK (32 * SLUICE_KIB)
 #define CHECK_NS SLUICE_SECOND
 
 /* Estimates for the chooser. Bulk pays for a copy on top of the wire. */
@@ -29,44 +25,53 @@ static struct sluice_rc_lane *lane_of(struct sluice_lane *base)
 	return container_of(base, struct sluice_rc_lane, base);
 }
 
-static bool shared_bounce_in_use(const struct sluice_rc_lane *lane)
+static struct sluice_rc_lane *lane_of_carrier(struct sluice_carrier *carrier)
 {
-	return lane->port.cq &&
-	       __builtin_popcount(lane->port.shared_bounce.free) < SLUICE_RC_SHARED_BOUNCE_SLOTS;
+	return container_of(carrier, struct sluice_rc_lane, carrier);
+}
+
+static struct sluice_rc_pair *pair_of(struct sluice_path *path)
+{
+	return container_of(path, struct sluice_rc_pair, path);
 }
 
 /* Every entry point that can start or end work finishes with this. */
 static void update_active(struct sluice_rc_lane *lane)
 {
-	lane->base.active = lane->busy_requests || lane->closing || lane->sender_count ||
-			    !sluice_list_empty(&lane->movers) || shared_bounce_in_use(lane);
+	sluice_lane_set_active(&lane->carrier, lane->busy_requests || lane->closing ||
+						       !sluice_list_empty(&lane->ready));
 }
 
-static bool lane_send_bulk(struct sluice_lane *base, struct sluice_route *route,
-			   struct sluice_bulk *bulk)
+/* A route that takes another link may do so because the two devices are not joined. */
+static int lane_open_path(struct sluice_lane *base, struct sluice_route *route, bool asked,
+			  struct sluice_path **path)
 {
-	struct sluice_rc_lane *lane = lane_of(base);
-	struct sluice_rc_pair *pair =
-		bulk->len < MIN_BULK ? NULL : sluice_rc_pair_want(lane, route);
+	struct sluice_rc_pair *pair;
 
+	if (!asked && route->carrier->kind != SLUICE_LINK_VERBS)
+		return -EHOSTUNREACH;
+	pair = sluice_rc_pair_new(lane_of(base));
 	if (!pair)
-		return false;
-	sluice_rc_offer_add(lane, pair, bulk);
-	update_active(lane);
-	return true;
+		return -ENOMEM;
+	*path = &pair->path;
+	return 0;
 }
 
-static int lane_expose(struct sluice_lane *base, struct sluice_route *route,
-		       struct sluice_layout *layout, size_t len, enum sluice_access access,
-		       struct sluice_exposure *exposure)
+static bool lane_connect(struct sluice_path *path)
+{
+	return sluice_rc_pair_want(lane_of(path->lane), pair_of(path));
+}
+
+static int lane_expose(struct sluice_path *path, struct sluice_layout *layout, size_t len,
+		       enum sluice_access access, struct sluice_exposure *exposure)
 {
 	unsigned int rights =
 		access == SLUICE_PEER_READS ? SLUICE_REMOTE_READ : SLUICE_REMOTE_WRITE;
-	struct sluice_rc_lane *lane = lane_of(base);
+	struct sluice_rc_lane *lane = lane_of(path->lane);
 	struct sluice_registration *registration;
 	char *block;
 
-	if (!sluice_rc_pair_want(lane, route))
+	if (!lane_connect(path))
 		return -ENOTCONN;
 	if (layout->kind != SLUICE_CONTIGUOUS && layout->scheme == SLUICE_UMR)
 		return sluice_rc_scatter_expose(lane, layout, rights, exposure);
@@ -82,8 +87,7 @@ static int lane_expose(struct sluice_lane *base, struct sluice_route *route,
 	return 0;
 }
 
-static void lane_unexpose(struct sluice_lane *base, struct sluice_route *route,
-			  struct sluice_exposure *exposure)
+static void lane_unexpose(struct sluice_lane *base, struct sluice_exposure *exposure)
 {
 	if (exposure->key.addr)
 		sluice_cache_put(lane_of(base)->cache, exposure->hold);
@@ -91,124 +95,102 @@ static void lane_unexpose(struct sluice_lane *base, struct sluice_route *route,
 		sluice_rc_scatter_put(lane_of(base), exposure->hold);
 }
 
-static int lane_copy(struct sluice_lane *base, struct sluice_route *route, struct sluice_copy *copy)
+static int lane_copy(struct sluice_path *path, struct sluice_copy *copy)
 {
-	struct sluice_rc_lane *lane = lane_of(base);
-	struct sluice_rc_pair *pair = sluice_rc_pair_want(lane, route);
-	int err = pair ? sluice_rc_transfer_copy(lane, pair, copy) : -ENOTCONN;
+	struct sluice_rc_lane *lane = lane_of(path->lane);
+	int err =
+		lane_connect(path) ? sluice_rc_transfer_copy(lane, pair_of(path), copy) : -ENOTCONN;
 
 	update_active(lane);
 	return err;
 }
 
-static bool well_formed(const uint8_t *data, size_t len)
+static void *lane_take_bounce(struct sluice_path *path, struct sluice_exposure *exposure)
 {
-	static const size_t lengths[] = {
-		[SLUICE_RC_ASK] = 1,
-		[SLUICE_RC_HELLO] = sizeof(struct sluice_rc_hello),
-		[SLUICE_RC_READY] = 1,
-		[SLUICE_RC_OFFER] = sizeof(struct sluice_rc_offer),
-		[SLUICE_RC_RELEASE] = sizeof(struct sluice_rc_receipt),
-		[SLUICE_RC_RESET] = sizeof(struct sluice_rc_receipt),
-	};
+	struct sluice_rc_slots *slots = &lane_of(path->lane)->port.shared_bounce;
 
-	return len && data[0] < ARRAY_SIZE(lengths) && lengths[data[0]] == len;
+	if (!slots->free)
+		return NULL;
+	exposure->hold = sluice_rc_slot_data(slots, sluice_rc_slot_take(slots));
+	exposure->key.addr = (uintptr_t)exposure->hold;
+	exposure->key.token = sluice_rc_port_key(slots->region);
+	return exposure->hold;
 }
 
-static int hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
-		const union sluice_rc_control *control)
+static void lane_give_bounce(struct sluice_lane *base, struct sluice_exposure *exposure,
+			     size_t moved)
 {
-	/* Ignore what the peer sent before it saw our RESET; its own RESET says what landed. */
-	if (pair->state == SLUICE_RC_GONE ||
-	    (pair->state == SLUICE_RC_CLOSING && control->type != SLUICE_RC_RESET))
-		return 0;
-	if (control->type != SLUICE_RC_OFFER && control->type != SLUICE_RC_RELEASE)
-		return sluice_rc_pair_hear(lane, pair, control) ? 0 : -EINVAL;
-	if (pair->state != SLUICE_RC_UP)
-		return -EINVAL;
-	if (control->type == SLUICE_RC_OFFER)
-		return sluice_rc_transfer_offer(lane, pair, &control->offer);
-	return sluice_rc_offer_release(lane, pair, control->receipt.landed) ? 0 : -EINVAL;
+	struct sluice_rc_slots *slots = &lane_of(base)->port.shared_bounce;
+
+	sluice_rc_slot_give(slots, ((char *)exposure->hold - slots->base) / SLUICE_RC_CHUNK);
+	lane_of(base)->env->counters.rc_bytes += moved;
 }
 
-static bool lane_control(struct sluice_lane *base, struct sluice_route *route, const void *data,
-			 size_t len)
+static void lane_control(struct sluice_path *path, const void *data, size_t len)
 {
-	struct sluice_rc_lane *lane = lane_of(base);
-	struct sluice_rc_pair *pair = sluice_rc_pair_of(lane, route);
-	union sluice_rc_control control;
-	int err = -EINVAL;
+	struct sluice_rc_lane *lane = lane_of(path->lane);
 
-	if (!pair)
-		return false;
-	if (well_formed(data, len)) {
-		memcpy(&control, data, len);
-		err = hear(lane, pair, &control);
-	}
-	if (err == -EINVAL) {
+	if (!sluice_rc_pair_hear(lane, pair_of(path), data, len)) {
 		lane->env->counters.malformed++;
-		sluice_rc_pair_fail(lane, pair, "the peer sent a malformed note");
+		sluice_rc_pair_fail(lane, pair_of(path), "the peer sent a malformed note");
 	}
-	sluice_rc_offer_more(lane);
 	update_active(lane);
-	return err != -ENOMEM;
 }
 
-static void lane_lost(struct sluice_lane *base, struct sluice_route *route, int err)
+static void lane_lost(struct sluice_path *path, int err)
 {
-	struct sluice_rc_lane *lane = lane_of(base);
-	struct sluice_rc_pair *pair = *sluice_flow_lane_state(route);
-
-	if (pair)
-		sluice_rc_pair_lose(lane, pair, err);
-	update_active(lane);
+	sluice_rc_pair_lose(lane_of(path->lane), pair_of(path), err);
+	update_active(lane_of(path->lane));
 }
 
-/* Has the route check that peers which owe us a RELEASE or a RESET are alive. */
-static void check_pairs(struct sluice_rc_lane *lane, uint64_t now_ns)
+/* Has the routes check that peers which owe us a RESET are alive. */
+static void check_pairs(struct sluice_rc_lane *lane)
 {
 	struct sluice_rc_pair *pair;
 
-	lane->check_at_ns = now_ns + CHECK_NS;
+	lane->check_at_ns = lane->env->clock.now_ns + CHECK_NS;
 	sluice_list_for_each(&lane->pairs, pair, link) {
-		if (pair->state == SLUICE_RC_CLOSING ||
-		    pair->chunks_offered != pair->chunks_released)
-			pair->route->ops->expect(pair->route);
+		if (pair->state == SLUICE_RC_CLOSING)
+			pair->path.route->ops->expect(pair->path.route);
 	}
 }
 
-static bool lane_poll(struct sluice_lane *base)
+static bool lane_poll(struct sluice_carrier *carrier, bool thorough)
 {
-	struct sluice_rc_lane *lane = lane_of(base);
-	bool progress = sluice_rc_transfer_poll(lane);
+	struct sluice_rc_lane *lane = lane_of_carrier(carrier);
+	bool progress;
 
-	if (lane->closing || lane->sender_count || shared_bounce_in_use(lane)) {
-		uint64_t now_ns = sluice_clock_refresh(&lane->env->clock);
-
-		if (now_ns >= lane->check_at_ns)
-			check_pairs(lane, now_ns);
-		sluice_rc_offer_more(lane);
-		if (lane->sender_count && now_ns >= lane->spill_at_ns)
-			sluice_rc_offer_spill(lane);
-	}
-	update_active(lane);
+	if (carrier->idle)
+		return false;
+	progress = sluice_rc_transfer_poll(lane);
+	if (lane->closing && lane->env->clock.now_ns >= lane->check_at_ns)
+		check_pairs(lane);
+	if (progress)
+		update_active(lane);
 	return progress;
 }
 
-static uint64_t lane_arm(struct sluice_lane *base)
+static uint64_t lane_arm(struct sluice_carrier *carrier, enum sluice_events events)
 {
-	struct sluice_rc_lane *lane = lane_of(base);
-	uint64_t wake_ns =
-		lane->closing || shared_bounce_in_use(lane) ? lane->check_at_ns : SLUICE_NEVER;
+	struct sluice_rc_lane *lane = lane_of_carrier(carrier);
 
+	carrier->armed_fds = events == SLUICE_ALL_EVENTS;
+	/* The application is polling for these requests, and a sweep would only delay it. */
+	if (events != SLUICE_ALL_EVENTS && !carrier->idle)
+		return SLUICE_NEVER;
 	sluice_cache_sweep(lane->cache);
 	sluice_rc_port_arm(&lane->port, lane->busy_requests);
-	return lane->sender_count ? sluice_min(wake_ns, lane->spill_at_ns) : wake_ns;
+	return lane->closing ? lane->check_at_ns : SLUICE_NEVER;
 }
 
-static void lane_close(struct sluice_lane *base)
+static uint64_t lane_grace(struct sluice_carrier *carrier)
 {
-	struct sluice_rc_lane *lane = lane_of(base);
+	return carrier->idle ? SLUICE_NEVER : SLUICE_GRACE_LOCAL_NS;
+}
+
+static void lane_close(struct sluice_carrier *carrier)
+{
+	struct sluice_rc_lane *lane = lane_of_carrier(carrier);
 	struct sluice_rc_pair *pair;
 
 	if (sluice_rc_port_inherited(&lane->port))
@@ -225,14 +207,21 @@ static void lane_close(struct sluice_lane *base)
 }
 
 static const struct sluice_lane_ops lane_ops = {
-	.send_bulk = lane_send_bulk,
+	.open_path = lane_open_path,
+	.connect = lane_connect,
 	.expose = lane_expose,
 	.unexpose = lane_unexpose,
 	.copy = lane_copy,
+	.take_bounce = lane_take_bounce,
+	.give_bounce = lane_give_bounce,
 	.control = lane_control,
 	.lost = lane_lost,
+};
+
+static const struct sluice_carrier_ops carrier_ops = {
 	.poll = lane_poll,
 	.arm = lane_arm,
+	.grace = lane_grace,
 	.close = lane_close,
 };
 
@@ -256,9 +245,10 @@ static struct sluice_costs estimate_costs(const struct sluice_rc_lane *lane)
 static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 		     struct sluice_device *device)
 {
-	lane->base.fd = sluice_rc_port_open(&lane->port, env, device);
-	if (lane->base.fd < 0)
-		return lane->base.fd;
+	int fd = sluice_rc_port_open(&lane->port, env, device);
+
+	if (fd < 0)
+		return fd;
 	lane->cache = sluice_cache_open(&(struct sluice_cache_attr){
 		.pin = sluice_rc_port_pin,
 		.unpin = sluice_rc_port_unpin,
@@ -271,15 +261,26 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 		return -ENOMEM;
 	}
 	lane->env = env;
-	lane->base.ops = &lane_ops;
-	lane->base.costs = estimate_costs(lane);
+	lane->carrier = (struct sluice_carrier){ .ops = &carrier_ops,
+						 .env = env,
+						 .lane = &lane->base,
+						 .kind = SLUICE_LINK_VERBS,
+						 .idle = true,
+						 .look_ns = SLUICE_NEVER,
+						 .fds = { fd },
+						 .fd_count = 1 };
+	lane->base = (struct sluice_lane){ .ops = &lane_ops,
+					   .id = SLUICE_LANE_RC,
+					   .bounce_count = SLUICE_RC_SHARED_BOUNCE_SLOTS,
+					   .chunk_bytes = SLUICE_RC_CHUNK };
+	lane->costs = estimate_costs(lane);
 	sluice_list_init(&lane->pairs);
-	sluice_list_init(&lane->senders);
-	sluice_list_init(&lane->movers);
+	sluice_list_init(&lane->ready);
 	return 0;
 }
 
-int sluice_rc_open(struct sluice_env *env, struct sluice_device *device, struct sluice_lane **lane)
+int sluice_rc_open(struct sluice_env *env, struct sluice_device *device,
+		   struct sluice_carrier **carrier)
 {
 	struct sluice_rc_lane *opened = calloc(1, sizeof(*opened));
 	int err = opened ? open_lane(opened, env, device) : -ENOMEM;
@@ -291,6 +292,6 @@ int sluice_rc_open(struct sluice_env *env, struct sluice_device *device, struct 
 		free(opened);
 		return err;
 	}
-	*lane = &opened->base;
+	*carrier = &opened->carrier;
 	return 0;
 }

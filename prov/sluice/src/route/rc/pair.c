@@ -39,32 +39,30 @@ static void become(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	pair->state = state;
 }
 
-struct sluice_rc_pair *sluice_rc_pair_of(struct sluice_rc_lane *lane, struct sluice_route *route)
+struct sluice_rc_pair *sluice_rc_pair_new(struct sluice_rc_lane *lane)
 {
-	void **state = sluice_flow_lane_state(route);
-	struct sluice_rc_pair *pair = *state;
+	struct sluice_rc_pair *pair = calloc(1, sizeof(*pair));
 
-	if (pair)
-		return pair;
-	pair = calloc(1, sizeof(*pair));
 	if (!pair)
 		return NULL;
-	pair->route = route;
+	pair->path.costs = &lane->costs;
 	pair->backoff_ns = FIRST_BACKOFF_NS;
-	sluice_list_init(&pair->waiting);
-	sluice_list_init(&pair->offered);
-	sluice_list_init(&pair->sender_link);
 	sluice_list_init(&pair->unposted);
 	sluice_list_init(&pair->posted);
-	sluice_list_init(&pair->mover_link);
+	sluice_list_init(&pair->ready_link);
 	sluice_list_append(&lane->pairs, &pair->link);
-	*state = pair;
 	return pair;
+}
+
+static void tell(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, uint8_t type)
+{
+	lane->base.tell(&pair->path, &type, sizeof(type),
+			type == SLUICE_RC_RESET ? SLUICE_COMMIT_AWAITED : 0);
 }
 
 static void back_off(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
-	pair->retry_at_ns = sluice_clock_refresh(&lane->env->clock) + pair->backoff_ns;
+	pair->path.down_until_ns = sluice_clock_refresh(&lane->env->clock) + pair->backoff_ns;
 	pair->backoff_ns = sluice_min(4 * pair->backoff_ns, MAX_BACKOFF_NS);
 }
 
@@ -74,17 +72,15 @@ static void destroy(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	if (pair->qp)
 		sluice_rc_port_destroy(pair->qp);
 	pair->qp = NULL;
-	sluice_rc_offer_stop(lane, pair);
+	pair->path.down_until_ns = SLUICE_NEVER;
 	sluice_rc_transfer_stop(lane, pair);
 	become(lane, pair, state);
 }
 
 static void begin_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
-	struct sluice_rc_receipt reset = { .type = SLUICE_RC_RESET, .landed = pair->chunks_landed };
-
 	destroy(lane, pair, SLUICE_RC_CLOSING);
-	sluice_flow_send_control(pair->route, &reset, sizeof(reset), SLUICE_COMMIT_AWAITED);
+	tell(lane, pair, SLUICE_RC_RESET);
 }
 
 /*
@@ -95,7 +91,6 @@ static void end_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair
 {
 	back_off(lane, pair);
 	become(lane, pair, SLUICE_RC_DOWN);
-	sluice_rc_offer_end(lane, pair, 0);
 	sluice_rc_transfer_end(lane, pair, -ECONNRESET);
 }
 
@@ -110,24 +105,14 @@ void sluice_rc_pair_fail(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 	sluice_log_once("the RC queue pair to %s failed (%s); nothing is lost, and its data goes "
 			"by UD until another connects. If this recurs, check the network, or set "
 			"FI_SLUICE_RC_PAIRS=0",
-			sluice_addr_describe(&pair->route->addr, peer), cause);
+			sluice_addr_describe(&pair->path.route->addr, peer), cause);
 	begin_closing(lane, pair);
 }
 
 void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err)
 {
 	destroy(lane, pair, SLUICE_RC_GONE);
-	sluice_rc_offer_end(lane, pair, err);
 	sluice_rc_transfer_end(lane, pair, err);
-}
-
-void sluice_rc_pair_tell(struct sluice_rc_pair *pair, const void *control, size_t len)
-{
-	bool awaited = *(const uint8_t *)control == SLUICE_RC_OFFER;
-
-	if (holds_place(pair->state))
-		sluice_flow_send_control(pair->route, control, len,
-					 awaited ? SLUICE_COMMIT_AWAITED : 0);
 }
 
 static void explain_refusal(struct sluice_rc_lane *lane, int err)
@@ -153,23 +138,18 @@ static bool has_room(struct sluice_rc_lane *lane)
 }
 
 /* ASK is sent before a queue pair is created, so that none is wasted on a peer at its cap. */
-struct sluice_rc_pair *sluice_rc_pair_want(struct sluice_rc_lane *lane, struct sluice_route *route)
+bool sluice_rc_pair_want(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
-	struct sluice_rc_pair *pair = sluice_rc_pair_of(lane, route);
-	const uint8_t ask = SLUICE_RC_ASK;
-
-	if (!pair || pair->state == SLUICE_RC_UP)
-		return pair;
 	if (pair->state != SLUICE_RC_DOWN ||
-	    sluice_clock_refresh(&lane->env->clock) < pair->retry_at_ns)
-		return NULL;
+	    sluice_clock_refresh(&lane->env->clock) < pair->path.down_until_ns)
+		return pair->state == SLUICE_RC_UP;
 	if (has_room(lane)) {
 		become(lane, pair, SLUICE_RC_ASKING);
-		sluice_flow_send_control(route, &ask, sizeof(ask), 0);
+		tell(lane, pair, SLUICE_RC_ASK);
 	} else {
 		back_off(lane, pair);
 	}
-	return NULL;
+	return false;
 }
 
 static void greet(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
@@ -183,7 +163,7 @@ static void greet(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 	}
 	lane->env->counters.rc_pairs++;
 	become(lane, pair, SLUICE_RC_GREETING);
-	sluice_rc_pair_tell(pair, &pair->ours, sizeof(pair->ours));
+	lane->base.tell(&pair->path, &pair->ours, sizeof(pair->ours), 0);
 }
 
 static bool hear_ask(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
@@ -200,7 +180,6 @@ static bool hear_ask(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 static bool hear_hello(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		       const struct sluice_rc_hello *hello)
 {
-	const uint8_t ready = SLUICE_RC_READY;
 	int err;
 
 	if ((pair->state != SLUICE_RC_ASKING && pair->state != SLUICE_RC_GREETING) ||
@@ -210,43 +189,50 @@ static bool hear_hello(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		greet(lane, pair);
 	if (pair->state != SLUICE_RC_GREETING)
 		return true;
-	pair->theirs = *hello;
-	err = sluice_rc_port_connect(&lane->port, pair->qp, &pair->route->addr, &pair->ours, hello);
+	err = sluice_rc_port_connect(&lane->port, pair->qp, &pair->path.route->addr, &pair->ours,
+				     hello);
 	if (err) {
 		sluice_rc_pair_fail(lane, pair, strerror(-err));
 		return true;
 	}
 	become(lane, pair, SLUICE_RC_CONNECTING);
-	sluice_rc_pair_tell(pair, &ready, sizeof(ready));
+	tell(lane, pair, SLUICE_RC_READY);
 	return true;
 }
 
-static bool hear_reset(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, uint32_t landed)
+static bool hear_reset(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
-	bool valid;
-
 	if (pair->state == SLUICE_RC_DOWN)
 		return false;
 	if (pair->state == SLUICE_RC_UP)
 		lane->env->counters.rc_errors++;
 	if (pair->state != SLUICE_RC_CLOSING)
 		begin_closing(lane, pair);
-	valid = sluice_rc_offer_release(lane, pair, landed);
 	end_closing(lane, pair);
-	return valid;
+	return true;
 }
 
 bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
-			 const union sluice_rc_control *control)
+			 const uint8_t *control, size_t len)
 {
-	if (control->type == SLUICE_RC_ASK)
+	uint8_t type = len ? control[0] : 0;
+	struct sluice_rc_hello hello;
+
+	if (!type || type > SLUICE_RC_RESET || len != (type == SLUICE_RC_HELLO ? sizeof(hello) : 1))
+		return false;
+	/* Ignore what the peer sent before it saw our RESET. */
+	if (pair->state == SLUICE_RC_GONE ||
+	    (pair->state == SLUICE_RC_CLOSING && type != SLUICE_RC_RESET))
+		return true;
+	if (type == SLUICE_RC_ASK)
 		return hear_ask(lane, pair);
-	if (control->type == SLUICE_RC_HELLO)
-		return hear_hello(lane, pair, &control->hello);
-	if (control->type == SLUICE_RC_RESET)
-		return hear_reset(lane, pair, control->receipt.landed);
+	if (type == SLUICE_RC_HELLO)
+		return hear_hello(lane, pair, memcpy(&hello, control, sizeof(hello)));
+	if (type == SLUICE_RC_RESET)
+		return hear_reset(lane, pair);
 	if (pair->state != SLUICE_RC_CONNECTING)
 		return false;
 	become(lane, pair, SLUICE_RC_UP);
+	pair->path.down_until_ns = 0;
 	return true;
 }

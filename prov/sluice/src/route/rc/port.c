@@ -193,8 +193,6 @@ int sluice_rc_port_create(struct sluice_rc_port *port, struct ibv_qp **qp,
 		.reads = port->reads,
 		.qpn = (*qp)->qp_num,
 		.psn = first_psn(),
-		.shared_bounce_key = port->shared_bounce.region->rkey,
-		.shared_bounce = (uintptr_t)port->shared_bounce.base,
 	};
 	return 0;
 }

@@ -6,10 +6,11 @@
 #include "route/rc/wire.h"
 
 /*
- * Peers read offered chunks from the shared bounce buffers. The local bounce buffers stage the
- * lane's own reads and writes, and no peer can reach them. A local slot waits only for the device,
- * never for a peer's software, so two lanes cannot deadlock.
+ * Peers read the pipeline's chunks from the shared bounce buffers. The local bounce buffers stage
+ * the lane's own reads and writes, and no peer can reach them. A local slot waits only for the
+ * device, never for a peer's software, so two lanes cannot deadlock.
  */
+#define SLUICE_RC_CHUNK ((uint32_t)(64 * SLUICE_KIB))
 #define SLUICE_RC_SHARED_BOUNCE_SLOTS 8
 #define SLUICE_RC_LOCAL_BOUNCE_SLOTS 4
 #define SLUICE_RC_PINNED \

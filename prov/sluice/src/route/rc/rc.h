@@ -1,8 +1,9 @@
-/* The RC lane: bulk and one-sided copies over queue pairs made on demand. */
+/* The RC lane: one-sided copies over queue pairs made on demand. */
 #pragma once
 
 #include "link/verbs/verbs.h"
-#include "route/flow/flow.h"
+#include "route/path.h"
 
-/* Pins nothing and makes no queue pair until a peer has large traffic. *lane may come back NULL. */
-int sluice_rc_open(struct sluice_env *env, struct sluice_device *device, struct sluice_lane **lane);
+/* Pins nothing and makes no queue pair until a peer has large traffic. */
+int sluice_rc_open(struct sluice_env *env, struct sluice_device *device,
+		   struct sluice_carrier **carrier);

@@ -1,5 +1,5 @@
 /*
- * RDMA reads and writes: the chunks that a peer offers, and one-sided copies. Bytes move straight
+ * One-sided copies, as RDMA reads and writes. Bytes move straight
  * to or from a registered buffer, and through the local bounce buffers otherwise.
  */
 #include <errno.h>
@@ -26,24 +26,17 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	struct sluice_rc_work work = { .id = ++lane->serial * SLUICE_RC_DEPTH + index };
 
 	*request = (struct sluice_rc_request){ .id = work.id, .pair = pair, .transfer = transfer };
-	if (copy) {
-		work.write = copy->write;
-		work.remote = copy->key.addr + offset;
-		work.remote_key = (uint32_t)copy->key.token;
-		if (copy->remote) {
-			struct iovec block;
+	work.write = copy->write;
+	work.remote = copy->key.addr + offset;
+	work.remote_key = copy->key.token;
+	if (copy->layout && copy->remote) {
+		struct iovec block;
 
-			sluice_layout_blocks(copy->remote, offset, left, &block, 1);
-			work.remote = (uintptr_t)block.iov_base;
-			left = block.iov_len;
-		}
-	} else {
-		uint64_t slot = transfer->offer.slots[offset / SLUICE_RC_CHUNK];
-
-		work.remote = pair->theirs.shared_bounce + slot * SLUICE_RC_CHUNK;
-		work.remote_key = pair->theirs.shared_bounce_key;
+		sluice_layout_blocks(copy->remote, offset, left, &block, 1);
+		work.remote = (uintptr_t)block.iov_base;
+		left = block.iov_len;
 	}
-	if (copy && transfer->scatter) {
+	if (transfer->scatter) {
 		sluice_rc_scatter_list(lane, transfer->scatter, copy->layout, offset,
 				       sluice_min(left, lane->port.max_work), &work);
 	} else if (transfer->registration) {
@@ -75,13 +68,13 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 static void post_more(struct sluice_rc_lane *lane)
 {
 	struct sluice_rc_pair *pair;
-	struct sluice_list *at = lane->movers.next;
+	struct sluice_list *at = lane->ready.next;
 
-	while (at != &lane->movers && ~lane->busy_requests) {
+	while (at != &lane->ready && ~lane->busy_requests) {
 		struct sluice_list *before = at->prev;
 		struct sluice_rc_transfer *transfer;
 
-		pair = container_of(at, struct sluice_rc_pair, mover_link);
+		pair = container_of(at, struct sluice_rc_pair, ready_link);
 		transfer = sluice_list_first(&pair->unposted, struct sluice_rc_transfer, link);
 		if (pair->in_flight == SLUICE_RC_PAIR_DEPTH ||
 		    (is_staged(transfer) && !lane->port.local_bounce.free)) {
@@ -91,7 +84,7 @@ static void post_more(struct sluice_rc_lane *lane)
 		sluice_list_detach(at);
 		post_piece(lane, pair, transfer);
 		if (pair->state == SLUICE_RC_UP && !sluice_list_empty(&pair->unposted))
-			sluice_list_append(&lane->movers, at);
+			sluice_list_append(&lane->ready, at);
 		at = before->next;
 	}
 }
@@ -100,27 +93,9 @@ static void start(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		  struct sluice_rc_transfer *transfer)
 {
 	sluice_list_append(&pair->unposted, &transfer->link);
-	if (sluice_list_empty(&pair->mover_link))
-		sluice_list_append(&lane->movers, &pair->mover_link);
+	if (sluice_list_empty(&pair->ready_link))
+		sluice_list_append(&lane->ready, &pair->ready_link);
 	post_more(lane);
-}
-
-int sluice_rc_transfer_offer(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
-			     const struct sluice_rc_offer *offer)
-{
-	uint32_t chunks = sluice_rc_chunks(offer->len);
-	struct sluice_rc_transfer *transfer;
-
-	if (!chunks || chunks > SLUICE_RC_WINDOW - (pair->chunks_heard - pair->chunks_landed) ||
-	    offer->offset > UINT64_MAX - offer->len)
-		return -EINVAL;
-	transfer = malloc(sizeof(*transfer));
-	if (!transfer)
-		return -ENOMEM;
-	*transfer = (struct sluice_rc_transfer){ .len = offer->len, .offer = *offer };
-	pair->chunks_heard += chunks;
-	start(lane, pair, transfer);
-	return 0;
 }
 
 int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
@@ -136,9 +111,9 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 	*transfer = (struct sluice_rc_transfer){
 		.len = copy->len,
 		.copy = copy,
-		.base = sluice_rc_block(copy->layout, copy->len),
+		.base = copy->layout ? sluice_rc_block(copy->layout, copy->len) : NULL,
 	};
-	if (copy->layout->kind != SLUICE_CONTIGUOUS &&
+	if (copy->layout && copy->layout->kind != SLUICE_CONTIGUOUS &&
 	    (copy->layout->scheme == SLUICE_SGL || copy->layout->scheme == SLUICE_UMR))
 		transfer->scatter = sluice_rc_scatter_get(lane, copy->layout);
 	else if (transfer->base)
@@ -148,7 +123,7 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 	return 0;
 }
 
-/* Frees a transfer that is on no list, and returns its copy if it has one. */
+/* Frees a transfer that is on no list, and returns its copy. */
 static struct sluice_copy *dispose(struct sluice_rc_lane *lane, struct sluice_rc_transfer *transfer)
 {
 	struct sluice_copy *copy = transfer->copy;
@@ -169,28 +144,24 @@ static void retire(struct sluice_rc_lane *lane, struct sluice_rc_request *reques
 }
 
 /*
- * Copies a completed read out of its bounce buffer. The chunk is counted first, because the upcall
- * may fail the pair, whose RESET must include this chunk. The slot is freed last, because the
- * upcall may start other transfers. A chunk that no receive wants is dropped.
+ * Copies a completed read out of its bounce buffer. The slot is freed last, because land() may
+ * start other transfers.
  */
 static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request *request)
 {
 	struct sluice_rc_transfer *transfer = request->transfer;
-	struct sluice_route *route = request->pair->route;
+	struct sluice_copy *copy = transfer->copy;
 	const char *data = sluice_rc_slot_data(&lane->port.local_bounce, request->slot);
-	size_t len = transfer->copy && transfer->copy->write ? 0 : request->len;
+	size_t len = copy->write ? 0 : request->len;
 
-	request->pair->chunks_landed += !transfer->copy;
 	for (size_t done = 0, piece; done < len; done += piece) {
 		uint64_t offset = transfer->finished + done;
 
 		piece = sluice_min(len - done, sluice_copy_step());
-		if (transfer->copy)
-			sluice_layout_scatter(transfer->copy->layout, offset, data + done, piece);
+		if (copy->layout)
+			sluice_layout_scatter(copy->layout, offset, data + done, piece);
 		else
-			route->carrier->up->land(route->peer, transfer->offer.name,
-						 transfer->offer.offset + offset, data + done,
-						 piece);
+			copy->land(copy, offset, data + done, piece);
 	}
 	sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
 }
@@ -199,7 +170,6 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 {
 	struct sluice_rc_request request = *live;
 	struct sluice_rc_transfer *transfer = request.transfer;
-	struct sluice_rc_receipt release = { .type = SLUICE_RC_RELEASE };
 	struct sluice_copy *copy;
 
 	retire(lane, live);
@@ -212,12 +182,7 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 
 	sluice_list_remove(&transfer->link);
 	copy = dispose(lane, transfer);
-	if (copy) {
-		copy->done(copy, 0);
-	} else {
-		release.landed = request.pair->chunks_landed;
-		sluice_rc_pair_tell(request.pair, &release, sizeof(release));
-	}
+	copy->done(copy, 0);
 }
 
 bool sluice_rc_transfer_poll(struct sluice_rc_lane *lane)
@@ -247,7 +212,7 @@ bool sluice_rc_transfer_poll(struct sluice_rc_lane *lane)
 
 void sluice_rc_transfer_stop(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
-	sluice_list_detach(&pair->mover_link);
+	sluice_list_detach(&pair->ready_link);
 	for (size_t i = 0; i < SLUICE_RC_DEPTH && pair->in_flight; i++) {
 		struct sluice_rc_request *request = &lane->requests[i];
 
@@ -268,14 +233,13 @@ static void end_all(struct sluice_rc_lane *lane, struct sluice_list *transfers, 
 
 		sluice_list_remove(&transfer->link);
 		copy = dispose(lane, transfer);
-		if (copy && err)
+		if (err)
 			copy->done(copy, err);
 	}
 }
 
 void sluice_rc_transfer_end(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err)
 {
-	pair->chunks_heard = pair->chunks_landed = 0;
 	end_all(lane, &pair->posted, err);
 	end_all(lane, &pair->unposted, err);
 }

@@ -1,4 +1,6 @@
-/* One-sided copies by cross-memory attach, where the kernel allows it. */
+/*
+ * The lane of shared memory: one-sided copies by cross-memory attach, where the kernel allows it.
+ */
 #include <errno.h>
 #include <sys/uio.h>
 
@@ -22,17 +24,26 @@ bool sluice_shm_can_attach(const struct shm_route *route)
 	       cookie == route->route.addr.incarnation;
 }
 
-int sluice_shm_expose(struct sluice_route *route, struct sluice_layout *layout, size_t len,
-		      enum sluice_access access, struct sluice_exposure *exposure)
+/* The path costs what the route has timed. It is unusable until the kernel is known to allow it. */
+static int open_path(struct sluice_lane *lane, struct sluice_route *base, bool asked,
+		     struct sluice_path **path)
 {
-	if (layout->kind != SLUICE_CONTIGUOUS)
-		return -ENOTSUP;
-	exposure->key = (struct sluice_key){ .addr = (uintptr_t)layout->base };
+	struct shm_route *route = shm_route_of(base);
+
+	if (base->carrier->lane != lane)
+		return -EHOSTUNREACH;
+	route->path = (struct sluice_path){ .costs = &route->costs };
+	*path = &route->path;
 	return 0;
 }
 
-void sluice_shm_unexpose(struct sluice_route *route, struct sluice_exposure *exposure)
+static int expose(struct sluice_path *path, struct sluice_layout *layout, size_t len,
+		  enum sluice_access access, struct sluice_exposure *exposure)
 {
+	if (layout->kind != SLUICE_CONTIGUOUS)
+		return -ENOTSUP;
+	exposure->key.addr = (uintptr_t)layout->base;
+	return 0;
 }
 
 static bool still_exposed(const struct shm_route *route)
@@ -74,21 +85,27 @@ static bool timed_move(struct shm_route *route, struct sluice_copy *copy)
 		return false;
 	if (copy->len >= SHM_TIMED_FROM / 2 && copy->layout->kind == SLUICE_CONTIGUOUS &&
 	    !copy->remote)
-		sluice_shm_timed_copy(route, copy->len, sluice_monotonic_ns() - began_ns);
+		sluice_costs_timed_copy(&route->costs, copy->len, sluice_monotonic_ns() - began_ns);
 	return true;
 }
 
 /*
  * The peer is verified before a write, which could do harm, and after a read, which could be stale.
  */
-int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy)
+static int start_copy(struct sluice_path *path, struct sluice_copy *copy)
 {
-	struct shm_route *route = shm_route_of(base);
+	struct shm_route *route = shm_route_of(path->route);
 
 	if (route->err || (copy->write && !still_exposed(route)) || !timed_move(route, copy) ||
 	    (!copy->write && !still_exposed(route)))
 		return -EIO;
-	base->carrier->env->counters.cma_bytes += copy->len;
+	path->route->carrier->env->counters.cma_bytes += copy->len;
 	copy->done(copy, 0);
 	return 0;
 }
+
+const struct sluice_lane_ops sluice_shm_lane_ops = {
+	.open_path = open_path,
+	.expose = expose,
+	.copy = start_copy,
+};

@@ -6,6 +6,7 @@
 
 #include "base/peer_table.h"
 #include "route/backlog.h"
+#include "route/path.h"
 #include "route/shm/segment.h"
 #include "route/shm/shm.h"
 
@@ -50,12 +51,12 @@ struct shm_route {
 	bool spoke;		 /* the peer has written since the last tick */
 	bool doorbell_requested; /* the peer has been asked to ring our doorbell */
 	bool unreadable;
-	uint8_t samples;       /* for `costs` */
 	uint16_t mapped_pages; /* none of the peer's later pages has been touched here */
 	pid_t pid;
 	uint64_t cookie_at;
 
 	struct sluice_costs costs;
+	struct sluice_path path; /* by cross-memory attach */
 
 	struct sluice_list waiting; /* in shm->waiting while we may be waiting for the peer */
 	uint64_t wake_ns;	    /* when to wake the peer, unless `moves` has changed */
@@ -72,6 +73,7 @@ struct shm_route {
 
 struct shm {
 	struct sluice_carrier carrier;
+	struct sluice_lane lane;
 	struct shm_header *header;
 	struct sluice_list watched; /* rings that are read at every poll */
 	struct sluice_list busy;
@@ -222,10 +224,7 @@ void sluice_shm_pages_collect(struct shm_route *route, uint32_t consumed);
 /* attach.c: cross-memory attach. */
 
 bool sluice_shm_can_attach(const struct shm_route *route);
-int sluice_shm_expose(struct sluice_route *route, struct sluice_layout *layout, size_t len,
-		      enum sluice_access access, struct sluice_exposure *exposure);
-void sluice_shm_unexpose(struct sluice_route *route, struct sluice_exposure *exposure);
-int sluice_shm_copy(struct sluice_route *base, struct sluice_copy *copy);
+extern const struct sluice_lane_ops sluice_shm_lane_ops;
 
 /* costs.c */
 
@@ -240,5 +239,3 @@ static inline bool shm_piece_is_timed(uint64_t offset, size_t len)
 
 void sluice_shm_costs_init(struct shm_route *route);
 void sluice_shm_costs_attach(struct shm_route *route);
-void sluice_shm_timed_bulk(struct shm_route *route, size_t len, uint64_t ns);
-void sluice_shm_timed_copy(struct shm_route *route, size_t len, uint64_t ns);

@@ -83,9 +83,6 @@ static const struct sluice_route_ops shm_route_ops = {
 	.await = sluice_shm_await,
 	.expect = shm_expect,
 	.abandon = sluice_shm_abandon,
-	.expose = sluice_shm_expose,
-	.unexpose = sluice_shm_unexpose,
-	.copy = sluice_shm_copy,
 };
 
 struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr)
@@ -370,6 +367,8 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 		.ops = &shm_carrier_ops, .env = env, .kind = SLUICE_LINK_SHM, .idle = true
 	};
 	shm->routes = SLUICE_PEER_TABLE(struct shm_route, route.addr.incarnation);
+	shm->lane = (struct sluice_lane){ .ops = &sluice_shm_lane_ops, .id = SLUICE_LANE_CMA };
+	shm->carrier.lane = &shm->lane;
 	shm->listener = -1;
 	shm->waker = -1;
 	shm->memfd = -1;

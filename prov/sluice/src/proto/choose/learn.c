@@ -1,0 +1,58 @@
+/* Learns, for the chooser, how long each side computes after it posts and how late receives are. */
+#include "proto/choose/choose.h"
+
+/* Times are capped at this, since a longer one would change no choice. */
+#define LONGEST_ABSENCE_NS (20 * SLUICE_MS)
+/* A shorter time is the MPI's own overhead, and counts as 0. */
+#define SHORTEST_ABSENCE_NS (2 * SLUICE_US)
+/* A progress thread that answers promptly hides how late its application is. Assume this much. */
+#define WOKEN_PEER_LATE_NS (100 * SLUICE_US)
+
+static void estimate_add(struct sluice_estimate *estimate, uint64_t ns)
+{
+	ns = ns < SHORTEST_ABSENCE_NS ? 0 : sluice_min(ns, LONGEST_ABSENCE_NS);
+	estimate->ns = sluice_min(ns, estimate->last_ns);
+	estimate->last_ns = ns;
+}
+
+void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind)
+{
+	engine->just_posted |= 1U << kind;
+	engine->posted_ns = sluice_clock_refresh(&engine->env->clock);
+}
+
+void sluice_learn_returned(struct sluice_engine *engine)
+{
+	uint64_t away_ns = sluice_clock_refresh(&engine->env->clock) - engine->posted_ns;
+
+	for (int kind = SLUICE_OP_SEND; kind <= SLUICE_OP_RECV; kind++) {
+		if (engine->just_posted & 1U << kind)
+			estimate_add(&engine->away[kind], away_ns);
+	}
+	engine->just_posted = 0;
+}
+
+void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns)
+{
+	/* Queued behind another send, this one would be slow even if the receiver was not late. */
+	if (sluice_peer_under_way(op->peer) > 1)
+		return;
+	op->engine->timed++;
+	op->peer->route->peer_away = false;
+	op->due_ns = op->engine->posted_ns + expected_ns;
+}
+
+/* Measures up to the last poll that found no answer, since any delay after that may be our own. */
+void sluice_learn_answered(struct sluice_op *op)
+{
+	uint64_t silent_ns = op->engine->polled_ns, late_ns;
+
+	if (!op->due_ns)
+		return;
+	op->engine->timed--;
+	late_ns = silent_ns - sluice_min(silent_ns, op->due_ns);
+	op->due_ns = 0;
+	if (op->peer->route->peer_away)
+		late_ns = sluice_max(late_ns, WOKEN_PEER_LATE_NS);
+	estimate_add(&op->peer->late, late_ns);
+}

@@ -1,0 +1,150 @@
+/*
+ * The state that the parts of proto/ share: an engine, its peers, and the requests that it takes.
+ */
+#pragma once
+
+#include <rdma/fi_errno.h>
+
+#include "base/peer_table.h"
+#include "base/profile.h"
+#include "proto/match/match.h"
+
+/* Above the inject limit, MPICH and Intel MPI make each blocking send wait for its delivery. */
+#define SLUICE_INJECT_LIMIT 16384
+#define SLUICE_MAX_CARRIERS 8
+
+/* The smaller of the last two samples: it follows a change quickly and ignores one outlier. */
+struct sluice_estimate {
+	uint32_t ns, last_ns;
+};
+
+/* A peer's bulk paths, and the pipeline's work on them. */
+struct sluice_paths {
+	struct sluice_peer *peer;
+	struct sluice_path *first;
+	const struct sluice_carrier *asked_for; /* the route's carrier when lanes were last asked */
+	struct sluice_list bulks;		/* with bytes that no chunk has taken yet */
+	struct sluice_list chunks, reads;	/* ours, and the peer's that we are reading */
+	struct sluice_list turn;		/* in the pipeline's senders while it has bulks */
+	uint32_t read_count;
+};
+
+struct sluice_pipeline {
+	struct sluice_list senders; /* of struct sluice_paths */
+	struct sluice_list chunks;  /* in bounce buffers */
+	uint32_t sender_count, last_id;
+	uint64_t spill_ns; /* when to use the routes instead, if no bounce buffer comes back */
+};
+
+struct sluice_peer {
+	struct sluice_route *route; /* we send on this route, and receive on all */
+	struct sluice_paths *paths; /* NULL until the first long transfer */
+	struct sluice_engine *engine;
+	uint64_t incarnation;
+	uint32_t messages_sent, messages_seen;
+	uint16_t message_limit; /* a payload up to this goes in its envelope, without the chooser */
+	int16_t err;		/* nonzero once the peer has closed or died */
+	uint32_t budget;	/* bytes that we may send ahead of the peer's receives */
+	uint32_t share : 24;	/* bytes that the peer may send ahead of our receives */
+	uint8_t unfetched;	/* completed hybrid sends; may wrap, as only the chooser looks */
+	uint32_t owed : 24;	/* the part of `share` that we have yet to refund */
+	bool asked_for_budget : 1, denied_budget : 1, reviewed : 1, asked_to_fetch : 1;
+	bool flooding : 1; /* the peer's last STARVED RTS had FLOOD, so it gets no refunds */
+	uint32_t outgoing : SLUICE_OP_NUMBER_BITS; /* our sends and RMA that a fence waits for */
+	uint8_t wasted_invites;
+	uint32_t away_ns; /* how long the peer says that it computes after posting a receive */
+	struct sluice_estimate late;
+	struct sluice_invites *invites; /* RTRs from the peer; NULL until its first */
+	struct sluice_list named;	/* operations that await a bulk named by the peer's id */
+};
+
+/* The sources that probes have missed since the last successful probe, for status snapshots. */
+struct sluice_probes {
+	unsigned int count;
+	struct sluice_missed_probe {
+		uint64_t source, tag, missed_ns;
+	} missed[8];
+};
+
+/* Lets injects exceed the limit on sender-side copies: see budget.c. */
+struct sluice_overdraft {
+	size_t allowed_bytes;
+	size_t stalled_bytes; /* copied_bytes, which has not changed since stalled_ns */
+	uint64_t stalled_ns;
+};
+
+struct sluice_sink {
+	struct sluice_comp_queue *comp_queue;
+	struct sluice_comp_counter *comp_counter;
+};
+
+struct sluice_engine {
+	struct sluice_env *env;
+	struct sluice_pools *pools;
+	struct sluice_carrier *carriers[SLUICE_MAX_CARRIERS], *busy;
+	int carrier_count;
+
+	/* The owner sets these; each may stay NULL or 0. */
+	struct sluice_sink sinks[SLUICE_OP_KINDS];
+	struct sluice_trace *trace;
+	const struct sluice_profile *profile;
+	const struct sluice_table *regions; /* by key */
+	size_t min_multi_recv;
+	uint64_t remote_access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+
+	uint32_t timed;	       /* operations that wait to learn how late their receiver is */
+	uint32_t just_posted;  /* kinds of long operation posted since the last progress, as bits */
+	uint32_t long_receive; /* from this length on, a receive is worth an invite */
+	uint64_t posted_ns, polled_ns, tick_ns;
+	struct sluice_estimate away[2]; /* from a long send's or receive's post to the next poll */
+	size_t held_bytes, copied_bytes, raised_bytes, held_count;
+	struct sluice_overdraft overdraft;
+	struct sluice_pipeline pipeline;
+	bool closing;
+	struct sluice_list active, claimed;
+	struct sluice_index claimed_by_context;
+	struct sluice_table neighbours;	  /* the set of processes that env->host_peers counts */
+	struct sluice_table descriptions; /* of shapes, by peer */
+	struct sluice_peer_table peers;
+	struct sluice_autotuners *autotuners; /* NULL until a layout is first tuned */
+	struct sluice_matcher matchers[2];    /* untagged, tagged */
+	struct sluice_probes probes;
+};
+
+/*
+ * Flags: FI_MSG or FI_TAGGED, FI_COMPLETION, and for a send FI_INJECT, FI_REMOTE_CQ_DATA, FI_FENCE
+ * and a completion level; for a receive FI_MULTI_RECV, FI_PEEK, FI_CLAIM and FI_DISCARD.
+ */
+struct sluice_request {
+	struct sluice_layout layout;
+	uint64_t flags;
+	uint64_t tag; /* 0 if untagged */
+	union {
+		uint64_t data;
+		uint64_t ignore; /* of a receive */
+	};
+	void *context;
+};
+
+#define SLUICE_CONFIRM_FLAGS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+
+/*
+ * Handles an envelope whose type and minimum length have been checked. Returns false, having done
+ * nothing, if out of memory.
+ */
+typedef bool sluice_handler(struct sluice_peer *peer, const void *envelope, size_t len);
+
+static inline struct sluice_counters *sluice_counters_of(struct sluice_engine *engine)
+{
+	return &engine->env->counters;
+}
+
+/* Polls the carriers that are not idle. Returns whether anything happened. */
+static SLUICE_INLINE bool sluice_engine_poll_once(struct sluice_engine *engine)
+{
+	bool worked = false;
+
+	for (struct sluice_carrier *carrier = engine->busy; carrier; carrier = carrier->next_busy)
+		worked |= carrier->ops->poll(carrier, false);
+	return worked;
+}

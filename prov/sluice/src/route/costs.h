@@ -1,0 +1,23 @@
+/* What a way to a peer costs, for the chooser: estimates at first, and then what is measured. */
+#pragma once
+
+#include "base/compiler.h"
+
+struct sluice_costs {
+	uint32_t latency_ns;
+	uint32_t bulk_ps_per_byte;
+	uint32_t copy_ps_per_byte; /* 0 where there is no one-sided copy */
+	uint32_t copy_setup_ns;
+	uint16_t memcpy_ps_per_byte; /* 0 unless one has been timed */
+	/* Cost per block of a one-sided copy; 0 where that end must be contiguous. */
+	uint16_t local_block_ns, remote_block_ns, window_block_ns;
+	/* If set, a device does one-sided copies; otherwise they finish inside copy(). */
+	bool offloaded;
+
+	uint8_t samples;
+	uint16_t best_bulk_ps, best_copy_ps; /* what each may cost when it is tried again */
+};
+
+/* Each takes the time of one transfer, or of a part of it, that was long enough to time. */
+void sluice_costs_timed_bulk(struct sluice_costs *costs, size_t len, uint64_t ns);
+void sluice_costs_timed_copy(struct sluice_costs *costs, size_t len, uint64_t ns);
