@@ -78,13 +78,13 @@ static void visit_endpoint(struct sim_rank *rank, bool comparing)
 	rank->env.counters.strays = rank->env.counters.malformed = 0;
 	visit(rank, sizeof(*rank));
 	visit(flow, sizeof(*flow));
-	sluice_peer_table_for_each(&flow->routes, route) {
+	sluice_peer_table_for_each(&flow->group->routes, route) {
 		visit(route, sizeof(*route));
 		visit(route->sack, route->sack ? sizeof(*route->sack) : 0);
 	}
 	sluice_peer_table_for_each(&rank->engine.peers, peer)
 		visit(peer, sizeof(*peer));
-	visit_slab(&flow->packets);
+	visit_slab(&flow->group->packets);
 	visit_slab(&rank->pools.ops);
 	visit_slab(&rank->pools.unexpected);
 	program_visit(rank, visit);
@@ -97,7 +97,7 @@ static struct sluice_arrival forge(struct sim_rank *rank)
 {
 	const struct sluice_addr *from = &program_other(rank)->env.addr;
 	struct flow_route *route =
-		sluice_peer_table_find(&flow_of_rank(rank)->routes, from->incarnation);
+		sluice_peer_table_find(&flow_of_rank(rank)->group->routes, from->incarnation);
 	struct fuzz_input flips = fuzz_piece(&script.input, 1);
 	struct fuzz_input body = fuzz_piece(&script.input, 1);
 	size_t header_len = HEADER_LEN + (route ? 0 : sizeof(*from)), len = header_len + body.size;

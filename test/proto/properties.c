@@ -22,8 +22,9 @@ enum trouble {
 	OUTAGES = 1 << 1, /* partitions, and ranks that compute or are stopped */
 	RESTARTS = 1 << 2,
 	STARVATION = 1 << 3,
-	SOME = 1 << 4,	     /* each seed has only some of the others, and is brief */
-	DEPARTURES = 1 << 5, /* ranks stop calling, and nothing may wait for a timer */
+	LINKS = 1 << 4,	     /* ranks gain links, and links fail, are cut and return */
+	SOME = 1 << 5,	     /* each seed has only some of the others, and is brief */
+	DEPARTURES = 1 << 6, /* ranks stop calling, and nothing may wait for a timer */
 };
 
 /* Beside those of enum sluice_protocol, and SLUICE_UNSET. */
@@ -45,12 +46,13 @@ static struct {
 	uint64_t tags, gap_ns, crossings;
 	double receive_share, wildcards;
 	struct sim_event heal;
+	uint32_t lifeline; /* the link that is never lost, once a rank has it */
 } run;
 
 static struct {
 	uint64_t by_protocol[SLUICE_PROTOCOLS];
 	uint64_t completions, truncations, cancellations, outrun_cancels, wasted_invites, failures;
-	uint64_t retransmits, copies, chunks, second_lane_chunks, shapes, moved_while_away;
+	uint64_t retransmits, moves, copies, chunks, second_lane_chunks, shapes, moved_while_away;
 } seen;
 
 static char replay[128];
@@ -242,6 +244,32 @@ static void close_rank(struct sim_rank *rank)
 	sim_rank_close(rank);
 }
 
+/* Each rank keeps a link that it has, and gains the lifeline before any peer would give it up. */
+static void change_links(struct sim_rank *rank)
+{
+	uint32_t number = sim_below(SIM_MAX_LINKS);
+	struct sim_link *link = rank->link.siblings[number];
+
+	if (!link->open)
+		sim_rank_add_link(rank, number);
+	else if (number == run.lifeline || !rank->link.siblings[run.lifeline]->open)
+		return;
+	else if (!link->link.failed && (link->cut || sim_chance(0.5)))
+		link->cut = !link->cut;
+	else
+		sim_rank_fail_link(rank, number, !link->link.failed);
+}
+
+static void add_lifelines(void)
+{
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		struct sim_rank *rank = &sim_world.ranks[i];
+
+		if (rank->state != SIM_CLOSED && !rank->link.siblings[run.lifeline]->open)
+			sim_rank_add_link(rank, run.lifeline);
+	}
+}
+
 static void make_trouble(struct sim_rank *rank)
 {
 	uint64_t duration_ns = sim_below((uint64_t)ONE_OF(1e5, 1e6, 3e7, 3e9));
@@ -341,7 +369,14 @@ static void play(int steps)
 		if (sim_chance(0.2))
 			sluice_engine_progress(&rank->engine);
 		act(rank->program);
-		make_trouble(rank);
+		if (run.troubles & LINKS && sim_chance(0.2))
+			change_links(rank);
+		if (run.troubles & LINKS && sim_chance(0.03)) {
+			add_lifelines();
+			sim_run(sim_below(4 * SLUICE_SECOND));
+		}
+		if (rank->state == SIM_WAITING)
+			make_trouble(rank);
 		if (run.troubles & DEPARTURES && sim_chance(0.04))
 			depart();
 		if (sim_chance(0.5))
@@ -431,6 +466,7 @@ static void settle(void)
 	uint64_t start_ns = sim_now_ns;
 
 	sim_heap.failure = 0;
+	add_lifelines();
 	for (bool done = false; !done;) {
 		if (sim_now_ns > start_ns + 4 * TIMEOUT_S * SLUICE_SECOND)
 			report_hang();
@@ -475,6 +511,7 @@ static void add_to_seen(void)
 	seen.cancellations += model.cancellations;
 	seen.failures += model.failures;
 	seen.retransmits += sim_world_count(retransmits);
+	seen.moves += sim_world_count(link_moves);
 	seen.copies += sim_lanes.copies;
 	seen.chunks += sim_lanes.chunks;
 	seen.second_lane_chunks += sim_lanes.chunks_by_lane[1];
@@ -525,6 +562,11 @@ static void run_seed(const struct scenario *scenario, uint64_t seed)
 	choose_network();
 	if (run.troubles & FAULTS)
 		choose_faults();
+	if (run.troubles & LINKS) {
+		run.lifeline = sim_below(SIM_MAX_LINKS);
+		for (int i = 1; i < SIM_MAX_LINKS; i++)
+			sim_net.other_mtus[i] = ONE_OF(0, SLUICE_LINK_MIN_MTU, 1472, 8972);
+	}
 	/* As in a large job, where a window is a packet or two. */
 	if (run.troubles & DEPARTURES && sim_chance(0.5)) {
 		sim_net.depth = 64;
@@ -565,7 +607,9 @@ static void holds(void **state)
 	memset(&seen, 0, sizeof(seen));
 	for (uint64_t i = 0; i < runs; i++)
 		run_seed(scenario, first + i);
-	print_message("%" PRIu64 " runs, %" PRIu64 " completions\n", runs, seen.completions);
+	print_message("%" PRIu64 " runs, %" PRIu64 " completions, %" PRIu64
+		      " moves between links\n",
+		      runs, seen.completions, seen.moves);
 	if (runs < DEFAULT_RUNS)
 		return;
 	/* The runs reached what they are meant to test. */
@@ -579,6 +623,8 @@ static void holds(void **state)
 	if (scenario->protocol == SLUICE_INVITE)
 		assert_true(seen.wasted_invites && seen.outrun_cancels);
 	assert_true(seen.moved_while_away > runs || !(scenario->troubles & DEPARTURES));
+	assert_true(seen.moves > runs || !(scenario->troubles & LINKS) ||
+		    scenario->troubles & SOME);
 	assert_true(seen.retransmits || !(scenario->troubles & FAULTS));
 	assert_true(seen.failures || !(scenario->troubles & (RESTARTS | STARVATION)));
 }
@@ -618,9 +664,11 @@ int main(int argc, char **argv)
 		{ "write", SLUICE_WRITE, FAULTS | OUTAGES },
 		{ "invite", SLUICE_INVITE, FAULTS | OUTAGES },
 		{ "mixed", BY_MESSAGE, FAULTS | OUTAGES },
+		{ "links", BY_RUN, LINKS },
+		{ "faulty-links", BY_RUN, FAULTS | OUTAGES | LINKS },
 		{ "restarts", BY_RUN, FAULTS | OUTAGES | RESTARTS },
 		{ "starvation", BY_RUN, FAULTS | OUTAGES | RESTARTS | STARVATION },
-		{ "soak", BY_RUN, SOME | FAULTS | OUTAGES | RESTARTS | STARVATION },
+		{ "soak", BY_RUN, SOME | FAULTS | OUTAGES | RESTARTS | STARVATION | LINKS },
 	};
 	struct CMUnitTest tests[ARRAY_SIZE(scenarios)];
 

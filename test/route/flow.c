@@ -13,7 +13,9 @@ static size_t narrowest;
 
 static bool transcribe(struct sim_link *from, struct sim_link *to, const void *data, size_t len)
 {
-	static const char *const names[] = { "", "DATA", "ACK", "PROBE", "BYE" };
+	static const char *const names[] = {
+		"", "DATA", "ACK", "PROBE", "BYE", "ECHO", "FRAGMENT"
+	};
 	const struct sluice_wire_packet *header = data;
 	bool carries = header->kind == SLUICE_PACKET_DATA;
 	bool lost = carries && header->seq == doomed_seq;
@@ -355,11 +357,99 @@ static void idle_peers_cost_no_packets(void **state)
 	assert_string_equal(transcript, "");
 }
 
+/* Both ranks have a second link, of a smaller MTU, and have talked on the first. */
+static void open_with_two_links(void)
+{
+	sim_net.mtu = 4096;
+	sim_net.other_mtus[1] = 1472;
+	open_acquainted(2);
+	sim_net.tap = NULL;
+	sim_rank_add_link(RANK(0), 1);
+	sim_rank_add_link(RANK(1), 1);
+}
+
+static bool is_on_first_link(int rank)
+{
+	struct sluice_peer *peer;
+
+	assert_int_equal(sluice_peer_get(&RANK(rank)->engine, &RANK(!rank)->env.addr, &peer), 0);
+	return peer->route->carrier == RANK(rank)->flow;
+}
+
+static void start_long_transfer(void)
+{
+	assert_int_equal(sim_recv(RANK(1), RANK(0), 1, received, sizeof(received)), 0);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, sizeof(sent), 0), 0);
+	sim_run(50 * SLUICE_US);
+}
+
+static void finish_long_transfer(uint64_t within_ns)
+{
+	assert_int_equal(story_await(RANK(1), within_ns), 0);
+	assert_int_equal(story_await(RANK(0), SLUICE_SECOND), 0);
+	assert_memory_equal(sent, received, sizeof(sent));
+}
+
+static void a_failed_link_is_left_at_once(void **state)
+{
+	open_with_two_links();
+	start_long_transfer();
+	sim_rank_fail_link(RANK(0), 0, true);
+	finish_long_transfer(5 * SLUICE_MS);
+	assert_false(is_on_first_link(0) || is_on_first_link(1));
+	assert_int_equal(sim_world_count(link_moves), 2);
+	assert_non_null(strstr(sim_world.last_line, "takes a slower link"));
+}
+
+static void a_silent_link_is_left_and_taken_again_once_mended(void **state)
+{
+	open_with_two_links();
+	start_long_transfer();
+	RANK(1)->link.cut = true;
+	finish_long_transfer(3 * SLUICE_SECOND);
+	assert_false(is_on_first_link(0) || is_on_first_link(1));
+
+	RANK(1)->link.cut = false;
+	for (int i = 0; i < 10; i++) {
+		story_exchange(RANK(0), RANK(1));
+		sim_run(200 * SLUICE_MS);
+	}
+	assert_true(is_on_first_link(0) && is_on_first_link(1));
+	assert_int_equal(sim_world_count(link_moves), 4);
+}
+
+static void a_stopped_peer_is_not_taken_for_a_dead_link(void **state)
+{
+	open_with_two_links();
+	for (uint64_t ms = 500; ms < 5000; ms += 130) {
+		start_long_transfer();
+		sim_rank_stop(RANK(1), ms * SLUICE_MS);
+		finish_long_transfer(6 * SLUICE_SECOND);
+	}
+	assert_int_equal(sim_world_count(link_moves), 0);
+}
+
+static void drops_are_counted_once_beside_another_link(void **state)
+{
+	sim_net_like_h4d(10000);
+	sim_net.slots = 4;
+	open_with_two_links();
+	start_long_transfer();
+	finish_long_transfer(MINUTE);
+	sim_run(SLUICE_SECOND);
+	assert_true(sim_net.counts.source_drops);
+	assert_int_equal(sim_world_count(source_drops), sim_net.counts.source_drops);
+}
+
 int main(void)
 {
 	/* Each line is said once in a process, so stories that count lines come in this order. */
 	const struct CMUnitTest tests[] = {
 		STORY(lost_last_packet_is_found_by_a_probe),
+		STORY(a_failed_link_is_left_at_once),
+		STORY(a_silent_link_is_left_and_taken_again_once_mended),
+		STORY(a_stopped_peer_is_not_taken_for_a_dead_link),
+		STORY(drops_are_counted_once_beside_another_link),
 		STORY(gap_resends_only_what_is_missing),
 		STORY(window_is_wide_for_short_packets_only_while_the_sender_computes),
 		STORY(sender_that_never_polls_is_not_held_up),

@@ -104,7 +104,9 @@ static void deliver(struct sim_event *event)
 	struct packet *packet = packet_of(event);
 	struct sim_link *to = packet->to;
 
-	if (!to->open && sim_net.bounces && !packet->bounced) {
+	if (to->cut || to->link.failed || (!to->open && to->first->open)) {
+		lose(packet, &sim_net.counts.lost, "the link is down");
+	} else if (!to->open && sim_net.bounces && !packet->bounced) {
 		packet->to = packet->from;
 		packet->bounced = ECONNREFUSED;
 		packet->len = sluice_min(packet->len, BOUNCE_BYTES);
@@ -178,7 +180,7 @@ static void reach_nic(struct sim_event *event)
 
 void sim_link_work(struct sim_link *link, uint64_t duration_ns)
 {
-	link->cpu_free_ns = sluice_max(link->cpu_free_ns, sim_now_ns) + duration_ns;
+	link->first->cpu_free_ns = sluice_max(link->first->cpu_free_ns, sim_now_ns) + duration_ns;
 }
 
 static void handle(struct sim_link *link, size_t len)
@@ -194,7 +196,7 @@ static uint32_t room(const struct sim_link *link)
 static int transmit(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 		    size_t len, bool waking)
 {
-	struct sim_link *from = sim_link(link), *to = links[dest->number];
+	struct sim_link *from = sim_link(link), *to = links[dest->number]->siblings[from->number];
 	const struct sluice_wire_packet *header = data;
 	struct packet *packet;
 
@@ -212,13 +214,13 @@ static int transmit(struct sluice_link *link, struct sluice_dest *dest, const vo
 		packet->completion = create(from, to, "", 0);
 		from->unreaped++;
 	}
-	if (!sim_net.tap || sim_net.tap(from, to, data, len)) {
-		forward(packet, reach_nic, from->cpu_free_ns);
+	if (!from->cut && !link->failed && (!sim_net.tap || sim_net.tap(from, to, data, len))) {
+		forward(packet, reach_nic, from->first->cpu_free_ns);
 		return 0;
 	}
 	if (packet->completion) {
 		from->node->slots_busy++;
-		forward(packet->completion, complete, from->cpu_free_ns + sim_net.hold_ns);
+		forward(packet->completion, complete, from->first->cpu_free_ns + sim_net.hold_ns);
 	}
 	lose(packet, &sim_net.counts.lost, "tapped");
 	return 0;
@@ -305,7 +307,7 @@ static struct sluice_reaped link_reap(struct sluice_link *link)
 static int link_resolve(struct sluice_link *link, const struct sluice_addr *addr,
 			struct sluice_dest *dest)
 {
-	if (addr->qpn >= link_count)
+	if (addr->qpn >= link_count || !links[addr->qpn]->siblings[sim_link(link)->number])
 		return -EHOSTUNREACH;
 	*dest = (struct sluice_dest){ .number = addr->qpn, .mtu = link->mtu };
 	return 0;
@@ -329,32 +331,46 @@ static void link_close(struct sluice_link *link)
 static const struct sluice_link_ops udp_ops = { LINK_OPS };
 static const struct sluice_link_ops verbs_ops = { LINK_OPS, .reap = link_reap };
 
+void sim_link_attach_sibling(struct sim_link *link, struct sim_link *first, uint32_t number)
+{
+	first->siblings[number] = link;
+	link->first = first;
+	link->number = number;
+	link->id = first->id;
+	link->node = first->node;
+	link->wake = first->wake;
+	sluice_list_init(&link->arrived);
+	sluice_list_init(&link->polled);
+}
+
 void sim_link_attach(struct sim_link *link, struct sim_node *node)
 {
 	links = sim_resize(links, (link_count + 1) * sizeof(void *));
 	links[link_count] = link;
 	link->id = link_count++;
 	link->node = node;
-	sluice_list_init(&link->arrived);
-	sluice_list_init(&link->polled);
+	sim_link_attach_sibling(link, link, 0);
 }
 
 struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
 {
 	sim_check(sim_net.mtu <= MAX_MTU);
 	link->open = true;
+	link->cut = false;
 	link->generation++;
 	link->link = (struct sluice_link){
 		.ops = sim_net.hold_ns ? &verbs_ops : &udp_ops,
 		.kind = sim_net.hold_ns ? SLUICE_LINK_VERBS : SLUICE_LINK_UDP,
 		.fd = -1,
 		.wake_fd = -1,
-		.mtu = sim_net.mtu,
+		.mtu = sim_net.other_mtus[link->number] ?: sim_net.mtu,
 		.depth = sim_net.depth,
 		.max_depth = sluice_max(sim_net.depth, sim_net.max_depth),
 		.latency_ns = sim_net.latency_ns,
 		.ps_per_byte = sluice_max(sim_net.ps_per_byte, sim_net.cpu_ps_per_byte),
 	};
+	if (link->number)
+		return &link->link;
 	env->addr = (struct sluice_addr){
 		.version = SLUICE_WIRE_VERSION,
 		.links = link->link.kind,

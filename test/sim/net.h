@@ -8,6 +8,8 @@
 #include "link/link.h"
 #include "sim.h"
 
+#define SIM_MAX_LINKS 3
+
 struct sim_link;
 
 struct sim_net {
@@ -37,6 +39,9 @@ struct sim_net {
 	/* Sees each datagram as it is sent; false loses it. */
 	bool (*tap)(struct sim_link *from, struct sim_link *to, const void *data, size_t len);
 
+	/* Of a rank's further links, by number; 0 is as `mtu`. */
+	uint32_t other_mtus[SIM_MAX_LINKS];
+
 	struct sim_net_counts {
 		uint64_t packets, lost, source_drops, port_drops, queue_drops;
 	} counts;
@@ -49,12 +54,19 @@ struct sim_node {
 	int side; /* nodes on different sides of a partition cannot talk */
 };
 
-/* One endpoint's place on the network. It outlives its link, and may be opened again. */
+/*
+ * One endpoint's place on a network. It outlives its link, and may be opened again. An endpoint's
+ * further links are on networks of their own, and talk to the links of the same number.
+ */
 struct sim_link {
 	struct sluice_link link;
 	struct sim_node *node;
 	uint32_t id;
+	struct sim_link *first; /* of its endpoint, which has the process's time */
+	struct sim_link *siblings[SIM_MAX_LINKS]; /* in the first, by number */
+	uint32_t number;
 	bool open;
+	bool cut;			     /* nothing gets in or out, and the link is not told */
 	uint64_t cpu_free_ns;		     /* its process is busy until then */
 	void (*wake)(struct sim_link *link); /* there is something to poll or reap */
 	enum sluice_events armed;
@@ -77,7 +89,8 @@ void sim_net_like_h4d(uint32_t hold_ns);
 void sim_net_finish(void);
 
 void sim_link_attach(struct sim_link *link, struct sim_node *node);
-/* Fills in env->addr with a new incarnation. */
+void sim_link_attach_sibling(struct sim_link *link, struct sim_link *first, uint32_t number);
+/* A first link fills in env->addr, with a new incarnation. */
 struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env);
 
 /* Puts any bytes in the receive queue. */

@@ -38,7 +38,7 @@ static void poll_at(struct sim_rank *rank, uint64_t at_ns)
 /* The thread of a computing rank sleeps through all but what its link is armed for. */
 static void wake_link(struct sim_link *link)
 {
-	struct sim_rank *rank = container_of(link, struct sim_rank, link);
+	struct sim_rank *rank = container_of(link->first, struct sim_rank, link);
 
 	if (rank->state != SIM_COMPUTING)
 		poll_at(rank, sim_now_ns + SPIN_NS);
@@ -50,6 +50,15 @@ void sim_rank_wake(struct sim_rank *rank)
 {
 	if (rank->state != SIM_COMPUTING)
 		poll_at(rank, sim_now_ns + SPIN_NS);
+}
+
+static bool has_arrivals(const struct sim_rank *rank)
+{
+	for (int i = 0; i < SIM_MAX_LINKS; i++) {
+		if (rank->link.siblings[i]->waiting)
+			return true;
+	}
+	return false;
 }
 
 /* What a polling application does every few microseconds. */
@@ -70,8 +79,10 @@ static void leave_to_thread(struct sim_rank *rank)
 
 	postpone_watchdog(rank);
 	sluice_engine_arm(&rank->engine, SLUICE_WAKE_UPS);
-	if (rank->link.waiting)
-		wake_link(&rank->link);
+	for (int i = 0; i < SIM_MAX_LINKS; i++) {
+		if (rank->link.siblings[i]->waiting)
+			wake_link(rank->link.siblings[i]);
+	}
 	if (!sim_world.longest_grace_ns)
 		poll_at(rank,
 			sluice_min(rank->watchdog.due_ns, sluice_next_tick(now_ns)) + WAKING_NS);
@@ -139,7 +150,7 @@ static void take_turn(struct sim_event *event)
 		return;
 	if (rank->state == SIM_CLOSING && finished_closing(rank))
 		sim_rank_kill(rank);
-	else if (worked || rank->link.waiting)
+	else if (worked || has_arrivals(rank))
 		poll_at(rank, sim_now_ns + SPIN_NS);
 	else if (rank->state != SIM_CLOSED)
 		sleep_until_event(rank);
@@ -186,7 +197,6 @@ void sim_rank_kill(struct sim_rank *rank)
 void sim_rank_open(struct sim_rank *rank)
 {
 	struct sluice_flow_attr attr = { .first_seq = sim_world.first_seq };
-	struct sluice_carrier *carrier;
 	double failure = sim_heap.failure;
 
 	sim_heap.failure = 0;
@@ -208,8 +218,8 @@ void sim_rank_open(struct sim_rank *rank)
 	attr.link = sim_link_open(&rank->link, &rank->env);
 	sluice_pools_init(&rank->pools);
 	sim_check(!sluice_engine_open(&rank->engine, &rank->env, &rank->pools));
-	sim_check(!sluice_flow_open(&rank->env, &attr, &carrier));
-	sluice_engine_add_carrier(&rank->engine, carrier);
+	sim_check(!sluice_flow_open(&rank->env, &attr, &rank->flow));
+	sluice_engine_add_carrier(&rank->engine, rank->flow);
 	for (int id = 0; sim_lanes.costs.copy_ps_per_byte && id <= sim_lanes.two; id++)
 		sluice_engine_add_carrier(&rank->engine,
 					  sim_lane_open(&rank->link, &rank->env, id));
@@ -220,6 +230,31 @@ void sim_rank_open(struct sim_rank *rank)
 	rank->engine.remote_access = FI_REMOTE_READ | FI_REMOTE_WRITE;
 	sim_heap.failure = failure;
 	enter(rank, SIM_WAITING);
+}
+
+void sim_rank_add_link(struct sim_rank *rank, uint32_t number)
+{
+	struct sluice_flow_attr attr = { .credits = rank->credits,
+					 .sibling = rank->flow,
+					 .first_seq = sim_world.first_seq };
+	double failure = sim_heap.failure;
+	struct sluice_carrier *carrier;
+
+	sim_trace("%d adds link %u", rank->number, number);
+	sim_heap.failure = 0;
+	attr.link = sim_link_open(rank->link.siblings[number], &rank->env);
+	sim_check(!sluice_flow_open(&rank->env, &attr, &carrier));
+	sluice_engine_add_carrier(&rank->engine, carrier);
+	carrier->up = rank->flow->up;
+	sim_heap.failure = failure;
+	poll_at(rank, sim_now_ns);
+}
+
+void sim_rank_fail_link(struct sim_rank *rank, uint32_t number, bool failed)
+{
+	sim_trace("link %u of %d %s", number, rank->number, failed ? "fails" : "returns");
+	rank->link.siblings[number]->link.failed = failed ? ENODEV : 0;
+	poll_at(rank, sim_now_ns);
 }
 
 bool sim_rank_read(struct sim_rank *rank, struct sim_completion *completion)
@@ -299,6 +334,8 @@ void sim_world_open(int nodes, int ranks_per_node)
 		rank->resume.fire = resume;
 		rank->link.wake = wake_link;
 		sim_link_attach(&rank->link, &sim_world.nodes[i / ranks_per_node]);
+		for (int number = 1; number < SIM_MAX_LINKS; number++)
+			sim_link_attach_sibling(&rank->more_links[number - 1], &rank->link, number);
 		sim_rank_open(rank);
 	}
 }

@@ -18,7 +18,7 @@ enum sim_state {
 };
 
 struct sim_rank {
-	struct sim_link link;
+	struct sim_link link, more_links[SIM_MAX_LINKS - 1];
 	struct sim_event poll, resume;
 	enum sim_state state;
 	uint64_t since_ns; /* in this state */
@@ -29,6 +29,7 @@ struct sim_rank {
 	struct sluice_table regions;
 	struct sluice_engine engine;
 	struct sluice_comp_queue comp_queue; /* for every kind of operation */
+	struct sluice_carrier *flow;	     /* of link 0 */
 	struct sluice_credits *credits;
 	void *program; /* the test's */
 };
@@ -66,6 +67,10 @@ uint64_t sim_world_sum(size_t offset);
 
 /* Starts a new process in the rank's place. */
 void sim_rank_open(struct sim_rank *rank);
+/* Opens the link of that number, from 1 on. The rank starts with only link 0. */
+void sim_rank_add_link(struct sim_rank *rank, uint32_t number);
+/* The link's device goes away, and its endpoint is told; or it comes back. */
+void sim_rank_fail_link(struct sim_rank *rank, uint32_t number, bool failed);
 /* Both end by themselves. */
 void sim_rank_compute(struct sim_rank *rank, uint64_t duration_ns);
 void sim_rank_stop(struct sim_rank *rank, uint64_t duration_ns);

@@ -52,7 +52,8 @@
 	X(rma_read_bytes)                                                           \
 	X(atomic_bytes)                                                             \
 	X(rma_served) /* peers' writes, reads and atomics on our memory */          \
-	X(rma_served_bytes)
+	X(rma_served_bytes)                                                         \
+	X(link_moves) /* times that a peer's traffic went to another link */
 
 struct sluice_counters {
 #define X(name) uint64_t name;

@@ -95,5 +95,5 @@ struct sluice_link {
 	uint32_t mtu;			  /* bounds every destination's MTU and arrival's segment */
 	uint32_t depth, max_depth;	  /* datagrams that can wait to be polled */
 	uint32_t latency_ns, ps_per_byte; /* typical, for the chooser */
-	int failed;			  /* a positive errno once the device is gone for good */
+	int failed;			  /* a positive errno while the device is gone */
 };

@@ -18,13 +18,14 @@ static int add_shm(struct sluice_ep *ep)
 	return err;
 }
 
-static int add_flow(struct sluice_ep *ep, const struct sluice_flow_attr *attr)
+static int add_flow(struct sluice_ep *ep, struct sluice_flow_attr *attr)
 {
-	struct sluice_carrier *carrier;
-	int err = sluice_flow_open(&ep->env, attr, &carrier);
+	int err;
 
+	attr->sibling = ep->flow;
+	err = sluice_flow_open(&ep->env, attr, &ep->flow);
 	if (!err)
-		sluice_engine_add_carrier(&ep->engine, carrier);
+		sluice_engine_add_carrier(&ep->engine, ep->flow);
 	return err;
 }
 

@@ -164,6 +164,7 @@ struct sluice_ep {
 	atomic_int references; /* one while it is open, and one for each binding */
 	struct sluice_cq *tx_cq, *rx_cq;
 	struct sluice_cntr *cntrs[SLUICE_OP_KINDS];
+	struct sluice_carrier *flow; /* the last that was opened */
 	struct sluice_device *device;
 	struct sluice_credits *credits;
 	struct sluice_status_server *status_server;

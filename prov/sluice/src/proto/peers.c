@@ -104,9 +104,9 @@ static void count_peer(struct sluice_engine *engine, const struct sluice_route *
 int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr,
 		    struct sluice_peer **found)
 {
-	int forced = engine->env->settings->protocol, err;
 	struct sluice_route *route;
 	struct sluice_peer *peer;
+	int err;
 
 	*found = sluice_peer_table_find(&engine->peers, addr->incarnation);
 	if (*found)
@@ -119,9 +119,6 @@ int sluice_peer_get(struct sluice_engine *engine, const struct sluice_addr *addr
 		return -FI_ENOMEM;
 	peer->route = route;
 	peer->engine = engine;
-	peer->message_limit = forced == SLUICE_UNSET || forced == SLUICE_EAGER ?
-				      route->max_envelope - sizeof(struct sluice_wire_message) :
-				      SLUICE_TINY;
 	peer->budget = sluice_budget_first(engine);
 	peer->share = SLUICE_FIRST_BUDGET;
 	sluice_list_init(&peer->named);

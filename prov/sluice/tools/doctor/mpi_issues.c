@@ -22,7 +22,7 @@ static const struct issue {
 	  "program that a script hides",
 	  "MPI_Compare_and_swap on a rank's own window can crash, and a dynamic window can hang",
 	  "ask for a lower thread level, and set OMPI_MCA_osc=sm,pt2pt; for mpi4py, set "
-	  "MPI4PY_RC_THREAD_LEVEL=serialized" },
+	  "MPI4PY_RC_THREAD_LEVEL=single" },
 	{ SLUICE_OPEN_MPI, "5.0", NULL, "pml/cm lacks fault tolerance (ULFM)",
 	  "MPIX_Comm_revoke does not revoke", "sluice run --pml ob1" },
 	{ SLUICE_MPICH, "5.0", NULL,

@@ -42,12 +42,11 @@ struct sluice_peer {
 	struct sluice_engine *engine;
 	uint64_t incarnation;
 	uint32_t messages_sent, messages_seen;
-	uint16_t message_limit; /* a payload up to this goes in its envelope, without the chooser */
-	int16_t err;		/* nonzero once the peer has closed or died */
-	uint32_t budget;	/* bytes that we may send ahead of the peer's receives */
-	uint32_t share : 24;	/* bytes that the peer may send ahead of our receives */
-	uint8_t unfetched;	/* completed hybrid sends; may wrap, as only the chooser looks */
-	uint32_t owed : 24;	/* the part of `share` that we have yet to refund */
+	int16_t err;	     /* nonzero once the peer has closed or died */
+	uint32_t budget;     /* bytes that we may send ahead of the peer's receives */
+	uint32_t share : 24; /* bytes that the peer may send ahead of our receives */
+	uint8_t unfetched;   /* completed hybrid sends; may wrap, as only the chooser looks */
+	uint32_t owed : 24;  /* the part of `share` that we have yet to refund */
 	bool asked_for_budget : 1, denied_budget : 1, reviewed : 1, asked_to_fetch : 1;
 	bool flooding : 1; /* the peer's last STARVED RTS had FLOOD, so it gets no refunds */
 	uint32_t outgoing : SLUICE_OP_NUMBER_BITS; /* our sends and RMA that a fence waits for */

@@ -60,9 +60,19 @@ static SLUICE_INLINE uint64_t sluice_entry_flags(uint64_t direction,
 
 static_assert(sizeof(struct sluice_wire_message) + SLUICE_TINY <= SLUICE_SPOT_BYTES, "fits a spot");
 
+/* A payload up to this goes in its envelope, without the chooser, if there is budget for it. */
+static inline size_t sluice_send_limit(const struct sluice_peer *peer)
+{
+	int forced = peer->engine->env->settings->protocol;
+
+	return forced == SLUICE_UNSET || forced == SLUICE_EAGER ?
+		       peer->route->max_envelope - sizeof(struct sluice_wire_message) :
+		       SLUICE_TINY;
+}
+
 static SLUICE_INLINE bool sluice_send_fits_envelope(const struct sluice_peer *peer, size_t len)
 {
-	return len <= SLUICE_TINY || (len <= peer->message_limit && len <= peer->budget);
+	return len <= SLUICE_TINY || (len <= sluice_send_limit(peer) && len <= peer->budget);
 }
 
 /* Sends a message that fits one envelope. -FI_EAGAIN if the route refuses it. */

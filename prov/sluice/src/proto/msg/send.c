@@ -157,7 +157,7 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 	int err;
 
 	/* An invite or a refund may have arrived. */
-	if ((peer->invites && len > peer->message_limit && !sluice_peer_under_way(peer)) ||
+	if ((peer->invites && len > sluice_send_limit(peer) && !sluice_peer_under_way(peer)) ||
 	    (!peer->asked_for_budget && needs_budget(peer, request)) ||
 	    (request->flags & FI_INJECT && peer->denied_budget))
 		sluice_engine_poll_once(peer->engine);

@@ -16,6 +16,16 @@
 #define FUTILE_LIMIT 40
 #define SAFE_DATAGRAM 1232
 
+void sluice_flow_restart_window(struct flow_route *route)
+{
+	route->cwnd = FLOW_FIRST_CWND;
+	route->ssthresh = SLUICE_MAX_WINDOW;
+	route->reordering = FIRST_REORDERING;
+	route->rtt_ns = 4 * flow_of(route)->link->latency_ns;
+	route->timing = false;
+	route->failed_resends = 0;
+}
+
 void sluice_flow_start_window(struct flow_route *route)
 {
 	struct flow *flow = flow_of(route);
@@ -27,10 +37,7 @@ void sluice_flow_start_window(struct flow_route *route)
 	route->asked_seq = flow->first_seq;
 	route->recover_seq = flow->first_seq;
 	route->limit = flow->first_seq + sluice_clamp(first_window, 1, FLOW_FIRST_CWND);
-	route->cwnd = FLOW_FIRST_CWND;
-	route->ssthresh = SLUICE_MAX_WINDOW;
-	route->reordering = FIRST_REORDERING;
-	route->rtt_ns = 4 * flow->link->latency_ns;
+	sluice_flow_restart_window(route);
 }
 
 void sluice_flow_start_timing(struct flow_route *route, uint32_t seq)
@@ -125,6 +132,7 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 	}
 	route->acked = ack;
 	route->failed_resends = 0;
+	route->unanswered = 0;
 	if (route->awaited && !flow_has_queue(route) && !sluice_before(ack, route->asked_seq))
 		route->awaited = false;
 	if (unlikely(route->timing) && !sluice_before(ack, route->timed_seq))
@@ -179,6 +187,7 @@ static void mark_lost(struct flow *flow, struct flow_route *route, uint32_t hori
 		if (packet->lost || !sluice_before(packet->order, horizon))
 			continue;
 		packet->lost = true;
+		packet->fragments_sent = 0;
 		route->in_flight--;
 		route->lost_count++;
 		route->failed_resends += packet->seq == route->acked;

@@ -8,6 +8,7 @@ static void packet_hold_back(struct flow_route *route, struct flow_packet *packe
 {
 	packet->lost = true;
 	packet->sent = false;
+	packet->fragments_sent = 0;
 	route->in_flight--;
 	route->lost_count++;
 }
@@ -101,7 +102,7 @@ static uint32_t fill_burst(struct flow *flow, struct flow_route *route, struct s
 			break;
 		*urgent |= sluice_flow_retire_bulks(route);
 		if (unlikely(packet->records_len > room)) {
-			/* The path MTU has shrunk since this envelope was accepted. */
+			/* The MTU has shrunk since this envelope was accepted. */
 			packet_hold_back(route, packet);
 			break;
 		}
@@ -153,17 +154,30 @@ static bool send_burst(struct flow *flow, struct flow_route *route)
 	return sent || route->lost_count;
 }
 
+static bool resend_packet(struct flow *flow, struct flow_route *route, struct flow_packet *packet)
+{
+	size_t len = packet_len(route, packet);
+	char *datagram = likely(len <= route->dest.mtu) ? flow->scratch : malloc(len);
+	bool sent;
+
+	if (!datagram)
+		return false;
+	packet_write(flow, route, packet, datagram, flow_queued_packets(route));
+	((struct sluice_wire_packet *)datagram)->flags |= SLUICE_PACKET_ACK_NOW;
+	if (datagram == flow->scratch)
+		return flow_send_scratch(flow, &route->dest, len, false);
+	sent = sluice_flow_send_fragments(flow, route, packet, datagram);
+	free(datagram);
+	return sent;
+}
+
 static bool resend(struct flow *flow, struct flow_route *route)
 {
 	for (struct flow_packet *packet = route->first;
 	     route->lost_count && route->in_flight < route->cwnd; packet = packet->next) {
-		struct sluice_wire_packet *header = (void *)flow->scratch;
-
 		if (!packet->lost)
 			continue;
-		packet_write(flow, route, packet, flow->scratch, flow_queued_packets(route));
-		header->flags |= SLUICE_PACKET_ACK_NOW;
-		if (!flow_send_scratch(flow, route, header->len, false))
+		if (!resend_packet(flow, route, packet))
 			return false;
 		flow_counters(flow)->retransmits += packet->sent;
 		packet->order = route->next_order++;

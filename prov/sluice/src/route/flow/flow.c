@@ -24,15 +24,14 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 		return err;
 	if (!sluice_flow_timers_grow(flow))
 		return -ENOMEM;
-	route = sluice_peer_table_add(&flow->routes, addr->incarnation);
+	route = sluice_peer_table_add(&flow->group->routes, addr->incarnation);
 	if (!route)
 		return -ENOMEM;
 	route->dest = dest;
 	route->route = (struct sluice_route){
 		.ops = &flow_route_ops,
 		.spot = flow_spot(flow),
-		.max_envelope = route->dest.mtu - sizeof(struct sluice_wire_packet) -
-				sizeof(*addr) - sizeof(uint16_t),
+		.max_envelope = flow_max_envelope(&dest),
 		.costs = &flow->costs,
 		.carrier = &flow->carrier,
 		.addr = *addr,
@@ -44,6 +43,7 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 	sluice_list_init(&route->bulks);
 	sluice_list_init(&route->turn);
 	sluice_list_init(&route->grant_queue);
+	flow->route_count++;
 	sluice_flow_start_window(route);
 	sluice_flow_set_default_window(flow);
 	*made = route;
@@ -76,6 +76,8 @@ void sluice_flow_route_end(struct flow_route *route)
 	route->lost_count = 0;
 	route->acked = route->next_seq;
 	flow_backlog_changed(flow, route);
+	flow->displaced_count -= route->displaced;
+	route->displaced = false;
 	if (flow->recent == route)
 		flow->recent = NULL;
 	while (!sluice_list_empty(&route->bulks)) {
@@ -89,18 +91,36 @@ void sluice_flow_route_end(struct flow_route *route)
 		flow->carrier.up->lost(route->route.peer, &route->route, route->err);
 }
 
+static bool has_working_successor(const struct flow *flow)
+{
+	do
+		flow = flow->next;
+	while (flow && flow->link->failed);
+	return flow;
+}
+
 static int flow_connect(struct sluice_carrier *carrier, const struct sluice_addr *addr,
 			struct sluice_route **found)
 {
 	struct flow *flow = flow_of_carrier(carrier);
-	struct flow_route *route = sluice_peer_table_find(&flow->routes, addr->incarnation);
+	struct flow_route *route = sluice_peer_table_find(&flow->group->routes, addr->incarnation);
 
 	if (!route) {
-		int err = sluice_flow_route_new(flow, addr, &route);
+		int err = flow->link->failed && has_working_successor(flow) ?
+				  -EHOSTUNREACH :
+				  sluice_flow_route_new(flow, addr, &route);
 
 		if (err)
 			return err;
+		for (struct flow *better = flow->group->first; better != flow;
+		     better = better->next)
+			route->displaced |= !!better->link->failed;
+		flow->displaced_count += route->displaced;
 		sluice_flow_stagger(route);
+	}
+	if (route->state == FLOW_ENDED && !route->route.peer) {
+		flow_set_state(route, FLOW_FAILED);
+		flow_set_timer(route, route->end_ns);
 	}
 	*found = &route->route;
 	return 0;
@@ -113,8 +133,9 @@ static bool flow_drained(struct sluice_carrier *carrier)
 	bool drained = sluice_list_empty(&flow->control);
 	struct flow_route *route;
 
-	sluice_peer_table_for_each(&flow->routes, route) {
-		if (route->state == FLOW_ENDED || (route->unheard && !flow_is_owed(route)))
+	sluice_peer_table_for_each(&flow->group->routes, route) {
+		if (flow_of(route) != flow || route->state == FLOW_ENDED ||
+		    (route->unheard && !flow_is_owed(route)))
 			continue;
 		drained = false;
 		sluice_flow_await(&route->route);
@@ -124,13 +145,53 @@ static bool flow_drained(struct sluice_carrier *carrier)
 			flow_set_timer(route, route->end_ns);
 		}
 	}
-	return flow->link->failed || (drained && !flow_has_unreaped(flow));
+	if (flow->link->failed)
+		return drained || (flow == flow->group->first && !flow->next);
+	return drained && !flow_has_unreaped(flow);
+}
+
+/* The first flow to close frees the routes of all. */
+static void leave_group(struct flow *flow)
+{
+	struct flow_group *group = flow->group;
+	struct flow **at = &group->first;
+	struct flow_route *route;
+
+	sluice_flow_drop_fragments(group, true);
+	sluice_peer_table_for_each(&group->routes, route)
+		route_clear(flow, route);
+	sluice_peer_table_free(&group->routes);
+	sluice_slab_free(&group->packets);
+	sluice_buffers_free(&group->buffers);
+	while (*at != flow)
+		at = &(*at)->next;
+	*at = flow->next;
+	if (!group->first)
+		free(group);
+}
+
+static bool join_group(struct flow *flow, struct sluice_carrier *sibling)
+{
+	struct flow **end;
+
+	flow->group = sibling ? flow_of_carrier(sibling)->group : calloc(1, sizeof(*flow->group));
+	if (!flow->group)
+		return false;
+	if (!sibling) {
+		flow->group->routes = SLUICE_PEER_TABLE(struct flow_route, route.addr.incarnation);
+		sluice_list_init(&flow->group->partials);
+		sluice_slab_init(&flow->group->packets, sizeof(struct flow_packet), UINT32_MAX,
+				 NULL);
+	}
+	for (end = &flow->group->first; *end;)
+		end = &(*end)->next;
+	*end = flow;
+	return true;
 }
 
 static void flow_close(struct sluice_carrier *carrier)
 {
 	struct flow *flow = flow_of_carrier(carrier);
-	struct flow_route *route;
 
 	if (flow->credits) {
 		sluice_credits_detach(flow->credits, &flow->spender);
@@ -139,11 +200,8 @@ static void flow_close(struct sluice_carrier *carrier)
 					    flow_now(flow));
 	}
 	flow->link->ops->close(flow->link);
-	sluice_peer_table_for_each(&flow->routes, route)
-		route_clear(flow, route);
-	sluice_peer_table_free(&flow->routes);
-	sluice_slab_free(&flow->packets);
-	sluice_buffers_free(&flow->buffers);
+	sluice_flow_drop_echoes(flow);
+	leave_group(flow);
 	free(flow->heap);
 	free(flow->scratch);
 	free(flow);
@@ -167,7 +225,8 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 	if (!flow)
 		return -ENOMEM;
 	flow->scratch = calloc(1, link->mtu);
-	if (!flow->scratch) {
+	if (!flow->scratch || !join_group(flow, attr->sibling)) {
+		free(flow->scratch);
 		free(flow);
 		return -ENOMEM;
 	}
@@ -188,11 +247,10 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 	flow->costs = (struct sluice_costs){ .latency_ns = link->latency_ns,
 					     .bulk_ps_per_byte = link->ps_per_byte };
 	flow->spender.reap = sluice_flow_reap;
-	flow->routes = SLUICE_PEER_TABLE(struct flow_route, route.addr.incarnation);
+	sluice_list_init(&flow->echoes);
 	sluice_list_init(&flow->control);
 	sluice_list_init(&flow->ready);
 	sluice_list_init(&flow->grant_queue);
-	sluice_slab_init(&flow->packets, sizeof(struct flow_packet), UINT32_MAX, NULL);
 	if (flow->credits)
 		sluice_credits_attach(flow->credits, &flow->spender);
 	*carrier = &flow->carrier;

@@ -24,6 +24,7 @@ struct flow_packet {
 	uint16_t records_len, bulk_len;
 	bool lost; /* waits to be sent again */
 	bool sent;
+	uint8_t fragments_sent; /* of the transmission that is under way */
 	struct sluice_bulk *bulk;
 	uint64_t offset;
 	union { /* the envelopes, by records_len */
@@ -87,12 +88,15 @@ struct flow_route {
 		struct {
 			bool expected; /* the peer owes proto/ something, and is quiet */
 			bool awaited;  /* we wait for the peer to read up to asked_seq */
-			bool timing, recovering;
+			bool timing;
+			bool recovering : 1;
+			uint8_t unanswered : 7; /* slow probes in a row: see failover.c */
 		};
 		uint32_t ack_slow_path;
 	};
 	uint8_t reordering, backoff;
 	uint8_t deferrals; /* of the probe timer, since it was set */
+	bool displaced;	   /* it has left a link that is preferred */
 	uint8_t short_run; /* short packets sent in a row with others in flight */
 
 	/* Sending. */
@@ -123,15 +127,28 @@ struct flow_route {
 	uint64_t end_ns; /* when a failed route ends, the next BYE is due, or staggering ends */
 };
 
+/* What the flows of one endpoint share. */
+struct flow_group {
+	struct sluice_peer_table routes;
+	struct flow *first;	     /* the rest follow by `next`, in order of preference */
+	struct sluice_list partials; /* packets of which only some fragments have come */
+	uint32_t partial_count;
+	struct sluice_slab packets;
+	struct sluice_buffers buffers;
+};
+
 struct flow {
 	struct sluice_carrier carrier;
 	struct sluice_link *link;
 	struct sluice_credits *credits;
 	struct sluice_spender spender;
 	struct sluice_costs costs;
-	struct sluice_peer_table routes;
-	struct flow_route *recent; /* the route last heard from */
-	struct sluice_list control, ready;
+	struct flow_group *group;
+	struct flow *next;
+	uint32_t route_count, displaced_count;	   /* of the routes that send on this link */
+	struct flow_route *recent;		   /* of those, the one last heard from */
+	struct sluice_list echoes, control, ready; /* what waits to be sent, in this order */
+	uint32_t echo_count;
 	union {
 		struct {
 			bool polling; /* sends wait for the end of the poll, and share packets */
@@ -139,10 +156,11 @@ struct flow {
 		};
 		uint16_t holding_back;
 	};
-	bool waiting; /* `control`, `ready` or `grant_queue` may hold a route */
+	bool waiting; /* one of those lists, or `grant_queue`, may not be empty */
 	uint32_t first_seq, first_depth;
 	uint32_t posted, judged_posted; /* packets posted: now, and at the last idle check */
-	atomic_uint reaped, dropped;	/* a sibling endpoint's thread may reap */
+	uint32_t counted_drops;
+	atomic_uint reaped, dropped; /* a sibling endpoint's thread may reap */
 
 	uint32_t default_window, depth, granted, peers_with_demand;
 	bool short_of_buffers;
@@ -150,13 +168,11 @@ struct flow {
 
 	struct flow_route **heap;
 	uint32_t heap_count, heap_size;
-	uint64_t polled_ns, resumed_ns, lossy_until_ns, idle_check_ns, stagger_ns;
+	uint64_t polled_ns, resumed_ns, lossy_until_ns, idle_check_ns, stagger_ns, echo_ns;
 	uint64_t slow_probe_ns;
 	uint64_t congested_until_ns; /* peers do not wake us before this, so the watchdog must */
 	uint64_t waking_until_ns;    /* no route is due to wake its peer later than this */
 
-	struct sluice_slab packets;
-	struct sluice_buffers buffers;
 	char *scratch; /* one datagram */
 };
 
@@ -165,6 +181,7 @@ static inline struct flow_route *flow_route_of(struct sluice_route *route)
 	return container_of(route, struct flow_route, route);
 }
 
+/* The flow on whose link the route sends, and which keeps its timers and its receive window. */
 static inline struct flow *flow_of(const struct flow_route *route)
 {
 	return container_of(route->route.carrier, struct flow, carrier);
@@ -185,10 +202,14 @@ static inline struct sluice_counters *flow_counters(const struct flow *flow)
 	return &flow->carrier.env->counters;
 }
 
-/* A route only moves forward, except that the end of a stagger reopens it. */
+/*
+ * A route only moves forward, except that the end of a stagger reopens it, and one that ended
+ * before it had a peer to tell fails again.
+ */
 static inline void flow_set_state(struct flow_route *route, enum flow_state to)
 {
-	assert(to > route->state || (route->state == FLOW_STAGGERED && to == FLOW_OPEN));
+	assert(to > route->state || (route->state == FLOW_STAGGERED && to == FLOW_OPEN) ||
+	       (route->state == FLOW_ENDED && to == FLOW_FAILED && !route->route.peer));
 	assert((to >= FLOW_FAILED) == !!route->err);
 	route->state = to;
 }
@@ -237,8 +258,8 @@ static inline char *flow_packet_records(struct flow_packet *packet)
 static inline void flow_packet_free(struct flow *flow, struct flow_packet *packet)
 {
 	if (unlikely(packet->records_len > FLOW_SMALL_RECORDS))
-		sluice_buffer_put(&flow->buffers, packet->large, packet->records_len);
-	sluice_slab_put(&flow->packets, packet);
+		sluice_buffer_put(&flow->group->buffers, packet->large, packet->records_len);
+	sluice_slab_put(&flow->group->packets, packet);
 }
 
 /* New packets that the receiver and the network allow now. */
@@ -263,6 +284,40 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 			  struct flow_route **made);
 /* Ends everything under way on a route that has been given up, and tells the owner. */
 void sluice_flow_route_end(struct flow_route *route);
+
+/* The longest envelope that fits a datagram to that destination. */
+static inline uint16_t flow_max_envelope(const struct sluice_dest *dest)
+{
+	return dest->mtu - FLOW_HEADER_LEN - sizeof(struct sluice_addr) - FLOW_PREFIX_LEN;
+}
+
+/* failover.c */
+
+/* False if that link cannot reach the peer, or without memory. */
+bool sluice_flow_move(struct flow_route *route, struct flow *to);
+/* Moves the routes of a link that has failed, or gives up those that have nowhere to go. */
+void sluice_flow_evacuate(struct flow *flow);
+/* Called for each slow probe: tries the other links once several have had no answer. */
+void sluice_flow_suspect_link(struct flow_route *route);
+/* Called regularly: tries the preferred links again, for the routes that have left them. */
+void sluice_flow_retry_links(struct flow *flow);
+/* False if credit or the link ran out first. */
+bool sluice_flow_send_echoes(struct flow *flow);
+void sluice_flow_drop_echoes(struct flow *flow);
+/* An ECHO has come on the link of `arrived_on`, which need not be the route's. */
+void sluice_flow_on_echo(struct flow *arrived_on, struct flow_route *route,
+			 const struct sluice_wire_packet *header);
+
+/* fragment.c */
+
+/* Sends what is left of a datagram that exceeds the MTU. False if it must be called again. */
+bool sluice_flow_send_fragments(struct flow *flow, struct flow_route *route,
+				struct flow_packet *packet, const char *datagram);
+/* Returns the packet's body, for free(), once this fragment completes it. Otherwise NULL. */
+char *sluice_flow_reassemble(struct flow_route *route, uint32_t seq, const char *fragment,
+			     size_t *len);
+/* Frees the fragments of packets that have since arrived whole, or with `all` of every packet. */
+void sluice_flow_drop_fragments(struct flow_group *group, bool all);
 
 /* send.c */
 
@@ -304,6 +359,8 @@ static inline bool flow_has_unreaped(struct flow *flow)
 /* ack.c: the sender's handling of acknowledgements. */
 
 void sluice_flow_start_window(struct flow_route *route);
+/* Forgets what has been learnt of the network, for a route that has changed its link. */
+void sluice_flow_restart_window(struct flow_route *route);
 void sluice_flow_acked(struct flow_route *route, uint32_t ack);
 void sluice_flow_sacked(struct flow_route *route, const struct sluice_wire_packet *header,
 			const uint8_t *bitmap, size_t len);
@@ -364,6 +421,7 @@ static inline uint16_t flow_receive_window(const struct flow *flow, const struct
 /* Makes room for one more route, so that setting a timer cannot fail. */
 bool sluice_flow_timers_grow(struct flow *flow);
 void sluice_flow_advance_timer(struct flow_route *route, uint64_t wake_ns);
+void sluice_flow_cancel_timer(struct flow_route *route);
 void sluice_flow_run_timers(struct flow *flow);
 void sluice_flow_saw_loss(struct flow *flow);
 void sluice_flow_saw_drop(struct flow *flow);

@@ -28,15 +28,15 @@ static SLUICE_INLINE void flow_settle_credits(struct flow *flow, uint32_t taken,
 		sluice_flow_reap(&flow->spender, flow_now(flow));
 }
 
-static SLUICE_INLINE bool flow_send_scratch(struct flow *flow, struct flow_route *route, size_t len,
+static SLUICE_INLINE bool flow_send_scratch(struct flow *flow, struct sluice_dest *dest, size_t len,
 					    bool waking)
 {
 	const struct sluice_link_ops *ops = flow->link->ops;
 
 	if (unlikely(!flow_take_credits(flow, 1)))
 		return false;
-	if (unlikely((waking ? ops->send_waking : ops->send)(flow->link, &route->dest,
-							     flow->scratch, len))) {
+	if (unlikely((waking ? ops->send_waking : ops->send)(flow->link, dest, flow->scratch,
+							     len))) {
 		flow_settle_credits(flow, 1, 0);
 		return false;
 	}
@@ -158,16 +158,16 @@ static SLUICE_INLINE struct flow_packet *flow_packet_init(struct flow_packet *pa
 
 static SLUICE_INLINE struct flow_packet *flow_packet_new(struct flow *flow, size_t records_len)
 {
-	struct flow_packet *packet = sluice_slab_get(&flow->packets);
+	struct flow_packet *packet = sluice_slab_get(&flow->group->packets);
 
 	if (unlikely(!packet)) {
 		sluice_log_waiting_for_memory();
 		return NULL;
 	}
 	if (records_len > FLOW_SMALL_RECORDS) {
-		packet->large = sluice_buffer_get(&flow->buffers, records_len);
+		packet->large = sluice_buffer_get(&flow->group->buffers, records_len);
 		if (!packet->large) {
-			sluice_slab_put(&flow->packets, packet);
+			sluice_slab_put(&flow->group->packets, packet);
 			sluice_log_waiting_for_memory();
 			return NULL;
 		}

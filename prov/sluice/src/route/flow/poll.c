@@ -45,23 +45,21 @@ static void keep_time(struct flow *flow)
 	struct sluice_env *env = flow->carrier.env;
 	uint32_t dropped = atomic_load_explicit(&flow->dropped, memory_order_relaxed);
 	uint64_t now_ns = flow_now(flow);
-	struct flow_route *route;
 
 	if (now_ns - flow->polled_ns > ABSENCE_NS)
 		flow->resumed_ns = now_ns;
 	flow->polled_ns = now_ns;
-	flow->carrier.look_ns = now_ns + (flow->routes.count ? IDLE_LOOK_NS : UNUSED_LOOK_NS);
-	if (unlikely(flow->link->failed)) {
-		sluice_peer_table_for_each(&flow->routes, route)
-			sluice_flow_abandon(&route->route, -flow->link->failed);
-	}
+	flow->carrier.look_ns = now_ns + (flow->route_count ? IDLE_LOOK_NS : UNUSED_LOOK_NS);
+	if (unlikely(flow->link->failed))
+		sluice_flow_evacuate(flow);
 	if (flow->depth != flow->link->depth)
 		sluice_flow_set_default_window(flow);
 	sluice_flow_run_timers(flow);
 	if (flow->credits)
 		sluice_credits_tick(flow->credits, env->host_peers, now_ns);
-	if (unlikely(dropped != (uint32_t)env->counters.source_drops)) {
-		env->counters.source_drops = dropped;
+	if (unlikely(dropped != flow->counted_drops)) {
+		env->counters.source_drops += dropped - flow->counted_drops;
+		flow->counted_drops = dropped;
 		sluice_flow_saw_drop(flow);
 	}
 	if (now_ns >= flow->idle_check_ns) {
@@ -70,7 +68,9 @@ static void keep_time(struct flow *flow)
 		else
 			sluice_carrier_mark_busy(&flow->carrier);
 		flow->judged_posted = flow->posted;
-		sluice_buffers_sweep(&flow->buffers, now_ns);
+		sluice_flow_retry_links(flow);
+		sluice_flow_drop_fragments(flow->group, false);
+		sluice_buffers_sweep(&flow->group->buffers, now_ns);
 		flow->idle_check_ns = now_ns + IDLE_AFTER_NS;
 	}
 }
@@ -105,14 +105,14 @@ static SLUICE_INLINE bool is_predicted(const struct flow *flow, const struct flo
 }
 
 /* Whether the route is in the common state, where an acknowledgement only has to free a packet. */
-static SLUICE_INLINE bool is_calm(const struct flow_route *route)
+static SLUICE_INLINE bool is_steady(const struct flow_route *route)
 {
 	return !(route->send_slow_path | route->receive_slow_path | route->backlog.bytes |
 		 (uintptr_t)route->sack) &&
 	       !route->ack_slow_path && sluice_list_empty(&route->bulks);
 }
 
-/* What receive.c and ack.c do, as far as it concerns a predicted packet on a calm route. */
+/* What receive.c and ack.c do, as far as it concerns a predicted packet on a steady route. */
 static SLUICE_INLINE void receive_predicted(struct flow *flow, struct flow_route *route,
 					    const struct sluice_arrival *arrival)
 {
@@ -167,7 +167,7 @@ static SLUICE_NOINLINE void receive_rounds(struct flow *flow, struct sluice_arri
 }
 
 /* Returns whether anything happened. */
-static SLUICE_NOINLINE bool do_chores(struct flow *flow, bool thorough)
+static SLUICE_NOINLINE bool run_deferred(struct flow *flow, bool thorough)
 {
 	uint32_t posted = flow->posted;
 
@@ -190,7 +190,7 @@ static SLUICE_NOINLINE bool catch_up(struct flow *flow)
 	receive_rounds(flow, arrivals, count, true);
 	if (flow_has_unreaped(flow))
 		sluice_flow_reap(&flow->spender, flow_now(flow));
-	return do_chores(flow, true) || count > 0;
+	return run_deferred(flow, true) || count > 0;
 }
 
 bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough)
@@ -207,7 +207,7 @@ bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough)
 
 		sluice_carrier_mark_busy(carrier);
 		flow->polling = true;
-		if (likely(count == 1 && is_predicted(flow, route, arrivals) && is_calm(route)))
+		if (likely(count == 1 && is_predicted(flow, route, arrivals) && is_steady(route)))
 			receive_predicted(flow, route, arrivals);
 		else
 			receive_rounds(flow, arrivals, count, false);
@@ -216,7 +216,7 @@ bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough)
 	if (flow_has_unreaped(flow))
 		reap(flow, flow_now(flow));
 	if (unlikely(flow->waiting || flow->polled_ns != flow_now(flow)))
-		return do_chores(flow, false) || count > 0;
+		return run_deferred(flow, false) || count > 0;
 	return count > 0;
 }
 
@@ -226,7 +226,7 @@ uint64_t sluice_flow_arm(struct sluice_carrier *carrier, enum sluice_events even
 	uint64_t wake_ns = flow->heap_count ? flow->heap[1]->wake_ns : SLUICE_NEVER;
 
 	/* The application seldom polls a link without peers, so a first contact must wake us. */
-	if (!flow->routes.count)
+	if (!flow->route_count)
 		events = SLUICE_ALL_EVENTS;
 	carrier->armed_fds = events == SLUICE_ALL_EVENTS ? carrier->fd_count : 1;
 	if (flow->link->ops->arm)

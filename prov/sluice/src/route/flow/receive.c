@@ -209,16 +209,30 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 	}
 }
 
-static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *route,
+static void on_fragment(struct flow *flow, struct flow_route *route,
+			const struct sluice_wire_packet *header, const char *fragment, size_t len)
+{
+	char *body = sluice_flow_reassemble(route, header->seq, fragment, &len);
+
+	if (body)
+		on_data(flow, route, header, body, len);
+	free(body);
+}
+
+static SLUICE_NOINLINE void on_control(struct flow *arrived_on, struct flow_route *route,
 				       const struct sluice_wire_packet *header, const char *body,
 				       size_t len)
 {
+	struct flow *flow = flow_of(route);
+
 	switch ((enum sluice_packet_kind)header->kind) {
 	case SLUICE_PACKET_ACK:
 		if (header->backlog | route->peer_demand)
 			on_demand(flow, route, header);
 		if (header->flags & SLUICE_PACKET_ACK_NOW)
 			sluice_flow_want(route, WANTS_ACK);
+		if (header->flags & SLUICE_PACKET_ANSWER)
+			route->unanswered = 0;
 		if (header->ack == route->acked)
 			sluice_flow_sacked(route, header, (const uint8_t *)body, len);
 		break;
@@ -237,7 +251,14 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 		if (!(header->flags & SLUICE_PACKET_ANSWER))
 			sluice_flow_want(route, WANTS_BYE);
 		break;
+	case SLUICE_PACKET_FRAGMENT:
+		on_fragment(flow, route, header, body, len);
+		break;
+	case SLUICE_PACKET_ECHO:
+		sluice_flow_on_echo(arrived_on, route, header);
+		break;
 	case SLUICE_PACKET_DATA:
+	case SLUICE_PACKET_KINDS:
 		break;
 	}
 }
@@ -246,7 +267,7 @@ static SLUICE_NOINLINE void on_control(struct flow *flow, struct flow_route *rou
 static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 						   const struct sluice_wire_packet *header)
 {
-	struct flow_route *route = sluice_peer_table_find(&flow->routes, header->from);
+	struct flow_route *route = sluice_peer_table_find(&flow->group->routes, header->from);
 	struct sluice_addr addr;
 	int err;
 
@@ -265,8 +286,10 @@ static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 	}
 	if (!route || route->state == FLOW_ENDED) {
 		if (route && route->err == -ESHUTDOWN && header->kind == SLUICE_PACKET_BYE) {
-			if (!(header->flags & SLUICE_PACKET_ANSWER))
+			if (!(header->flags & SLUICE_PACKET_ANSWER)) {
 				sluice_flow_want(route, WANTS_BYE);
+				sluice_carrier_mark_busy(route->route.carrier);
+			}
 		} else {
 			flow_counters(flow)->strays++;
 		}
@@ -275,8 +298,63 @@ static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 	if (!route->route.peer && !flow->carrier.up->meet(flow->carrier.owner, &route->route))
 		return NULL;
 	route->unheard = false;
-	flow->recent = route;
+	if (flow_of(route) == flow)
+		flow->recent = route;
 	return route;
+}
+
+/* `flow` is the route's own, and the packet has been checked. */
+static SLUICE_INLINE void on_packet(struct flow *flow, struct flow *arrived_on,
+				    struct flow_route *route,
+				    const struct sluice_wire_packet *header, size_t header_len)
+{
+	const char *body = (const char *)header + header_len;
+	size_t len = header->len - header_len;
+
+	if (unlikely(sluice_before(route->next_seq, header->ack))) {
+		malformed(flow);
+		return;
+	}
+	flow_note_heard(flow, route);
+	route->expected = false;
+	route->peer_congested = header->flags & SLUICE_PACKET_CONGESTED;
+	if (unlikely(header->flags & SLUICE_PACKET_AWAY)) {
+		route->timing = false;
+		route->route.peer_away = true;
+	}
+	if (likely(!sluice_before(header->ack, route->acked))) {
+		route->limit = header->ack + header->allow;
+		if (header->ack != route->acked)
+			sluice_flow_acked(route, header->ack);
+	}
+	if (likely(header->kind == SLUICE_PACKET_DATA))
+		on_data(flow, route, header, body, len);
+	else
+		on_control(arrived_on, route, header, body, len);
+	if (unlikely(flow_has_queue(route) || route->lost_count))
+		sluice_flow_schedule(route);
+}
+
+/* The route's own flow is not being polled, so what the packet makes it send is sent here. */
+static SLUICE_COLD void on_other_link(struct flow *arrived_on, struct flow_route *route,
+				      const struct sluice_wire_packet *header, size_t header_len)
+{
+	struct flow *flow;
+
+	/* A peer probes only on the link that it sends on, so we follow it there. */
+	if (header->kind == SLUICE_PACKET_PROBE)
+		sluice_flow_move(route, arrived_on);
+	flow = flow_of(route);
+	if (flow == arrived_on) {
+		on_packet(flow, flow, route, header, header_len);
+		return;
+	}
+	sluice_carrier_mark_busy(&flow->carrier);
+	flow->polling = true;
+	on_packet(flow, arrived_on, route, header, header_len);
+	flow->polling = false;
+	sluice_flow_grant(flow);
+	sluice_flow_transmit(flow);
 }
 
 static SLUICE_INLINE void on_datagram(struct flow *flow, const char *datagram, size_t len)
@@ -296,7 +374,8 @@ static SLUICE_INLINE void on_datagram(struct flow *flow, const char *datagram, s
 	if (unlikely(header->flags & SLUICE_PACKET_HELLO))
 		header_len += sizeof(struct sluice_addr);
 	if (unlikely(header->len != len || len < header_len ||
-		     header->kind - 1U >= SLUICE_PACKET_BYE || header->allow > SLUICE_MAX_WINDOW)) {
+		     header->kind - 1U >= SLUICE_PACKET_KINDS - 1 ||
+		     header->allow > SLUICE_MAX_WINDOW)) {
 		malformed(flow);
 		return;
 	}
@@ -304,29 +383,12 @@ static SLUICE_INLINE void on_datagram(struct flow *flow, const char *datagram, s
 		route = identify(flow, header);
 		if (!route)
 			return;
+		if (unlikely(flow_of(route) != flow)) {
+			on_other_link(flow, route, header, header_len);
+			return;
+		}
 	}
-	if (unlikely(sluice_before(route->next_seq, header->ack))) {
-		malformed(flow);
-		return;
-	}
-	flow_note_heard(flow, route);
-	route->expected = false;
-	route->peer_congested = header->flags & SLUICE_PACKET_CONGESTED;
-	if (unlikely(header->flags & SLUICE_PACKET_AWAY)) {
-		route->timing = false;
-		route->route.peer_away = true;
-	}
-	if (likely(!sluice_before(header->ack, route->acked))) {
-		route->limit = header->ack + header->allow;
-		if (header->ack != route->acked)
-			sluice_flow_acked(route, header->ack);
-	}
-	if (likely(header->kind == SLUICE_PACKET_DATA))
-		on_data(flow, route, header, datagram + header_len, len - header_len);
-	else
-		on_control(flow, route, header, datagram + header_len, len - header_len);
-	if (unlikely(flow_has_queue(route) || route->lost_count))
-		sluice_flow_schedule(route);
+	on_packet(flow, flow, route, header, header_len);
 }
 
 /* The peer's host says that nothing listens at its port any more. */
@@ -337,8 +399,9 @@ static SLUICE_COLD void on_bounce(struct flow *flow, const struct sluice_arrival
 
 	if (arrival->len < sizeof(*header) || header->from != flow->carrier.env->addr.incarnation)
 		return;
-	route = sluice_peer_table_find(&flow->routes, header->to);
-	if (route && header->kind != SLUICE_PACKET_ACK)
+	route = sluice_peer_table_find(&flow->group->routes, header->to);
+	if (route && flow_of(route) == flow && header->kind != SLUICE_PACKET_ACK &&
+	    header->kind != SLUICE_PACKET_ECHO)
 		sluice_flow_abandon(&route->route, header->kind == SLUICE_PACKET_BYE ?
 							   -ESHUTDOWN :
 							   -arrival->bounced);

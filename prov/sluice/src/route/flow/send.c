@@ -113,7 +113,7 @@ static SLUICE_INLINE bool send_alone(struct flow *flow, struct flow_route *route
 	flow_write_plain_header(flow, route, header, FLOW_HEADER_LEN + len);
 	if (flags)
 		header->flags = flags;
-	return flow_send_scratch(flow, route, FLOW_HEADER_LEN + len, false);
+	return flow_send_scratch(flow, &route->dest, FLOW_HEADER_LEN + len, false);
 }
 
 /* There was no transmit credit, or the link was full. */
@@ -160,7 +160,7 @@ static SLUICE_INLINE bool send_lone_record(struct flow *flow, struct flow_route 
 
 	if (unlikely(!send_alone(flow, route, len, 0)))
 		return could_not_send(flow, route, len, flags);
-	packet = flow_packet_init(sluice_slab_take(&flow->packets), len);
+	packet = flow_packet_init(sluice_slab_take(&flow->group->packets), len);
 	memcpy(packet->small, flow->scratch + FLOW_HEADER_LEN, TINY_RECORD);
 	if (unlikely(len > TINY_RECORD))
 		memcpy(packet->small, flow->scratch + FLOW_HEADER_LEN, sizeof(packet->small));
@@ -185,7 +185,7 @@ bool sluice_flow_commit(struct sluice_route *base, size_t len, unsigned int flag
 		return queue_record(flow, route, len, flags);
 	if (likely(!(flags & SLUICE_COMMIT_AWAITED) && len <= FLOW_SMALL_RECORDS &&
 		   route->acked == route->next_seq && route->limit - route->next_seq > 1 &&
-		   sluice_slab_has_spare(&flow->packets)))
+		   sluice_slab_has_spare(&flow->group->packets)))
 		return send_lone_record(flow, route, len, flags);
 	return send_record(flow, route, len, flags);
 }

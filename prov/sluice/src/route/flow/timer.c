@@ -14,8 +14,8 @@
 /* A peer that has been woken needs no second wake-up, so the next probe waits 8 times as long. */
 #define BACKOFF_AFTER_WAKING 3
 #define KEEPALIVE_NS (2 * SLUICE_SECOND)
-#define GOODBYE_TRIES 12
-#define GOODBYE_INTERVAL_NS (40 * SLUICE_MS)
+#define BYE_TRIES 12
+#define BYE_INTERVAL_NS (40 * SLUICE_MS)
 /* Delays the end of a route, so that a BYE still in the receive queue can override ECONNREFUSED. */
 #define ABANDON_DELAY_NS SLUICE_MS
 
@@ -24,7 +24,7 @@ bool sluice_flow_timers_grow(struct flow *flow)
 	uint32_t size = flow->heap_size + flow->heap_size / 8 + 16;
 	struct flow_route **heap;
 
-	if (flow->routes.count + 1 < flow->heap_size)
+	if (flow->route_count + 1 < flow->heap_size)
 		return true;
 	heap = realloc(flow->heap, size * sizeof(struct flow_route *));
 	if (!heap)
@@ -79,6 +79,14 @@ static struct flow_route *heap_pop(struct flow *flow)
 	return first;
 }
 
+void sluice_flow_cancel_timer(struct flow_route *route)
+{
+	if (!route->heap_index)
+		return;
+	sluice_flow_advance_timer(route, 0);
+	heap_pop(flow_of(route));
+}
+
 void sluice_flow_saw_loss(struct flow *flow)
 {
 	flow->lossy_until_ns = flow_now(flow) + LOSSY_NS;
@@ -89,11 +97,11 @@ void sluice_flow_saw_loss(struct flow *flow)
  */
 void sluice_flow_saw_drop(struct flow *flow)
 {
-	bool patient = !flow_is_lossy(flow);
+	bool was_lossless = !flow_is_lossy(flow);
 
 	sluice_flow_saw_loss(flow);
 	/* Safe while iterating: an earlier deadline only moves entries at lower heap indices. */
-	for (uint32_t i = 1; patient && i <= flow->heap_count; i++) {
+	for (uint32_t i = 1; was_lossless && i <= flow->heap_count; i++) {
 		if (flow->heap[i]->in_flight && flow->heap[i]->probe_due_ns)
 			flow_restart_probe(flow, flow->heap[i]);
 	}
@@ -181,6 +189,8 @@ static void probe_due(struct flow *flow, struct flow_route *route)
 	count_silence(flow, route, period_ns);
 	if (route->err)
 		return;
+	if (period_ns == LONGEST_PROBE_NS)
+		sluice_flow_suspect_link(route);
 	route->backoff = sluice_min(
 		route->backoff + (waits && !flow_is_lossy(flow) ? BACKOFF_AFTER_WAKING : 1),
 		FLOW_MAX_BACKOFF);
@@ -194,13 +204,13 @@ static void probe_due(struct flow *flow, struct flow_route *route)
 					WANTS_PROBE);
 }
 
-static void goodbye_due(struct flow *flow, struct flow_route *route)
+static void bye_due(struct flow *flow, struct flow_route *route)
 {
-	if (route->byes_sent++ >= GOODBYE_TRIES) {
+	if (route->byes_sent++ >= BYE_TRIES) {
 		sluice_flow_abandon(&route->route, -ESHUTDOWN);
 		return;
 	}
-	route->end_ns = flow_now(flow) + GOODBYE_INTERVAL_NS;
+	route->end_ns = flow_now(flow) + BYE_INTERVAL_NS;
 	sluice_flow_want(route, WANTS_BYE | WANTS_WAKE);
 }
 
@@ -251,7 +261,7 @@ static void route_due(struct flow *flow, struct flow_route *route)
 	if (route->probe_due_ns && now_ns >= route->probe_due_ns)
 		probe_due(flow, route);
 	if (route->state == FLOW_CLOSING && now_ns >= route->end_ns)
-		goodbye_due(flow, route);
+		bye_due(flow, route);
 
 	if (route->ack_due_ns)
 		flow_set_timer(route, route->ack_due_ns);

@@ -31,7 +31,7 @@ static bool send_control(struct flow *flow, struct flow_route *route)
 			len += sluice_flow_write_sack(route, (uint8_t *)flow->scratch + len);
 	}
 	flow_write_header(flow, route, flow->scratch, kind, flags, seq, len, backlog);
-	if (!flow_send_scratch(flow, route, len, route->wants & sent & WANTS_WAKE))
+	if (!flow_send_scratch(flow, &route->dest, len, route->wants & sent & WANTS_WAKE))
 		return false;
 	route->demand_known = backlog;
 	if (flags & SLUICE_PACKET_ACK_NOW)
@@ -90,8 +90,20 @@ void sluice_flow_transmit_first(struct flow *flow, struct flow_route *route, boo
 	send_control(flow, route);
 }
 
+static void stall(struct flow *flow)
+{
+	flow_counters(flow)->credit_stalls += !flow->stalled;
+	flow->stalled = true;
+	sluice_carrier_mark_busy(&flow->carrier);
+	flow_rely_on_watchdog(flow);
+}
+
 void sluice_flow_transmit(struct flow *flow)
 {
+	if (unlikely(flow->echo_count) && !sluice_flow_send_echoes(flow)) {
+		stall(flow);
+		return;
+	}
 	for (;;) {
 		struct sluice_list *line =
 			sluice_list_empty(&flow->control) ? &flow->ready : &flow->control;
@@ -105,10 +117,7 @@ void sluice_flow_transmit(struct flow *flow)
 			return;
 		}
 		if (!take_turn(flow, route)) {
-			flow_counters(flow)->credit_stalls += !flow->stalled;
-			flow->stalled = true;
-			sluice_carrier_mark_busy(&flow->carrier);
-			flow_rely_on_watchdog(flow);
+			stall(flow);
 			return;
 		}
 		if (route->wants)

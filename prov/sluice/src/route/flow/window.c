@@ -18,12 +18,11 @@ void sluice_flow_set_default_window(struct flow *flow)
 {
 	struct sluice_link *link = flow->link;
 	size_t others = sluice_max(flow->carrier.env->job_size, 2) - 1;
-	size_t peers = sluice_max(flow->routes.count, sluice_min(others, EXPECTED_PEERS));
+	size_t peers = sluice_max(flow->route_count, sluice_min(others, EXPECTED_PEERS));
 
 	if (link->ops->deepen &&
-	    link->depth <
-		    sluice_min(QUEUE_PER_PEER * (uint64_t)flow->routes.count, link->max_depth))
-		link->ops->deepen(link, QUEUE_PER_PEER * flow->routes.count);
+	    link->depth < sluice_min(QUEUE_PER_PEER * (uint64_t)flow->route_count, link->max_depth))
+		link->ops->deepen(link, QUEUE_PER_PEER * flow->route_count);
 	flow->depth = link->depth;
 	flow->short_of_buffers = peers > flow->depth / 2;
 	flow->default_window = sluice_clamp(flow->depth / 2 / peers, 1, SLUICE_MAX_WINDOW / 2);

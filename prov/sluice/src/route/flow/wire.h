@@ -8,6 +8,9 @@ enum sluice_packet_kind {
 	SLUICE_PACKET_ACK,	/* a bitmap may follow: bit i says that ack + i has arrived */
 	SLUICE_PACKET_PROBE,
 	SLUICE_PACKET_BYE,
+	SLUICE_PACKET_ECHO,	/* tests a link; it comes back on that link with ANSWER */
+	SLUICE_PACKET_FRAGMENT, /* part of a DATA packet that was cut for a larger MTU */
+	SLUICE_PACKET_KINDS
 };
 
 enum sluice_packet_flags {
@@ -52,6 +55,14 @@ struct SLUICE_PACKED sluice_wire_bulk {
 	uint64_t offset;
 };
 static_assert(sizeof(struct sluice_wire_bulk) == 14, "wire size");
+
+/* The body of packet `seq` is cut into pieces of this size, which every link can carry. */
+#define SLUICE_FRAGMENT_BYTES 896
+
+struct SLUICE_PACKED sluice_wire_fragment {
+	uint16_t index;
+	uint16_t total; /* the length of the whole body */
+};
 
 /* No packet is further than this ahead of the receiver's `ack`. */
 #define SLUICE_MAX_WINDOW 2048

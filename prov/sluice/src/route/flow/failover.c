@@ -1,0 +1,228 @@
+/*
+ * Moving a route between links. The route numbers and acknowledges its packets itself, so a move
+ * needs no handshake: the probe that follows it finds what the old link lost, and makes the peer
+ * move too. A route moves when its link fails, or when the peer is silent on it but echoes on
+ * another. It moves back when a preferred link echoes again.
+ */
+#include "base/log.h"
+#include "route/flow/packet.h"
+
+/* route->unanswered counts slow probes, a quarter of a second apart. Then we try other links. */
+#define SUSPECT_AT 3
+/*
+ * The count jumps to this at the first echo. A peer that was only stopped answers on every link at
+ * once, so the route moves only if a later echo comes with its own link still silent.
+ */
+#define ECHOED 4
+#define CONFIRMING 5
+
+#define RETRY_NS SLUICE_SECOND
+/* A question and an answer. */
+#define ECHOES_PER_ROUTE 2
+
+/* An ECHO that waits for transmit credit. */
+struct echo {
+	struct sluice_list link;
+	struct flow_route *route;
+	uint32_t seq;
+	uint8_t flags;
+};
+
+static const char *link_name(const struct flow *flow)
+{
+	return flow->link->kind == SLUICE_LINK_UDP ? "UDP" : "verbs";
+}
+
+static bool is_preferred(const struct flow *flow, const struct flow *to)
+{
+	while (flow && flow != to)
+		flow = flow->next;
+	return flow;
+}
+
+static bool can_reach(struct flow *flow, const struct flow_route *route, struct sluice_dest *dest)
+{
+	*dest = (struct sluice_dest){ 0 };
+	return !flow->link->failed &&
+	       !flow->link->ops->resolve(flow->link, &route->route.addr, dest);
+}
+
+static void leave(struct flow *flow, struct flow_route *route)
+{
+	sluice_flow_note_demand(route, 0);
+	sluice_flow_cancel_timer(route);
+	sluice_list_detach(&route->turn);
+	if (flow->recent == route)
+		flow->recent = NULL;
+	flow->displaced_count -= route->displaced;
+	flow->route_count--;
+	sluice_flow_set_default_window(flow);
+}
+
+static void join(struct flow *flow, struct flow_route *route, const struct sluice_dest *dest)
+{
+	enum flow_wants wants = route->wants | WANTS_PROBE | WANTS_WAKE;
+
+	route->dest = *dest;
+	route->route.carrier = &flow->carrier;
+	route->route.costs = &flow->costs;
+	route->route.max_envelope = flow_max_envelope(dest);
+	route->displaced = flow != flow->group->first;
+	route->unanswered = 0;
+	flow->displaced_count += route->displaced;
+	flow->route_count++;
+	sluice_flow_set_default_window(flow);
+	flow_backlog_changed(flow, route);
+	sluice_flow_restart_window(route);
+
+	route->wants = 0;
+	sluice_flow_want(route, wants);
+	/* What was under way is probably lost, so probe as quickly as after a loss. */
+	sluice_flow_saw_loss(flow);
+	flow_restart_probe(flow, route);
+	flow_set_timer(route, flow_now(flow));
+	sluice_carrier_mark_busy(&flow->carrier);
+	sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOCAL_NS);
+}
+
+bool sluice_flow_move(struct flow_route *route, struct flow *to)
+{
+	struct flow *from = flow_of(route);
+	char text[SLUICE_ADDR_TEXT];
+	struct sluice_dest dest;
+
+	if (route->err || !can_reach(to, route, &dest) || !sluice_flow_timers_grow(to))
+		return false;
+	leave(from, route);
+	join(to, route, &dest);
+	flow_counters(to)->link_moves++;
+	if (is_preferred(from, to))
+		sluice_log_once_per_node("link-move",
+					 "%s no longer reaches %s, so its traffic takes a slower "
+					 "link (%s) until that mends; "
+					 "nothing is lost. Check the device and the network",
+					 link_name(from),
+					 sluice_addr_describe(&route->route.addr, text),
+					 link_name(to));
+	return true;
+}
+
+void sluice_flow_evacuate(struct flow *flow)
+{
+	struct flow_route *route;
+
+	if (!flow->route_count)
+		return;
+	sluice_peer_table_for_each(&flow->group->routes, route) {
+		struct flow *to = flow->group->first;
+		struct sluice_dest dest;
+
+		if (flow_of(route) != flow || route->err)
+			continue;
+		while (to && !can_reach(to, route, &dest))
+			to = to->next;
+		/* A move that lacks memory is tried again at the next poll. */
+		if (to)
+			sluice_flow_move(route, to);
+		else
+			sluice_flow_abandon(&route->route, -flow->link->failed);
+	}
+}
+
+bool sluice_flow_send_echoes(struct flow *flow)
+{
+	struct echo *echo;
+
+	sluice_list_for_each_safe(&flow->echoes, echo, link) {
+		struct flow_route *route = echo->route;
+		size_t len = flow_header_len(route);
+		struct sluice_dest dest;
+
+		if (!route->err && can_reach(flow, route, &dest)) {
+			flow_write_header(flow_of(route), route, flow->scratch, SLUICE_PACKET_ECHO,
+					  echo->flags, echo->seq, len, 0);
+			if (!flow_send_scratch(flow, &dest, len, true))
+				return false;
+			flow_counters(flow)->probes += !echo->flags;
+		}
+		sluice_list_remove(&echo->link);
+		flow->echo_count--;
+		free(echo);
+	}
+	return true;
+}
+
+void sluice_flow_drop_echoes(struct flow *flow)
+{
+	struct echo *echo;
+
+	sluice_list_for_each_safe(&flow->echoes, echo, link)
+		free(echo);
+}
+
+/* An echo that cannot be queued is as good as lost, and another will follow. */
+static void send_echo(struct flow *flow, struct flow_route *route, uint8_t flags, uint32_t seq)
+{
+	struct echo *echo = flow->echo_count < ECHOES_PER_ROUTE * flow->group->routes.count ?
+				    malloc(sizeof(*echo)) :
+				    NULL;
+
+	if (!echo)
+		return;
+	*echo = (struct echo){ .route = route, .seq = seq, .flags = flags };
+	sluice_list_append(&flow->echoes, &echo->link);
+	flow->echo_count++;
+	flow->waiting = true;
+	if (!flow->polling)
+		sluice_flow_transmit(flow);
+}
+
+void sluice_flow_suspect_link(struct flow_route *route)
+{
+	struct flow *own = flow_of(route);
+
+	if (route->unanswered < SUSPECT_AT) {
+		route->unanswered++;
+		return;
+	}
+	if (route->unanswered == ECHOED)
+		route->unanswered = CONFIRMING;
+	for (struct flow *flow = own->group->first; flow; flow = flow->next) {
+		if (flow != own)
+			send_echo(flow, route, 0, route->unanswered);
+	}
+}
+
+/* Only routes in use are tried, so that an idle endpoint stays quiet. */
+void sluice_flow_retry_links(struct flow *own)
+{
+	struct flow_route *route;
+
+	if (!own->displaced_count || flow_now(own) < own->echo_ns)
+		return;
+	own->echo_ns = flow_now(own) + RETRY_NS;
+	sluice_peer_table_for_each(&own->group->routes, route) {
+		if (flow_of(route) != own || !route->displaced || route->err ||
+		    flow_now(own) > route->heard_ns + RETRY_NS)
+			continue;
+		for (struct flow *flow = own->group->first; flow != own; flow = flow->next)
+			send_echo(flow, route, 0, 0);
+	}
+}
+
+/* An echo's `seq` is route->unanswered when it was sent, or 0 for a retry. */
+void sluice_flow_on_echo(struct flow *arrived_on, struct flow_route *route,
+			 const struct sluice_wire_packet *header)
+{
+	struct flow *own = flow_of(route);
+
+	if (!(header->flags & SLUICE_PACKET_ANSWER))
+		send_echo(arrived_on, route, SLUICE_PACKET_ANSWER, header->seq);
+	else if (arrived_on == own)
+		return;
+	else if (header->seq ? header->seq == CONFIRMING && route->unanswered == CONFIRMING :
+			       is_preferred(arrived_on, own))
+		sluice_flow_move(route, arrived_on);
+	else if (header->seq && route->unanswered == SUSPECT_AT)
+		route->unanswered = ECHOED;
+}
