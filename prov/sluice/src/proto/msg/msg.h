@@ -88,11 +88,14 @@ static SLUICE_INLINE int sluice_send_whole(struct sluice_engine *engine, struct 
 		sluice_send_describe(message, SLUICE_ENV_MESSAGE, request);
 		sluice_copy_tiny((char *)(message + 1), request->layout.base, len);
 	} else {
+		/* A copy, so that an inlined `request` can stay in registers. */
+		struct sluice_layout layout = request->layout;
+
 		message = peer->route->ops->reserve(peer->route, sizeof(*message) + len);
 		if (!message)
 			return -FI_ENOMEM;
 		sluice_send_describe(message, SLUICE_ENV_MESSAGE, request);
-		sluice_layout_gather(&request->layout, 0, message + 1, len);
+		sluice_layout_gather(&layout, 0, message + 1, len);
 	}
 	if (unlikely(!peer->route->ops->commit(peer->route, sizeof(*message) + len, commit_flags)))
 		return -FI_EAGAIN;
