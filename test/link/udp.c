@@ -111,20 +111,20 @@ static void datagrams_of_a_wrong_length_are_counted(void **state)
 	assert_int_equal(b->env.counters.malformed, ARRAY_SIZE(stated_and_real));
 }
 
-static void earn_shortcut(struct pair *pair)
+static void earn_connected(struct pair *pair)
 {
-	for (int i = 0; i < 2 * SLUICE_UDP_SHORTCUT_VOTES; i++) {
+	for (int i = 0; i < 2 * SLUICE_UDP_CONNECTED_VOTES; i++) {
 		assert_true(end_send(&pair->a, 8));
 		end_deliver(&pair->a, &pair->b);
 	}
 }
 
-static void a_busy_peer_gets_a_shortcut_until_it_dies(void **state)
+static void a_busy_peer_gets_a_connected_until_it_dies(void **state)
 {
 	struct pair *pair = *state;
 	unsigned int before = open_descriptors();
 
-	earn_shortcut(pair);
+	earn_connected(pair);
 	assert_int_equal(open_descriptors(), before + 1);
 	end_close(&pair->b);
 	until(pair->a.bounced) {
@@ -151,7 +151,7 @@ static void assert_next_has_class(struct pair *pair)
 static void every_datagram_carries_the_traffic_class_without_ecn(void **state)
 {
 	assert_next_has_class(*state);
-	earn_shortcut(*state);
+	earn_connected(*state);
 	assert_next_has_class(*state);
 }
 
@@ -202,7 +202,7 @@ static void closing_leaves_no_descriptor(void **state)
 	unsigned int before = open_descriptors();
 
 	ethernet(state);
-	earn_shortcut(*state);
+	earn_connected(*state);
 	pair_free(state);
 	assert_int_equal(open_descriptors(), before);
 }
@@ -220,7 +220,7 @@ int main(void)
 		PAIR_TEST(a_dead_peer_costs_the_living_nothing, ethernet),
 		PAIR_TEST(a_dead_peer_costs_the_living_nothing, without_offload),
 		PAIR_TEST(datagrams_of_a_wrong_length_are_counted, ethernet),
-		PAIR_TEST(a_busy_peer_gets_a_shortcut_until_it_dies, ethernet),
+		PAIR_TEST(a_busy_peer_gets_a_connected_until_it_dies, ethernet),
 		PAIR_TEST(every_datagram_carries_the_traffic_class_without_ecn, ethernet),
 		PAIR_TEST(a_full_port_range_names_its_cure, ethernet),
 		PAIR_TEST(another_hosts_loopback_is_unreachable, ethernet),

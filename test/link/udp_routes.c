@@ -65,7 +65,7 @@ static void a_burst_follows_a_narrowed_path_and_keeps_gso(void **state)
 {
 	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
 
-	for (int i = 0; i < 2 * SLUICE_UDP_SHORTCUT_VOTES; i++) {
+	for (int i = 0; i < 2 * SLUICE_UDP_CONNECTED_VOTES; i++) {
 		assert_true(end_send(a, 8));
 		end_deliver(a, b);
 	}

@@ -87,7 +87,7 @@ void sluice_cache_sweep(struct sluice_cache *cache)
 {
 	struct sluice_span changed;
 
-	if (!cache->reader.era || sluice_monitor_inherited(&cache->reader))
+	if (!cache->reader.generation || sluice_monitor_inherited(&cache->reader))
 		return;
 	while (sluice_monitor_next(&cache->reader, &changed))
 		forget(cache, changed);
@@ -194,7 +194,7 @@ refund:
 static struct sluice_registration *miss(struct sluice_cache *cache, struct sluice_span wanted,
 					unsigned int rights)
 {
-	struct sluice_sighting *hot = sluice_reuse_use(&cache->reuse, wanted, rights, cache->uses);
+	struct sluice_candidate *hot = sluice_reuse_use(&cache->reuse, wanted, rights, cache->uses);
 	struct sluice_registration *entry;
 
 	cache->attr.counters->cache_misses++;
@@ -215,7 +215,7 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
  */
 static bool can_see(struct sluice_cache *cache)
 {
-	if (!cache->reader.era && !cache->blind)
+	if (!cache->reader.generation && !cache->blind)
 		cache->blind = sluice_monitor_join(&cache->reader) != 0;
 	return !cache->blind && !sluice_monitor_inherited(&cache->reader);
 }

@@ -38,13 +38,13 @@ static struct {
 	pthread_t thread;
 	int fd, stop_fd;
 
-	unsigned int era;
+	unsigned int generation;
 	atomic_bool reading; /* an unmapping may have returned that is not yet in the ring */
 	_Atomic uint64_t head;
 	struct {
 		_Atomic uintptr_t start, end;
 	} ring[RING_SIZE];
-} monitor = { .lock = PTHREAD_MUTEX_INITIALIZER, .era = 1 };
+} monitor = { .lock = PTHREAD_MUTEX_INITIALIZER, .generation = 1 };
 
 static void publish(uintptr_t start, uintptr_t end)
 {
@@ -139,7 +139,7 @@ static void after_fork_in_child(void)
 	}
 	monitor.readers = 0;
 	monitor.reading = false;
-	monitor.era++;
+	monitor.generation++;
 	pthread_mutex_unlock(&monitor.lock);
 }
 
@@ -206,7 +206,7 @@ int sluice_monitor_join(struct sluice_monitor_reader *reader)
 	err = monitor.readers ? 0 : start();
 	if (!err) {
 		monitor.readers++;
-		*reader = (struct sluice_monitor_reader){ monitor.head, monitor.era };
+		*reader = (struct sluice_monitor_reader){ monitor.head, monitor.generation };
 	}
 	pthread_mutex_unlock(&monitor.lock);
 	return err;
@@ -215,15 +215,15 @@ int sluice_monitor_join(struct sluice_monitor_reader *reader)
 void sluice_monitor_leave(struct sluice_monitor_reader *reader)
 {
 	pthread_mutex_lock(&monitor.lock);
-	if (reader->era == monitor.era && !--monitor.readers)
+	if (reader->generation == monitor.generation && !--monitor.readers)
 		stop();
 	pthread_mutex_unlock(&monitor.lock);
-	reader->era = 0;
+	reader->generation = 0;
 }
 
 bool sluice_monitor_inherited(const struct sluice_monitor_reader *reader)
 {
-	return reader->era && reader->era != monitor.era;
+	return reader->generation && reader->generation != monitor.generation;
 }
 
 /* Watching part of a mapping would split it, and a later mremap() of the whole would fail. */

@@ -8,8 +8,8 @@
 
 /* A zeroed reader has not joined. */
 struct sluice_monitor_reader {
-	uint64_t next;	  /* the first change that the reader has not seen */
-	unsigned int era; /* fork generation, to detect a reader inherited by a child */
+	uint64_t next;		 /* the first change that the reader has not seen */
+	unsigned int generation; /* fork generation, to detect a reader inherited by a child */
 };
 
 enum sluice_monitor_verdict {

@@ -9,7 +9,7 @@
 
 #include "mem/monitor.h"
 
-#define MAX_SIGHTINGS 1024
+#define MAX_CANDIDATES 1024
 #define MAX_DELAY 32
 
 void sluice_reuse_init(struct sluice_reuse *reuse)
@@ -20,115 +20,115 @@ void sluice_reuse_init(struct sluice_reuse *reuse)
 
 void sluice_reuse_free(struct sluice_reuse *reuse)
 {
-	struct sluice_sighting *sighting;
+	struct sluice_candidate *candidate;
 
-	sluice_list_for_each_safe(&reuse->by_age, sighting, link)
-		free(sighting);
-	sluice_span_set_free(&reuse->sightings);
+	sluice_list_for_each_safe(&reuse->by_age, candidate, link)
+		free(candidate);
+	sluice_span_set_free(&reuse->candidates);
 }
 
-static void unlist(struct sluice_reuse *reuse, struct sluice_sighting *sighting)
+static void unlist(struct sluice_reuse *reuse, struct sluice_candidate *candidate)
 {
-	sluice_span_set_remove(&reuse->sightings, &sighting->span);
-	sluice_list_remove(&sighting->link);
+	sluice_span_set_remove(&reuse->candidates, &candidate->span);
+	sluice_list_remove(&candidate->link);
 }
 
 /* Messages from one buffer may differ in length, so spans match if they overlap in most of both. */
-static struct sluice_sighting *find(struct sluice_reuse *reuse, struct sluice_span span)
+static struct sluice_candidate *find(struct sluice_reuse *reuse, struct sluice_span span)
 {
 	struct sluice_span *seen;
 
-	sluice_span_set_for_each(&reuse->sightings, span, seen) {
+	sluice_span_set_for_each(&reuse->candidates, span, seen) {
 		if (2 * sluice_span_overlap(*seen, span) >
 		    sluice_max(sluice_span_len(*seen), sluice_span_len(span)))
-			return container_of(seen, struct sluice_sighting, span);
+			return container_of(seen, struct sluice_candidate, span);
 	}
 	return NULL;
 }
 
-/* Gives the span's sighting, or a new one, on no list. */
-static struct sluice_sighting *take(struct sluice_reuse *reuse, struct sluice_span span)
+/* Gives the span's candidate, or a new one, on no list. */
+static struct sluice_candidate *take(struct sluice_reuse *reuse, struct sluice_span span)
 {
-	struct sluice_sighting *sighting = find(reuse, span);
+	struct sluice_candidate *candidate = find(reuse, span);
 
-	if (sighting) {
-		unlist(reuse, sighting);
-		return sighting;
+	if (candidate) {
+		unlist(reuse, candidate);
+		return candidate;
 	}
-	if (reuse->sightings.count == MAX_SIGHTINGS) {
-		sighting = sluice_list_first(&reuse->by_age, struct sluice_sighting, link);
-		unlist(reuse, sighting);
+	if (reuse->candidates.count == MAX_CANDIDATES) {
+		candidate = sluice_list_first(&reuse->by_age, struct sluice_candidate, link);
+		unlist(reuse, candidate);
 	} else {
-		sighting = malloc(sizeof(*sighting));
+		candidate = malloc(sizeof(*candidate));
 	}
-	if (sighting)
-		*sighting = (struct sluice_sighting){ .delay = reuse->delay };
-	return sighting;
+	if (candidate)
+		*candidate = (struct sluice_candidate){ .delay = reuse->delay };
+	return candidate;
 }
 
-static bool watch(struct sluice_reuse *reuse, struct sluice_sighting *sighting)
+static bool watch(struct sluice_reuse *reuse, struct sluice_candidate *candidate)
 {
 	struct sluice_span watched;
 
 	for (size_t i = 0; i < ARRAY_SIZE(reuse->watched); i++) {
-		if (sluice_span_covers(reuse->watched[i], sighting->span))
+		if (sluice_span_covers(reuse->watched[i], candidate->span))
 			return true;
 	}
-	if (sighting->delay) {
-		sighting->delay--;
+	if (candidate->delay) {
+		candidate->delay--;
 		return false;
 	}
-	if (sluice_monitor_watch(sighting->span, &watched)) {
-		sluice_reuse_refused(sighting);
+	if (sluice_monitor_watch(candidate->span, &watched)) {
+		sluice_reuse_refused(candidate);
 		return false;
 	}
 	reuse->watched[reuse->watches++ % ARRAY_SIZE(reuse->watched)] = watched;
 	return true;
 }
 
-struct sluice_sighting *sluice_reuse_use(struct sluice_reuse *reuse, struct sluice_span span,
-					 unsigned int rights, uint64_t now)
+struct sluice_candidate *sluice_reuse_use(struct sluice_reuse *reuse, struct sluice_span span,
+					  unsigned int rights, uint64_t now)
 {
-	struct sluice_sighting *sighting = take(reuse, span);
+	struct sluice_candidate *candidate = take(reuse, span);
 
-	if (!sighting)
+	if (!candidate)
 		return NULL;
-	if (!sluice_span_covers(sighting->span, span))
-		sighting->rights = 0;
-	sighting->rights |= rights;
-	sighting->span = span;
-	if (!sluice_span_set_add(&reuse->sightings, &sighting->span)) {
-		free(sighting);
+	if (!sluice_span_covers(candidate->span, span))
+		candidate->rights = 0;
+	candidate->rights |= rights;
+	candidate->span = span;
+	if (!sluice_span_set_add(&reuse->candidates, &candidate->span)) {
+		free(candidate);
 		return NULL;
 	}
-	sluice_list_append(&reuse->by_age, &sighting->link);
+	sluice_list_append(&reuse->by_age, &candidate->link);
 
-	if (!sighting->uses) {
-		if (!watch(reuse, sighting))
+	if (!candidate->uses) {
+		if (!watch(reuse, candidate))
 			return NULL;
-		sighting->since = now;
+		candidate->since = now;
 	}
-	sighting->uses++;
-	return sighting->uses >= (reuse->trust ? SLUICE_REUSE_TRUSTED_USES : SLUICE_REUSE_USES) ?
-		       sighting :
+	candidate->uses++;
+	return candidate->uses >= (reuse->trust ? SLUICE_REUSE_TRUSTED_USES : SLUICE_REUSE_USES) ?
+		       candidate :
 		       NULL;
 }
 
-void sluice_reuse_pinned(struct sluice_reuse *reuse, struct sluice_sighting *sighting)
+void sluice_reuse_pinned(struct sluice_reuse *reuse, struct sluice_candidate *candidate)
 {
-	if (sighting->uses >= SLUICE_REUSE_USES)
+	if (candidate->uses >= SLUICE_REUSE_USES)
 		reuse->trust = SLUICE_REUSE_TRUST;
 	else if (reuse->trust)
 		reuse->trust--;
 	reuse->delay = 0;
-	unlist(reuse, sighting);
-	free(sighting);
+	unlist(reuse, candidate);
+	free(candidate);
 }
 
-void sluice_reuse_refused(struct sluice_sighting *sighting)
+void sluice_reuse_refused(struct sluice_candidate *candidate)
 {
-	sighting->uses = 0;
-	sighting->delay = MAX_DELAY;
+	candidate->uses = 0;
+	candidate->delay = MAX_DELAY;
 }
 
 void sluice_reuse_forget(struct sluice_reuse *reuse, struct sluice_span changed)
@@ -140,14 +140,15 @@ void sluice_reuse_forget(struct sluice_reuse *reuse, struct sluice_span changed)
 		if (sluice_span_overlap(reuse->watched[i], changed))
 			reuse->watched[i] = (struct sluice_span){ 0 };
 	}
-	sluice_span_set_for_each(&reuse->sightings, changed, seen) {
-		struct sluice_sighting *sighting = container_of(seen, struct sluice_sighting, span);
+	sluice_span_set_for_each(&reuse->candidates, changed, seen) {
+		struct sluice_candidate *candidate =
+			container_of(seen, struct sluice_candidate, span);
 
-		if (sighting->uses) {
+		if (candidate->uses) {
 			reuse->delay = sluice_clamp(2 * (uint64_t)reuse->delay, 1, MAX_DELAY);
-			sighting->delay = reuse->delay;
+			candidate->delay = reuse->delay;
 		}
-		sighting->uses = 0;
-		sighting->rights = 0;
+		candidate->uses = 0;
+		candidate->rights = 0;
 	}
 }

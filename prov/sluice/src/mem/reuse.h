@@ -11,7 +11,7 @@
 #define SLUICE_REUSE_TRUST 16
 
 /* A buffer that has been used and is not pinned. */
-struct sluice_sighting {
+struct sluice_candidate {
 	struct sluice_span span; /* of its last use */
 	struct sluice_list link;
 	unsigned int rights; /* that every byte of the span has been used with */
@@ -21,11 +21,11 @@ struct sluice_sighting {
 };
 
 struct sluice_reuse {
-	struct sluice_span_set sightings;
+	struct sluice_span_set candidates;
 	struct sluice_list by_age;
 	struct sluice_span watched[16]; /* the last mappings watched, to spare looking them up */
 	unsigned int watches;
-	unsigned int delay; /* for new sightings; doubles when a watched buffer is unmapped */
+	unsigned int delay; /* for new candidates; doubles when a watched buffer is unmapped */
 	unsigned int trust; /* buffers that may yet be pinned early; 0 after an unmapping */
 };
 
@@ -34,13 +34,13 @@ void sluice_reuse_free(struct sluice_reuse *reuse);
 
 /*
  * Counts a use at `now`, in any unit; the caller has joined the monitor. Returns the buffer's
- * sighting if the buffer is now worth pinning. The caller then reports the outcome with
+ * candidate if the buffer is now worth pinning. The caller then reports the outcome with
  * sluice_reuse_pinned() or sluice_reuse_refused().
  */
-struct sluice_sighting *sluice_reuse_use(struct sluice_reuse *reuse, struct sluice_span span,
-					 unsigned int rights, uint64_t now);
-void sluice_reuse_pinned(struct sluice_reuse *reuse, struct sluice_sighting *sighting);
-void sluice_reuse_refused(struct sluice_sighting *sighting);
+struct sluice_candidate *sluice_reuse_use(struct sluice_reuse *reuse, struct sluice_span span,
+					  unsigned int rights, uint64_t now);
+void sluice_reuse_pinned(struct sluice_reuse *reuse, struct sluice_candidate *candidate);
+void sluice_reuse_refused(struct sluice_candidate *candidate);
 
 /* These addresses have lost their pages. */
 void sluice_reuse_forget(struct sluice_reuse *reuse, struct sluice_span changed);

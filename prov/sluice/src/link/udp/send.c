@@ -36,21 +36,22 @@ static SLUICE_INLINE long send_on(int fd, struct sluice_dest *to, const void *da
 }
 
 /*
- * Uses the peer's connected socket (shortcut) if it has one. That socket is closed at any error but
+ * Uses the peer's connected socket if it has one. That socket is closed at any error but
  * EAGAIN, so that only the main socket has to handle errors.
  */
 static SLUICE_INLINE long send_quickest(struct udp_link *udp, struct sluice_dest *dest,
 					const void *data, size_t len, size_t stride)
 {
-	struct sluice_udp_shortcut *shortcut = sluice_udp_shortcut_use(&udp->shortcuts, dest);
+	struct sluice_udp_connected *connected =
+		sluice_udp_connected_use(&udp->connected_set, dest);
 
 	sluice_poll_backoff_end(&udp->poll_backoff);
-	if (shortcut) {
-		long result = send_on(shortcut->fd, NULL, data, len, stride);
+	if (connected) {
+		long result = send_on(connected->fd, NULL, data, len, stride);
 
 		if (likely(result >= 0 || result == -EAGAIN))
 			return result;
-		sluice_udp_shortcut_close(shortcut);
+		sluice_udp_connected_close(connected);
 	}
 	return send_on(udp->link.fd, dest, data, len, stride);
 }
@@ -187,7 +188,7 @@ static SLUICE_COLD uint32_t flush_recover(struct udp_link *udp, struct sluice_de
 	/* GSO itself was refused, as it is with IPsec or without checksum offload. */
 	if (delivered && !narrowed) {
 		udp->sock.segments = false;
-		sluice_udp_shortcuts_end(&udp->shortcuts);
+		sluice_udp_connected_set_end(&udp->connected_set);
 	}
 	return count;
 }

@@ -5,8 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "link/udp/connected.h"
 #include "link/udp/poll_backoff.h"
-#include "link/udp/shortcut.h"
 
 #define UDP_SLOTS 8
 
@@ -18,7 +18,7 @@ struct udp_link {
 	uint32_t claimed_stride;
 	char *outgoing; /* one slot, followed by those for receiving */
 	struct sluice_udp_socket sock;
-	struct sluice_udp_shortcuts shortcuts;
+	struct sluice_udp_connected_set connected_set;
 	struct sluice_env *env;
 	struct in6_addr ip;
 

@@ -205,7 +205,7 @@ static void udp_close(struct sluice_link *link)
 {
 	struct udp_link *udp = udp_of(link);
 
-	sluice_udp_shortcuts_end(&udp->shortcuts);
+	sluice_udp_connected_set_end(&udp->connected_set);
 	sluice_udp_socket_close(&udp->sock);
 	munmap(udp->outgoing, BUFFER_BYTES);
 	free(udp);
@@ -263,9 +263,9 @@ int sluice_udp_open(struct sluice_env *env, struct sluice_link **link)
 		return -ENOMEM;
 	}
 	udp->sock = sock;
-	/* A shortcut has a port of its own, which a firewall may not admit. */
+	/* A connected socket has a port of its own, which a firewall may not admit. */
 	if (sock.segments && env->settings->ports.first == SLUICE_UNSET)
-		udp->shortcuts.model = &udp->sock;
+		udp->connected_set.model = &udp->sock;
 	udp->env = env;
 	udp->ip = iface.ip;
 	udp->link = (struct sluice_link){

@@ -32,7 +32,7 @@ static_assert(SLUICE_TICK_NS < SLUICE_POOL_EXPIRY_NS, "a lease outlasts a tick")
 /* A member stays marked hungry this long after a shortage, to limit writes to the shared bitmap. */
 #define HUNGER_NS (32 * SLUICE_US)
 /* A caller that was refused and has not asked again for this long has lost interest. */
-#define PATIENCE_NS SLUICE_MS
+#define REQUEST_LAPSE_NS SLUICE_MS
 /* Drops halve the ceiling at most once per step, and the ceiling regains one credit per step. */
 #define DROP_STEP_NS (250 * SLUICE_US)
 /* Ranks that have not joined this long after the first send are not going to. */
@@ -48,7 +48,7 @@ struct lease {
 };
 
 struct sluice_credits {
-	struct sluice_purse purse;
+	struct sluice_balance balance;
 	_Atomic uint64_t review_ns, wake_ns;
 
 	pthread_mutex_t spenders_lock; /* taken before `lock` */
@@ -59,7 +59,7 @@ struct sluice_credits {
 	uint64_t now_ns;		/* the latest time that any caller passed */
 	uint64_t reviewed_ns, renewed_ns, search_ns;
 
-	int seat; /* index in the pool, stamped with renewed_ns; -1 if none */
+	int entry; /* index in the pool, stamped with renewed_ns; -1 if none */
 	uint32_t members, changes;
 	uint32_t fixed, quota; /* leases to keep when idle, and to hold at most */
 
@@ -76,7 +76,7 @@ struct sluice_credits {
 	uint32_t cursor, held;
 	struct lease leases[];
 };
-static_assert(!offsetof(struct sluice_credits, purse), "sluice_purse_of()");
+static_assert(!offsetof(struct sluice_credits, balance), "sluice_balance_of()");
 
 static void acquire(struct sluice_credits *credits, uint32_t target)
 {
@@ -93,17 +93,17 @@ static void acquire(struct sluice_credits *credits, uint32_t target)
 	credits->cursor = index;
 	if (credits->held < target)
 		credits->search_ns = credits->now_ns + SEARCH_PAUSE_NS;
-	atomic_fetch_add(&credits->purse.spare, credits->held - before);
+	atomic_fetch_add(&credits->balance.spare, credits->held - before);
 }
 
 static uint32_t spend(struct sluice_credits *credits, uint32_t want)
 {
-	int32_t spare = peek(credits->purse.spare);
+	int32_t spare = peek(credits->balance.spare);
 
 	while (spare > 0) {
 		int32_t count = (int32_t)sluice_min(want, spare);
 
-		if (atomic_compare_exchange_weak(&credits->purse.spare, &spare, spare - count))
+		if (atomic_compare_exchange_weak(&credits->balance.spare, &spare, spare - count))
 			return count;
 	}
 	return 0;
@@ -128,8 +128,8 @@ static void release_spare(struct sluice_credits *credits, uint32_t keep)
 
 static void set_hungry(struct sluice_credits *credits, bool hungry)
 {
-	if (credits->seat >= 0 && (hungry || credits->hungry))
-		sluice_pool_mark_hungry(credits->attr.pool, credits->seat, hungry);
+	if (credits->entry >= 0 && (hungry || credits->hungry))
+		sluice_pool_mark_hungry(credits->attr.pool, credits->entry, hungry);
 	credits->hungry = hungry;
 }
 
@@ -141,15 +141,17 @@ static void count_members(struct sluice_credits *credits)
 	credits->members = sluice_max(sluice_pool_count_members(pool, credits->now_ns), 1);
 }
 
-/* Restamps our seat and leases. After a long stop, any of them may have gone to other processes. */
+/*
+ * Restamps our entry and leases. After a long stop, any of them may have gone to other processes.
+ */
 static void renew(struct sluice_credits *credits)
 {
 	struct sluice_pool *pool = credits->attr.pool;
 	uint64_t now_ns = credits->now_ns;
 
-	if (credits->seat < 0 ||
-	    !sluice_stamp_replace(&pool->seats[credits->seat], credits->renewed_ns, now_ns))
-		credits->seat = sluice_pool_sit(pool, now_ns);
+	if (credits->entry < 0 ||
+	    !sluice_stamp_replace(&pool->entries[credits->entry], credits->renewed_ns, now_ns))
+		credits->entry = sluice_pool_add_member(pool, now_ns);
 	else if (!sluice_stamp_live(credits->renewed_ns, now_ns))
 		atomic_fetch_add(&pool->joins, 1); /* make the others count us again */
 	for (uint32_t i = credits->held; i--;) {
@@ -159,7 +161,7 @@ static void renew(struct sluice_credits *credits)
 			lease->stamp = now_ns;
 		} else {
 			*lease = credits->leases[--credits->held];
-			atomic_fetch_sub(&credits->purse.spare, 1);
+			atomic_fetch_sub(&credits->balance.spare, 1);
 		}
 	}
 	credits->renewed_ns = now_ns;
@@ -208,9 +210,10 @@ static void warn_if_private(struct sluice_credits *credits)
 static uint32_t fair_share(const struct sluice_credits *credits)
 {
 	uint32_t shared = credits->attr.total - credits->fixed * credits->members;
-	struct sluice_rivals rivals = sluice_pool_rivals(credits->attr.pool, credits->seat);
-	uint32_t hungry = rivals.count + 1, remainder = shared % hungry;
-	uint64_t place = (rivals.ahead + credits->now_ns / TURN_NS * remainder) % hungry;
+	struct sluice_contenders contenders =
+		sluice_pool_contenders(credits->attr.pool, credits->entry);
+	uint32_t hungry = contenders.count + 1, remainder = shared % hungry;
+	uint64_t place = (contenders.ahead + credits->now_ns / TURN_NS * remainder) % hungry;
 
 	return credits->fixed + shared / hungry + (place < remainder);
 }
@@ -222,8 +225,8 @@ static void set_quota(struct sluice_credits *credits)
 
 	if (credits->attr.most)
 		limit = sluice_min(limit, credits->attr.most);
-	credits->fixed = credits->seat >= 0 && credits->members <= credits->attr.total;
-	credits->quota = sluice_min(credits->seat >= 0 ? fair_share(credits) : 1, limit);
+	credits->fixed = credits->entry >= 0 && credits->members <= credits->attr.total;
+	credits->quota = sluice_min(credits->entry >= 0 ? fair_share(credits) : 1, limit);
 }
 
 static void review(struct sluice_credits *credits)
@@ -236,7 +239,7 @@ static void review(struct sluice_credits *credits)
 		renew(credits);
 	else if (credits->changes != pool->joins + pool->leaves)
 		count_members(credits);
-	if (since_refusal_ns >= PATIENCE_NS)
+	if (since_refusal_ns >= REQUEST_LAPSE_NS)
 		credits->refused = false;
 	set_hungry(credits, credits->refused || (credits->hungry && since_refusal_ns < HUNGER_NS));
 	set_quota(credits);
@@ -268,9 +271,9 @@ static void publish_and_exit(struct sluice_credits *credits)
 		wake_ns = credits->now_ns + SEARCH_PAUSE_NS;
 	else if (!credits->hungry && sharing)
 		wake_ns = credits->reviewed_ns + IDLE_REVIEW_NS;
-	poke(credits->purse.sharing, sharing);
+	poke(credits->balance.sharing, sharing);
 	/* The first take, and the first after a refusal, must use the slow path to be recorded. */
-	poke(credits->purse.spend_until_ns,
+	poke(credits->balance.spend_until_ns,
 	     credits->refused || !credits->first_take_ns ? 0 : renew_ns + RENEWAL_SLACK_NS);
 	poke(credits->review_ns, sluice_min(review_ns, renew_ns));
 	poke(credits->wake_ns, wake_ns);
@@ -292,13 +295,13 @@ uint32_t sluice_credits_take_slowly(struct sluice_credits *credits, uint32_t wan
 {
 	uint32_t got;
 
-	if (credits->attr.pool && peek(credits->purse.spare) <= 0)
+	if (credits->attr.pool && peek(credits->balance.spare) <= 0)
 		reap_spenders(credits, now_ns);
 	if (!enter(credits, now_ns))
 		return 0;
 	got = spend(credits, want);
 	if (got < want) {
-		uint64_t need = (uint64_t)((int64_t)want - got - peek(credits->purse.spare));
+		uint64_t need = (uint64_t)((int64_t)want - got - peek(credits->balance.spare));
 
 		acquire(credits,
 			sluice_min(credits->held + sluice_max(need, BATCH), credits->quota));
@@ -336,7 +339,7 @@ void sluice_credits_settle(struct sluice_credits *credits, uint32_t dropped, uin
 	if (dropped)
 		back_off(credits);
 	/* With no send in flight the process may go to compute, so it gives up shared credit. */
-	finished = !credits->refused && peek(credits->purse.spare) >= (int32_t)credits->held;
+	finished = !credits->refused && peek(credits->balance.spare) >= (int32_t)credits->held;
 	if (finished)
 		set_hungry(credits, false);
 	release_spare(credits, finished ? credits->fixed : credits->quota);
@@ -394,7 +397,7 @@ struct sluice_credits *sluice_credits_join(const struct sluice_member_attr *attr
 	sluice_list_init(&credits->spenders);
 	credits->attr = *attr;
 	credits->ceiling = attr->total;
-	credits->seat = -1;
+	credits->entry = -1;
 
 	pthread_mutex_lock(&credits->lock);
 	credits->now_ns = sluice_max(now_ns, 1);
@@ -404,7 +407,7 @@ struct sluice_credits *sluice_credits_join(const struct sluice_member_attr *attr
 	joins = attr->pool->joins;
 	renew(credits);
 	credits->joins_before = joins + 1 - credits->members;
-	credits->cursor = (uint32_t)credits->seat % attr->total;
+	credits->cursor = (uint32_t)credits->entry % attr->total;
 	review(credits);
 	publish_and_exit(credits);
 	return credits;
@@ -417,8 +420,9 @@ void sluice_credits_leave(struct sluice_credits *credits)
 			warn_if_private(credits);
 		while (credits->held)
 			release_last(credits);
-		if (credits->seat >= 0)
-			sluice_pool_stand(credits->attr.pool, credits->seat, credits->renewed_ns);
+		if (credits->entry >= 0)
+			sluice_pool_remove_member(credits->attr.pool, credits->entry,
+						  credits->renewed_ns);
 	}
 	pthread_mutex_destroy(&credits->lock);
 	pthread_mutex_destroy(&credits->spenders_lock);
@@ -430,6 +434,6 @@ void sluice_credits_disown(struct sluice_credits *credits)
 	pthread_mutex_init(&credits->lock, NULL);
 	pthread_mutex_init(&credits->spenders_lock, NULL);
 	credits->attr.pool = NULL;
-	poke(credits->purse.spend_until_ns, 0);
+	poke(credits->balance.spend_until_ns, 0);
 	poke(credits->wake_ns, SLUICE_NEVER);
 }

@@ -12,21 +12,21 @@
 struct sluice_credits;
 
 /* The first member of struct sluice_credits: all that the inline fast paths need. */
-struct sluice_purse {
+struct sluice_balance {
 	_Atomic int32_t spare;		 /* negative if leases expired under sends in flight */
 	atomic_bool sharing;		 /* we hold or want more than our fixed credit */
 	_Atomic uint64_t spend_until_ns; /* until then, spare credit is spent without the lock */
 };
 
-static inline struct sluice_purse *sluice_purse_of(struct sluice_credits *credits)
+static inline struct sluice_balance *sluice_balance_of(struct sluice_credits *credits)
 {
-	return (struct sluice_purse *)credits;
+	return (struct sluice_balance *)credits;
 }
 
 /* Whether this process holds or wants credit that other processes could use. */
 static inline bool sluice_credits_sharing(struct sluice_credits *credits)
 {
-	return atomic_load_explicit(&sluice_purse_of(credits)->sharing, memory_order_relaxed);
+	return atomic_load_explicit(&sluice_balance_of(credits)->sharing, memory_order_relaxed);
 }
 
 /* An endpoint that spends credits. reap() collects its finished sends and returns their credits. */
@@ -57,12 +57,12 @@ void sluice_credits_settle(struct sluice_credits *credits, uint32_t dropped, uin
 static SLUICE_INLINE uint32_t sluice_credits_take(struct sluice_credits *credits, uint32_t want,
 						  uint64_t now_ns)
 {
-	struct sluice_purse *purse = sluice_purse_of(credits);
-	int32_t spare = atomic_load_explicit(&purse->spare, memory_order_relaxed);
+	struct sluice_balance *balance = sluice_balance_of(credits);
+	int32_t spare = atomic_load_explicit(&balance->spare, memory_order_relaxed);
 
 	if (likely(spare >= (int64_t)want &&
-		   now_ns < atomic_load_explicit(&purse->spend_until_ns, memory_order_relaxed) &&
-		   atomic_compare_exchange_strong(&purse->spare, &spare, spare - (int32_t)want)))
+		   now_ns < atomic_load_explicit(&balance->spend_until_ns, memory_order_relaxed) &&
+		   atomic_compare_exchange_strong(&balance->spare, &spare, spare - (int32_t)want)))
 		return want;
 	return sluice_credits_take_slowly(credits, want, now_ns);
 }
@@ -71,9 +71,9 @@ static SLUICE_INLINE uint32_t sluice_credits_take(struct sluice_credits *credits
 static SLUICE_INLINE void sluice_credits_give(struct sluice_credits *credits, uint32_t count,
 					      uint32_t dropped, uint64_t now_ns)
 {
-	struct sluice_purse *purse = sluice_purse_of(credits);
+	struct sluice_balance *balance = sluice_balance_of(credits);
 
-	atomic_fetch_add(&purse->spare, count);
+	atomic_fetch_add(&balance->spare, count);
 	if (unlikely(dropped || sluice_credits_sharing(credits)))
 		sluice_credits_settle(credits, dropped, now_ns);
 }
