@@ -45,11 +45,6 @@ static char source[LONGEST + MESSAGES];
 static void *source_regions[NODES];
 static bool lost;
 
-static struct sluice_rc_lane *lane_of(struct world_node *node)
-{
-	return container_of(node->lane, struct sluice_rc_lane, base);
-}
-
 static bool is_honest(const struct world_route *route)
 {
 	return !world.forged || route->from == &world.nodes[BYSTANDER] ||
@@ -212,7 +207,7 @@ static void finish(void)
 	for (int i = 0; i < MESSAGES; i++)
 		fuzz_check(!messages[i].busy);
 	for (int i = 0; i < NODES; i++) {
-		struct sluice_rc_lane *lane = lane_of(&world.nodes[i]);
+		struct sluice_rc_lane *lane = world_lane(&world.nodes[i]);
 
 		fuzz_check(!world_is_active(&world.nodes[i]) &&
 			   lane->places == world.nodes[i].queue_pairs);
@@ -244,7 +239,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	lost = false;
 	world_open(NODES, fuzz_number(&input, 1), &upcalls);
 	for (int i = 0; i < NODES; i++)
-		source_regions[i] = sluice_rc_port_pin(&lane_of(&world.nodes[i])->port, span,
+		source_regions[i] = sluice_rc_port_pin(&world_lane(&world.nodes[i])->port, span,
 						       SLUICE_REMOTE_READ);
 	while (input.size)
 		act(&input);

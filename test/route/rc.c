@@ -232,6 +232,54 @@ static void cap_counts_accepted_pairs_and_wastes_none(void **state)
 	assert_int_equal(world.controls, 0);
 }
 
+static void a_pair_is_earned_by_recent_traffic(void **state)
+{
+	world_lane(&world.nodes[0])->earning_bytes = 4 * CHUNK;
+	for (int i = 0; i < 10; i++) {
+		connect_pair(0, 1);
+		world.now_ns += 60 * SLUICE_SECOND;
+	}
+	for (int i = 0; i < 3; i++)
+		connect_pair(0, 1);
+	assert_int_equal(counters(0)->rc_pairs, 0);
+	connect_pair(0, 1);
+	assert_int_equal(counters(0)->rc_pairs, 1);
+}
+
+static void an_idle_pair_gives_way_at_the_cap_and_a_busy_one_does_not(void **state)
+{
+	world.settings.rc_pairs = 2;
+	connect_pair(0, 1);
+	connect_pair(0, 2);
+	world.now_ns += 2 * SLUICE_SECOND;
+	connect_pair(1, 0);
+	connect_pair(0, 3);
+	connect_pair(0, 4);
+	for (int i = 1; i <= 4; i++) {
+		assert_int_equal(world_joined(&world.nodes[i], &world.nodes[0]), i % 2);
+		assert_int_equal(counters(i)->rc_errors + counters(0)->rc_errors, 0);
+	}
+	world.now_ns += 2 * SLUICE_SECOND;
+	connect_pair(2, 0);
+	assert_true(world_joined(&world.nodes[2], &world.nodes[0]));
+	assert_int_equal(world.nodes[0].queue_pairs, 2);
+}
+
+static void a_full_node_connects_no_faster_than_its_device_can(void **state)
+{
+	world.nodes[0].env.host_peers = 191;
+	world.connect_ns = SLUICE_MS;
+	for (int to = 1; to <= 3; to++)
+		connect_pair(0, to);
+	assert_int_equal(counters(0)->rc_pairs, 2);
+	world.now_ns += 192 * SLUICE_MS;
+	connect_pair(0, 3);
+	assert_int_equal(counters(0)->rc_pairs, 2);
+	world.now_ns += 192 * SLUICE_MS;
+	connect_pair(0, 3);
+	assert_int_equal(counters(0)->rc_pairs, 3);
+}
+
 static void peer_that_cannot_pin_declines_for_now(void **state)
 {
 	world.nodes[1].cannot_pin = true;
@@ -425,6 +473,9 @@ int main(void)
 		TEST(bulk_goes_by_datagram_until_the_pair_is_up),
 		TEST(crossing_requests_make_one_pair),
 		TEST(cap_counts_accepted_pairs_and_wastes_none),
+		TEST(a_pair_is_earned_by_recent_traffic),
+		TEST(an_idle_pair_gives_way_at_the_cap_and_a_busy_one_does_not),
+		TEST(a_full_node_connects_no_faster_than_its_device_can),
 		TEST(peer_that_cannot_pin_declines_for_now),
 		TEST(stopped_peers_hold_up_nobody),
 		TEST(lost_peer_ends_its_transfers),

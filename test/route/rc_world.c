@@ -220,6 +220,7 @@ int sluice_rc_port_connect(struct sluice_rc_port *port, struct ibv_qp *qp,
 			   const struct sluice_addr *addr, const struct sluice_rc_hello *ours,
 			   const struct sluice_rc_hello *theirs)
 {
+	world.now_ns += world.connect_ns;
 	qp->peer = &world.nodes[addr->qpn];
 	qp->peer_number = theirs->qpn;
 	return fails() ? -EINVAL : 0;
@@ -487,6 +488,8 @@ void world_open(unsigned int count, unsigned int seed, const struct sluice_upcal
 		sluice_list_init(&node->outcomes);
 		assert_int_equal(sluice_rc_open(&node->env, &device, &node->carrier), 0);
 		node->lane = node->carrier->lane;
+		/* Most tests want a pair at once. */
+		world_lane(node)->earning_bytes = 0;
 		node->lane->tell = sluice_peer_tell_lane;
 		node->flow = (struct sluice_carrier){ .up = up,
 						      .env = &node->env,

@@ -36,10 +36,16 @@ extern struct world {
 	struct sluice_list queue_pairs;
 	uint64_t now_ns, datagram_bytes;
 	uint64_t controls; /* packets of envelopes, all of which serve the lanes or the pipelines */
+	uint64_t connect_ns; /* how long connecting a queue pair takes */
 	unsigned int seed, count;
 	bool forged;		   /* a HELLO may have named the wrong queue pair */
 	unsigned int failure_odds; /* one request in this many fails; 0 for none */
 } world;
+
+static inline struct sluice_rc_lane *world_lane(struct world_node *node)
+{
+	return container_of(node->lane, struct sluice_rc_lane, base);
+}
 
 void world_open(unsigned int count, unsigned int seed, const struct sluice_upcalls *up);
 void world_close(void);

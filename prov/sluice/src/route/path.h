@@ -61,6 +61,8 @@ struct sluice_path {
 	struct sluice_route *route;
 	struct sluice_path *next; /* to the same peer */
 	uint32_t chunks;	  /* bounce buffers that the peer has yet to read */
+	uint32_t demand_bytes;	  /* of recent bulks that it could carry; the lane may reset it */
+	uint64_t used_ns;	  /* when it was last wanted */
 };
 
 /* Only open_path(), expose() and copy() are required. */

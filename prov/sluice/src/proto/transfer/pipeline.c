@@ -10,6 +10,8 @@
 #define SPILL_NS (250 * SLUICE_MS)
 /* More than any peer has bounce buffers. It bounds what a broken one can make us hold. */
 #define MAX_READS 64
+/* Bulks that are further apart than this do not add up to a path's demand. */
+#define DEMAND_LIFE_NS (10 * SLUICE_SECOND)
 
 struct chunk {
 	struct sluice_list link;    /* in its peer's chunks */
@@ -53,8 +55,19 @@ static bool has_path_for(struct sluice_paths *paths, size_t len)
 {
 	bool any = false;
 
-	for (struct sluice_path *path = paths->first; path; path = path->next)
-		any |= len >= least_bulk(path) && sluice_path_connect(path);
+	for (struct sluice_path *path = paths->first; path; path = path->next) {
+		uint64_t now_ns;
+
+		if (len < least_bulk(path))
+			continue;
+		now_ns = sluice_clock_refresh(&paths->peer->engine->env->clock);
+		if (now_ns > path->used_ns + DEMAND_LIFE_NS)
+			path->demand_bytes = 0;
+		path->used_ns = now_ns;
+		path->demand_bytes =
+			sluice_min(path->demand_bytes + sluice_min(len, UINT32_MAX), UINT32_MAX);
+		any |= sluice_path_connect(path);
+	}
 	return any;
 }
 

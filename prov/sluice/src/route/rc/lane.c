@@ -8,6 +8,10 @@
 #include "route/rc/rc.h"
 #include "route/rc/scatter.h"
 
+/*
+ * As datagrams, this much holds UD slots for about as long as connecting holds the command queue.
+ */
+#define EARNING_BYTES (256 * SLUICE_KIB)
 #define CHECK_NS SLUICE_SECOND
 
 /* Estimates for the chooser. Bulk pays for a copy on top of the wire. */
@@ -59,7 +63,11 @@ static int lane_open_path(struct sluice_lane *base, struct sluice_route *route, 
 
 static bool lane_connect(struct sluice_path *path)
 {
-	return sluice_rc_pair_want(lane_of(path->lane), pair_of(path));
+	bool up = sluice_rc_pair_want(lane_of(path->lane), pair_of(path));
+
+	if (!up)
+		update_active(lane_of(path->lane));
+	return up;
 }
 
 static int lane_expose(struct sluice_path *path, struct sluice_layout *layout, size_t len,
@@ -261,6 +269,7 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 		return -ENOMEM;
 	}
 	lane->env = env;
+	lane->earning_bytes = EARNING_BYTES;
 	lane->carrier = (struct sluice_carrier){ .ops = &carrier_ops,
 						 .env = env,
 						 .lane = &lane->base,

@@ -10,13 +10,14 @@
 
 /*
  * state      | when                  | sends        | becomes
- * DOWN       | large traffic         | ASK          | ASKING
+ * DOWN       | enough large traffic  | ASK          | ASKING
  * DOWN       | ASK                   | HELLO        | GREETING
  * ASKING     | ASK, which crossed    | HELLO        | GREETING
  * ASKING     | HELLO                 | HELLO, READY | CONNECTING
  * GREETING   | HELLO                 | READY        | CONNECTING
  * CONNECTING | READY                 |              | UP
  * any other  | error, refusal, RESET | RESET        | CLOSING
+ * UP         | idle at the cap       | EVICT        | CLOSING
  * CLOSING    | RESET                 |              | DOWN
  * any        | the peer is lost      |              | GONE
  */
@@ -46,7 +47,7 @@ struct sluice_rc_pair {
 	enum sluice_rc_state state;
 	struct ibv_qp *qp;
 	struct sluice_rc_hello ours;
-	uint64_t backoff_ns;
+	uint64_t backoff_ns, create_ns;
 
 	/* Transfers, which finish in order. */
 	struct sluice_list unposted, posted;
@@ -73,6 +74,9 @@ struct sluice_rc_lane {
 	struct sluice_list pairs;
 	uint32_t places; /* pairs that count against the cap: ASKING to UP */
 	uint32_t closing;
+	uint32_t earning_bytes; /* the demand at which a pair is asked for */
+	uint64_t connect_ns;	/* the least time that making and connecting a pair has taken */
+	uint64_t ask_at_ns;	/* no pair is asked for before this */
 	uint64_t check_at_ns;
 
 	struct sluice_list ready; /* pairs with unposted transfers, in turn */

@@ -8,6 +8,7 @@ enum sluice_rc_control_type {
 	SLUICE_RC_HELLO,
 	SLUICE_RC_READY,
 	SLUICE_RC_RESET,
+	SLUICE_RC_EVICT, /* a RESET that is no failure */
 };
 
 /* Every other message is its type alone. */
