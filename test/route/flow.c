@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "../sim/story.h"
-#include "route/flow/wire.h"
+#include "route/flow/internal.h"
 
 #define MINUTE (60 * SLUICE_SECOND)
 
@@ -357,6 +357,55 @@ static void idle_peers_cost_no_packets(void **state)
 	assert_string_equal(transcript, "");
 }
 
+/* Nanoseconds for round trips of that length between ranks 0 and 1, once both are busy. */
+static uint64_t time_round_trips(size_t len)
+{
+	uint64_t began_ns = 0;
+
+	for (int i = 0; i < 200; i++) {
+		if (i == 100)
+			began_ns = sim_now_ns;
+		assert_int_equal(sim_recv(RANK(!(i % 2)), RANK(i % 2), 1, received, len), 0);
+		story_send(RANK(i % 2), RANK(!(i % 2)), 1, sent, len, 0);
+		assert_int_equal(story_await(RANK(!(i % 2)), SLUICE_SECOND), 0);
+		assert_int_equal(story_await(RANK(i % 2), SLUICE_SECOND), 0);
+	}
+	return sim_now_ns - began_ns;
+}
+
+/* As above, after ranks 0 and 1 have met that many others, which then fall idle. */
+static uint64_t time_among(size_t job_size, int met, bool verbs, size_t len)
+{
+	uint64_t ns;
+
+	sim_world_finish();
+	sim_world_start(1);
+	if (verbs)
+		sim_net_like_h4d(10 * SLUICE_US);
+	else
+		sim_net.latency_ns = 2500 * SLUICE_US;
+	sim_world.job_size = job_size;
+	sim_world_open(2 + met, 1);
+	for (int i = 2; i < 2 + met; i++) {
+		story_exchange(RANK(i), RANK(0));
+		story_exchange(RANK(i), RANK(1));
+	}
+	ns = time_round_trips(len);
+	print_message("%zu bytes, job of %zu, %d met: %.1f us\n", len, job_size, met, ns / 1e5);
+	return ns;
+}
+
+static void a_busy_peer_has_a_full_window_in_any_job(void **state)
+{
+	for (int verbs = 0; verbs < 2; verbs++) {
+		size_t len = verbs ? 16 * SLUICE_KIB : 256 * SLUICE_KIB;
+		uint64_t alone_ns = time_among(2, 0, verbs, len);
+
+		assert_in_range(time_among(768, 0, verbs, len), 0, alone_ns * 5 / 4);
+		assert_in_range(time_among(768, 300, verbs, len), 0, alone_ns * 5 / 4);
+	}
+}
+
 /* Both ranks have a second link, of a smaller MTU, and have talked on the first. */
 static void open_with_two_links(void)
 {
@@ -368,12 +417,17 @@ static void open_with_two_links(void)
 	sim_rank_add_link(RANK(1), 1);
 }
 
-static bool is_on_first_link(int rank)
+static struct sluice_route *route_at(int rank)
 {
 	struct sluice_peer *peer;
 
 	assert_int_equal(sluice_peer_get(&RANK(rank)->engine, &RANK(!rank)->env.addr, &peer), 0);
-	return peer->route->carrier == RANK(rank)->flow;
+	return peer->route;
+}
+
+static bool is_on_first_link(int rank)
+{
+	return route_at(rank)->carrier == RANK(rank)->flow;
 }
 
 static void start_long_transfer(void)
@@ -429,6 +483,50 @@ static void a_stopped_peer_is_not_taken_for_a_dead_link(void **state)
 	assert_int_equal(sim_world_count(link_moves), 0);
 }
 
+static bool mute_rank_1(struct sim_link *from, struct sim_link *to, const void *data, size_t len)
+{
+	return from != &RANK(1)->link;
+}
+
+static void a_link_that_fails_one_way_is_left(void **state)
+{
+	open_with_two_links();
+	sim_net.tap = mute_rank_1;
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, 8, FI_TRANSMIT_COMPLETE), 0);
+	assert_int_equal(story_await(RANK(0), 3 * SLUICE_SECOND), 0);
+	assert_false(is_on_first_link(0) || is_on_first_link(1));
+}
+
+static void probes_that_cross_do_not_make_links_flap(void **state)
+{
+	struct flow_route *route;
+
+	open_with_two_links();
+	route = flow_route_of(route_at(0));
+	assert_true(sluice_flow_move(route, flow_of(route)->next));
+	sluice_flow_want(flow_route_of(route_at(1)), WANTS_PROBE);
+	sim_rank_wake(RANK(0));
+	sim_rank_wake(RANK(1));
+	sim_run(20 * SLUICE_MS);
+	assert_in_range(sim_world_count(link_moves), 1, 4);
+	story_exchange(RANK(0), RANK(1));
+}
+
+static void close_does_not_wait_for_a_failed_link(void **state)
+{
+	open_with_two_links();
+	sim_rank_close(RANK(1));
+	while (!route_at(0)->peer->err) {
+		sim_net.refusal = RANK(0)->link.waiting;
+		assert_true(sim_step(SLUICE_NEVER));
+	}
+	sim_rank_fail_link(RANK(0), 0, true);
+	sim_net.refusal = 0;
+	sim_rank_close(RANK(0));
+	sim_run(10 * SLUICE_MS);
+	assert_int_equal(RANK(0)->state, SIM_CLOSED);
+}
+
 static void drops_are_counted_once_beside_another_link(void **state)
 {
 	sim_net_like_h4d(10000);
@@ -446,9 +544,13 @@ int main(void)
 	/* Each line is said once in a process, so stories that count lines come in this order. */
 	const struct CMUnitTest tests[] = {
 		STORY(lost_last_packet_is_found_by_a_probe),
+		STORY(a_busy_peer_has_a_full_window_in_any_job),
 		STORY(a_failed_link_is_left_at_once),
 		STORY(a_silent_link_is_left_and_taken_again_once_mended),
 		STORY(a_stopped_peer_is_not_taken_for_a_dead_link),
+		STORY(a_link_that_fails_one_way_is_left),
+		STORY(probes_that_cross_do_not_make_links_flap),
+		STORY(close_does_not_wait_for_a_failed_link),
 		STORY(drops_are_counted_once_beside_another_link),
 		STORY(gap_resends_only_what_is_missing),
 		STORY(window_is_wide_for_short_packets_only_while_the_sender_computes),

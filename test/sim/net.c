@@ -201,7 +201,7 @@ static int transmit(struct sluice_link *link, struct sluice_dest *dest, const vo
 	struct packet *packet;
 
 	sim_check(from->open && len >= sizeof(*header) && len <= dest->mtu);
-	if (!room(from) || sim_chance(sim_net.refusal))
+	if (!room(from) || link->failed || sim_chance(sim_net.refusal))
 		return -EAGAIN;
 	sim_trace("%u > %u: kind %u, flags %#x, seq %u, ack %u, allow %u, backlog %u, %zu bytes",
 		  from->id, to->id, header->kind, header->flags, header->seq, header->ack,
@@ -214,7 +214,7 @@ static int transmit(struct sluice_link *link, struct sluice_dest *dest, const vo
 		packet->completion = create(from, to, "", 0);
 		from->unreaped++;
 	}
-	if (!from->cut && !link->failed && (!sim_net.tap || sim_net.tap(from, to, data, len))) {
+	if (!from->cut && (!sim_net.tap || sim_net.tap(from, to, data, len))) {
 		forward(packet, reach_nic, from->first->cpu_free_ns);
 		return 0;
 	}

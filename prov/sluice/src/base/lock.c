@@ -65,6 +65,13 @@ void sluice_lock_slowly(struct sluice_lock *lock)
 	lock->last = self;
 }
 
+void sluice_lock_as_visitor(struct sluice_lock *lock)
+{
+	sluice_lock(lock);
+	if (lock->by_mutex)
+		lock->streak = 0;
+}
+
 bool sluice_trylock(struct sluice_lock *lock)
 {
 	if (atomic_load_explicit(&lock->inside, memory_order_relaxed) || lock->waiters ||

@@ -27,6 +27,8 @@ void sluice_lock_init(struct sluice_lock *lock);
 void sluice_lock_destroy(struct sluice_lock *lock);
 void sluice_lock_slowly(struct sluice_lock *lock);
 void sluice_unlock_slowly(struct sluice_lock *lock);
+/* For a thread that only sets things up, and must not earn the bias in place of their user. */
+void sluice_lock_as_visitor(struct sluice_lock *lock);
 /* For a helper thread, which never earns the bias, and gives way to a thread that waits. */
 bool sluice_trylock(struct sluice_lock *lock);
 

@@ -227,7 +227,8 @@ static void trace_wait(struct sluice_cq *cq, bool begins)
 		return;
 	sluice_list_for_each(&cq->set.bindings, binding, in_set) {
 		sluice_lock(&binding->ep->lock);
-		trace_poll(binding->ep, begins);
+		if (binding->open && binding->ep->enabled)
+			trace_poll(binding->ep, begins);
 		sluice_unlock(&binding->ep->lock);
 	}
 }
@@ -236,16 +237,22 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 			    const void *cond, int timeout_ms)
 {
 	struct sluice_cq *cq = cq_of(&fid->fid);
+	struct waiter waiter;
 	ssize_t result;
+	bool ready;
 
 	sluice_lock(&cq->set.lock);
+	waiter = (struct waiter){ cq, cq->signals };
 	trace_wait(cq, true);
 	cq->waiters++;
-	sluice_poll_set_wait(&cq->set, wait_is_over, &(struct waiter){ cq, cq->signals },
-			     timeout_ms);
+	/* The fast path takes no lock of the queue's, so it may get the completion first. */
+	do {
+		ready = sluice_poll_set_wait(&cq->set, wait_is_over, &waiter, timeout_ms);
+		result = take_all(cq, buf, count, sources, NULL);
+	} while (result == -FI_EAGAIN && ready && timeout_ms < 0 && !cq->signalled &&
+		 cq->signals == waiter.signals);
 	cq->waiters--;
 	trace_wait(cq, false);
-	result = take_all(cq, buf, count, sources, NULL);
 	if (result == -FI_EAGAIN)
 		cq->signalled = false;
 	sluice_unlock(&cq->set.lock);

@@ -37,7 +37,7 @@ struct sluice_fabric {
  */
 struct sluice_poll_set {
 	struct sluice_lock lock;
-	struct sluice_list bindings; /* changed under the domain's lock too */
+	struct sluice_list bindings; /* open ones come and go under the domain's lock too */
 	bool oversubscribed;	     /* as the endpoint that was polled last */
 	struct sluice_spin_limit spin_limit;
 	unsigned int sleepers;
@@ -67,9 +67,11 @@ struct sluice_binding {
 
 struct sluice_domain {
 	struct fid_domain fid;
-	struct sluice_poll_set endpoints;   /* the enabled ones; its lock is the domain's lock */
+	struct sluice_poll_set endpoints;   /* from fi_enable() on; its lock is the domain's lock */
 	struct sluice_table regions;	    /* by key; changed under sluice_domain_lock_all() */
 	struct sluice_list region_counters; /* bound to a region, so they poll every endpoint */
+
+	atomic_uint unattended; /* endpoints with that flag */
 
 	struct sluice_fabric *fabric;
 	struct sluice_settings settings;
@@ -105,7 +107,7 @@ struct sluice_av {
 struct sluice_cq {
 	struct fid_cq fid;
 	struct fi_ops_cq ops;
-	struct sluice_binding *_Atomic first; /* lasts as long as the queue, for the fast path */
+	struct sluice_binding *_Atomic first; /* for the fast path; it lasts as long as the queue */
 	struct sluice_domain *domain;
 	struct sluice_poll_set set;
 	size_t entry_size;
@@ -158,6 +160,7 @@ struct sluice_ep {
 	atomic_bool woken;	    /* the application must handle a wake-up */
 	atomic_uint sleepers;	    /* threads that are asleep on it in a blocking call */
 	struct sluice_service service;
+	atomic_bool unattended; /* the progress thread has had to serve it since its last review */
 
 	struct sluice_domain *domain;
 	struct sluice_list bindings;
@@ -206,7 +209,7 @@ static inline void sluice_domain_lock_all(struct sluice_domain *domain)
 
 	sluice_lock(&domain->endpoints.lock);
 	sluice_list_for_each(&domain->endpoints.bindings, binding, in_set)
-		sluice_lock(&binding->ep->lock);
+		sluice_lock_as_visitor(&binding->ep->lock);
 }
 
 static inline void sluice_domain_unlock_all(struct sluice_domain *domain)

@@ -106,7 +106,7 @@ static void postpone_watchdog(struct sluice_ep *ep, uint64_t now_ns)
 	sluice_watchdog_set(&ep->watchdog, now_ns, grace_ends(ep, longest_ns, now_ns));
 }
 
-bool sluice_ep_review(struct sluice_ep *ep)
+static bool review(struct sluice_ep *ep)
 {
 	bool woken = atomic_load_explicit(&ep->woken, memory_order_relaxed), worked;
 	uint64_t now_ns;
@@ -124,6 +124,48 @@ bool sluice_ep_review(struct sluice_ep *ep)
 		postpone_watchdog(ep, now_ns);
 	atomic_store_explicit(&ep->polled_ns, now_ns, memory_order_relaxed);
 	ep->reviewed_cycles = sluice_cycles();
+	return worked;
+}
+
+void sluice_ep_set_unattended(struct sluice_ep *ep, bool unattended)
+{
+	if (atomic_load_explicit(&ep->unattended, memory_order_relaxed) == unattended)
+		return;
+	ep->unattended = unattended;
+	ep->domain->unattended += unattended ? 1 : -1;
+}
+
+/*
+ * A program may poll one endpoint's queue while it waits for another endpoint of the domain, such
+ * as the target of RMA. The progress thread would serve that one, but a hundred times more slowly.
+ * The caller holds its own endpoint's lock, so every other lock is only tried.
+ */
+static bool review_unattended(struct sluice_domain *domain)
+{
+	struct sluice_binding *binding;
+	bool worked = false;
+
+	if (!sluice_trylock(&domain->endpoints.lock))
+		return false;
+	sluice_list_for_each(&domain->endpoints.bindings, binding, in_set) {
+		struct sluice_ep *ep = binding->ep;
+
+		if (!ep->unattended || ep->sleepers || !sluice_trylock(&ep->lock))
+			continue;
+		worked |= review(ep);
+		sluice_ep_unlock(ep);
+	}
+	sluice_unlock(&domain->endpoints.lock);
+	return worked;
+}
+
+bool sluice_ep_review(struct sluice_ep *ep)
+{
+	bool worked = review(ep);
+
+	sluice_ep_set_unattended(ep, false);
+	if (unlikely(atomic_load_explicit(&ep->domain->unattended, memory_order_relaxed)))
+		worked |= review_unattended(ep->domain);
 	return worked;
 }
 

@@ -17,6 +17,9 @@ void sluice_ep_progress_close(struct sluice_ep *ep);
  */
 bool sluice_ep_review(struct sluice_ep *ep);
 
+/* Under its lock. The reviews of other endpoints in its domain also poll one that is unattended. */
+void sluice_ep_set_unattended(struct sluice_ep *ep, bool unattended);
+
 /* An application that has missed this many reviews has been computing. */
 #define SLUICE_REVIEWS_MISSED_WHEN_AWAY 5
 

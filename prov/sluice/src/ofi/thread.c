@@ -56,6 +56,7 @@ static bool serve(struct sluice_ep *ep, uint64_t now_ns)
 
 	if (sluice_ep_is_polled(ep, now_ns) || !sluice_trylock(&ep->lock))
 		return false;
+	sluice_ep_set_unattended(ep, true);
 	if (now_ns < service->spin_until_ns) {
 		worked = sluice_engine_serve(&ep->engine);
 		service->signalled = true;

@@ -93,6 +93,7 @@ struct sluice_lane_ops {
 struct sluice_lane {
 	const struct sluice_lane_ops *ops;
 	uint8_t id;
+	uint8_t link_kind; /* if not 0, its paths work only while their route is on such a link */
 	uint32_t bounce_count, chunk_bytes; /* 0 if it has no bounce buffers */
 	/*
 	 * Set by proto/: sends a control message to the peer's lane, in order with the route's
@@ -107,7 +108,9 @@ static inline bool sluice_path_is_usable(const struct sluice_path *path)
 {
 	struct sluice_clock *clock = &path->route->carrier->env->clock;
 
+	/* A route leaves the links of a device that has stopped working. */
 	return path->costs->copy_ps_per_byte &&
+	       (!path->lane->link_kind || path->lane->link_kind == path->route->carrier->kind) &&
 	       (!path->down_until_ns || sluice_clock_refresh(clock) >= path->down_until_ns);
 }
 

@@ -102,6 +102,8 @@ bool sluice_on_chunk(struct sluice_peer *peer, const void *envelope, size_t len)
 	if (op && !(chunk.flags & SLUICE_CHUNK_EARLY))
 		sluice_peer_malformed(peer);
 	sluice_peer_tell_word(peer, SLUICE_ENV_CHUNK_ACK,
-			      chunk.flags & SLUICE_CHUNK_EARLY ? SLUICE_CHUNK_FAILED : 0, chunk.id);
+			      chunk.flags & SLUICE_CHUNK_EARLY ? SLUICE_CHUNK_FAILED :
+								 SLUICE_CHUNK_LAST,
+			      chunk.id);
 	return true;
 }

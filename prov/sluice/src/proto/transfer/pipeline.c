@@ -273,13 +273,13 @@ size_t sluice_pipeline_room(struct sluice_peer *peer)
 	return sluice_min(peer->route->ops->room(peer->route), path ? least_bulk(path) : SIZE_MAX);
 }
 
-/* Only an idle pipeline is primed, since a chunk with no receive is copied for nothing. */
+/* Only an idle pipeline is primed, since these chunks are outside any quota. */
 bool sluice_pipeline_can_prime(struct sluice_peer *peer, size_t len)
 {
 	struct sluice_path *path = sluice_peer_best_path(peer);
 
-	return path && len >= least_bulk(path) && !path->chunks &&
-	       !peer->engine->pipeline.sender_count && sluice_path_connect(path);
+	return path && len >= least_bulk(path) &&
+	       !sluice_pipeline_is_busy(&peer->engine->pipeline) && sluice_path_connect(path);
 }
 
 void sluice_pipeline_prime(struct sluice_peer *peer, struct sluice_bulk *bulk)

@@ -50,6 +50,7 @@ static bool can_reach(struct flow *flow, const struct flow_route *route, struct 
 static void leave(struct flow *flow, struct flow_route *route)
 {
 	sluice_flow_note_demand(route, 0);
+	sluice_flow_make_idle(route);
 	sluice_flow_cancel_timer(route);
 	sluice_list_detach(&route->turn);
 	if (flow->recent == route)
@@ -117,7 +118,14 @@ void sluice_flow_evacuate(struct flow *flow)
 		struct flow *to = flow->group->first;
 		struct sluice_dest dest;
 
-		if (flow_of(route) != flow || route->err)
+		if (flow_of(route) != flow)
+			continue;
+		/* The answer to a BYE cannot leave, and must not hold up our own close. */
+		if (route->state == FLOW_ENDED) {
+			route->wants = 0;
+			sluice_list_detach(&route->turn);
+		}
+		if (route->err)
 			continue;
 		while (to && !can_reach(to, route, &dest))
 			to = to->next;

@@ -68,6 +68,7 @@ void sluice_flow_route_end(struct flow_route *route)
 
 	route_clear(flow, route);
 	sluice_flow_note_demand(route, 0);
+	sluice_flow_make_idle(route);
 	sluice_list_detach(&route->turn);
 	flow_set_state(route, FLOW_ENDED);
 	route->wants = 0;

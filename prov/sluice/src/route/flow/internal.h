@@ -14,6 +14,9 @@
 #define FLOW_PREFIX_LEN sizeof(uint16_t)
 #define FLOW_SMALL_RECORDS 88
 #define FLOW_FIRST_CWND 16
+#define FLOW_BUSY_PEERS 32
+/* A peer is offered a busy peer's window at each multiple of this many packets. */
+#define FLOW_BUSY_PACKETS 8
 #define FLOW_ACK_LATE_NS SLUICE_MS
 
 /* A data packet that has not been acknowledged: enough to build it again. */
@@ -96,6 +99,7 @@ struct flow_route {
 	};
 	uint8_t reordering, backoff;
 	uint8_t deferrals; /* of the probe timer, since it was set */
+	bool busy;	   /* in its flow's `busy_routes` */
 	bool displaced;	   /* it has left a link that is preferred */
 	uint8_t short_run; /* short packets sent in a row with others in flight */
 
@@ -162,7 +166,10 @@ struct flow {
 	uint32_t counted_drops;
 	atomic_uint reaped, dropped; /* a sibling endpoint's thread may reap */
 
-	uint32_t default_window, depth, granted, peers_with_demand;
+	uint32_t windows[2]; /* for use without asking, by route->busy */
+	struct flow_route *busy_routes[FLOW_BUSY_PEERS];
+	uint32_t busy_count;
+	uint32_t depth, granted, peers_with_demand;
 	bool short_of_buffers;
 	struct sluice_list grant_queue;
 
@@ -395,25 +402,39 @@ static SLUICE_INLINE void flow_note_heard(struct flow *flow, struct flow_route *
 /* Called when the number of routes or the link's depth has changed. */
 void sluice_flow_set_default_window(struct flow *flow);
 void sluice_flow_note_demand(struct flow_route *route, uint16_t backlog);
+void sluice_flow_make_busy(struct flow_route *route);
+void sluice_flow_make_idle(struct flow_route *route);
+/* Called regularly: takes the wider windows back from peers that have gone quiet. */
+void sluice_flow_review_busy(struct flow *flow);
 void sluice_flow_grant(struct flow *flow);
 /* May hold back the first packet of a new route for a moment. */
 void sluice_flow_stagger(struct flow_route *route);
 void sluice_flow_end_stagger(struct flow_route *route);
 
+/* Called for each packet that is delivered in order. */
+static SLUICE_INLINE void flow_advance_expected(struct flow_route *route)
+{
+	if (unlikely(!(++route->next_expected % FLOW_BUSY_PACKETS)) && !route->busy)
+		sluice_flow_make_busy(route);
+}
+
 static inline uint16_t flow_receive_window(const struct flow *flow, const struct flow_route *route)
 {
-	uint32_t allow = flow->default_window;
+	uint32_t allow = flow->windows[0];
 
 	if (likely(!route->peer_demand && !route->sack))
-		return allow;
+		return flow->windows[route->busy];
 	/*
 	 * When we are short of buffers, a peer that holds or awaits a grant gets no default window
 	 * on top.
 	 */
 	if (flow->short_of_buffers && (route->grant || !sluice_list_empty(&route->grant_queue)))
 		allow = 0;
-	return sluice_min(allow + route->grant + (route->sack ? route->sack->count : 0),
-			  SLUICE_MAX_WINDOW);
+	allow += route->grant;
+	/* In an incast, grants alone share out the queue. */
+	if (route->busy && flow->peers_with_demand <= FLOW_BUSY_PEERS / 8)
+		allow = sluice_max(allow, flow->windows[1]);
+	return sluice_min(allow + (route->sack ? route->sack->count : 0), SLUICE_MAX_WINDOW);
 }
 
 /* timer.c */

@@ -79,7 +79,7 @@ static SLUICE_INLINE void flow_write_plain_header(const struct flow *flow,
 	header->seq = route->next_seq;
 	header->to = route->route.addr.incarnation;
 	header->ack = route->next_expected;
-	header->windows = flow->default_window;
+	header->windows = flow->windows[route->busy];
 }
 
 static SLUICE_INLINE void flow_write_header(const struct flow *flow, const struct flow_route *route,

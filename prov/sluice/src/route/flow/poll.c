@@ -68,6 +68,7 @@ static void keep_time(struct flow *flow)
 		else
 			sluice_carrier_mark_busy(&flow->carrier);
 		flow->judged_posted = flow->posted;
+		sluice_flow_review_busy(flow);
 		sluice_flow_retry_links(flow);
 		sluice_flow_drop_fragments(flow->group, false);
 		sluice_buffers_sweep(&flow->group->buffers, now_ns);
@@ -137,7 +138,7 @@ static SLUICE_INLINE void receive_predicted(struct flow *flow, struct flow_route
 						 (const char *)(header + 1) + FLOW_PREFIX_LEN,
 						 arrival->len - FLOW_HEADER_LEN - FLOW_PREFIX_LEN)))
 		return;
-	route->next_expected++;
+	flow_advance_expected(route);
 	if (!route->ack_due_ns)
 		flow_ack_within(flow, route, FLOW_ACK_LATE_NS);
 }

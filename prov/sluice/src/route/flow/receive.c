@@ -186,7 +186,7 @@ static SLUICE_INLINE void on_data(struct flow *flow, struct flow_route *route,
 	if (likely(header->seq == route->next_expected && !route->sack)) {
 		if (unlikely(!deliver(flow, route, records, len)))
 			return;
-		route->next_expected++;
+		flow_advance_expected(route);
 	} else if (!on_unordered(flow, route, header->seq, records, len)) {
 		return;
 	}
@@ -322,7 +322,9 @@ static SLUICE_INLINE void on_packet(struct flow *flow, struct flow *arrived_on,
 		route->timing = false;
 		route->route.peer_away = true;
 	}
-	if (likely(!sluice_before(header->ack, route->acked))) {
+	/* An ECHO's acknowledgement would hide that the route's own link brings none. */
+	if (likely(!sluice_before(header->ack, route->acked) &&
+		   header->kind != SLUICE_PACKET_ECHO)) {
 		route->limit = header->ack + header->allow;
 		if (header->ack != route->acked)
 			sluice_flow_acked(route, header->ack);
@@ -341,9 +343,12 @@ static SLUICE_COLD void on_other_link(struct flow *arrived_on, struct flow_route
 {
 	struct flow *flow;
 
-	/* A peer probes only on the link that it sends on, so we follow it there. */
-	if (header->kind == SLUICE_PACKET_PROBE)
-		sluice_flow_move(route, arrived_on);
+	/*
+	 * A peer probes only on the link that it sends on, so we follow it there. We send no probe
+	 * back, or two that crossed would make both ends swap links for ever.
+	 */
+	if (header->kind == SLUICE_PACKET_PROBE && sluice_flow_move(route, arrived_on))
+		route->wants = (route->wants & ~(WANTS_PROBE | WANTS_WAKE)) | WANTS_ACK;
 	flow = flow_of(route);
 	if (flow == arrived_on) {
 		on_packet(flow, flow, route, header, header_len);

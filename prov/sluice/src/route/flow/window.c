@@ -1,6 +1,8 @@
 /*
  * Receive windows. Half of the link's receive queue is split evenly into default windows, which
  * peers may use without asking; the other half is granted, in turns, to peers that report demand.
+ * In a large job the default is a packet or two, so the few peers that are busy now also share a
+ * quarter of the queue. That overlaps with the default windows, which the idle peers are not using.
  */
 #include "route/flow/internal.h"
 
@@ -8,6 +10,16 @@
 /* Idle peers keep their default window, so it is sized for up to this many peers from the start. */
 #define EXPECTED_PEERS 32
 #define LEAST_GRANT 8
+/*
+ * The queue grows to give each busy peer this window: a 16 KiB message and its successors on verbs.
+ */
+#define WANTED_BUSY_WINDOW 20
+/*
+ * A busy peer that has been silent this long gives way to another; or after the second, in any
+ * case.
+ */
+#define BUSY_YIELDS_NS (50 * SLUICE_MS)
+#define BUSY_LIFE_NS (2 * SLUICE_SECOND)
 /* About the time that a receiver takes to handle one first contact. */
 #define STAGGER_NS_PER_PEER 1000
 #define LONGEST_STAGGER_NS (2 * SLUICE_MS)
@@ -19,13 +31,68 @@ void sluice_flow_set_default_window(struct flow *flow)
 	struct sluice_link *link = flow->link;
 	size_t others = sluice_max(flow->carrier.env->job_size, 2) - 1;
 	size_t peers = sluice_max(flow->route_count, sluice_min(others, EXPECTED_PEERS));
+	size_t wanted_depth = sluice_max(QUEUE_PER_PEER * (uint64_t)flow->route_count,
+					 4 * WANTED_BUSY_WINDOW * (uint64_t)flow->busy_count);
 
-	if (link->ops->deepen &&
-	    link->depth < sluice_min(QUEUE_PER_PEER * (uint64_t)flow->route_count, link->max_depth))
-		link->ops->deepen(link, QUEUE_PER_PEER * flow->route_count);
+	/* A place for every rank of the job lets us be late to a gather, and lose nothing. */
+	if (flow->route_count && others > EXPECTED_PEERS)
+		wanted_depth = sluice_max(wanted_depth, 2 * others);
+	if (link->ops->deepen && link->depth < sluice_min(wanted_depth, link->max_depth))
+		link->ops->deepen(link, sluice_min(wanted_depth, link->max_depth));
 	flow->depth = link->depth;
 	flow->short_of_buffers = peers > flow->depth / 2;
-	flow->default_window = sluice_clamp(flow->depth / 2 / peers, 1, SLUICE_MAX_WINDOW / 2);
+	flow->windows[0] = sluice_clamp(flow->depth / 2 / peers, 1, SLUICE_MAX_WINDOW / 2);
+	flow->windows[1] = sluice_clamp(flow->depth / 4 / sluice_max(flow->busy_count, 1),
+					flow->windows[0], SLUICE_MAX_WINDOW / 2);
+}
+
+void sluice_flow_make_idle(struct flow_route *route)
+{
+	struct flow *flow = flow_of(route);
+	struct flow_route **at = flow->busy_routes;
+
+	if (!route->busy)
+		return;
+	while (*at != route)
+		at++;
+	*at = flow->busy_routes[--flow->busy_count];
+	route->busy = false;
+	sluice_flow_set_default_window(flow);
+}
+
+/* The peers are told, or in time every peer would believe that it has a wide window. */
+static void drop_silent(struct flow *flow, uint64_t silence_ns, uint32_t most)
+{
+	for (uint32_t i = flow->busy_count; i-- && most;) {
+		struct flow_route *route = flow->busy_routes[i];
+
+		if (flow_now(flow) < route->heard_ns + silence_ns)
+			continue;
+		sluice_flow_make_idle(route);
+		sluice_flow_want(route, WANTS_ACK);
+		most--;
+	}
+}
+
+void sluice_flow_review_busy(struct flow *flow)
+{
+	drop_silent(flow, BUSY_LIFE_NS, FLOW_BUSY_PEERS);
+}
+
+void sluice_flow_make_busy(struct flow_route *route)
+{
+	struct flow *flow = flow_of(route);
+
+	/* Among a few peers, the default window is already the wider. */
+	if (route->err || sluice_max(flow->route_count + 1, flow->carrier.env->job_size) <= 3)
+		return;
+	if (flow->busy_count == FLOW_BUSY_PEERS)
+		drop_silent(flow, BUSY_YIELDS_NS, 1);
+	if (flow->busy_count == FLOW_BUSY_PEERS)
+		return;
+	flow->busy_routes[flow->busy_count++] = route;
+	route->busy = true;
+	sluice_flow_set_default_window(flow);
 }
 
 /*
@@ -67,7 +134,7 @@ static uint32_t fair_grant(const struct flow *flow, const struct flow_route *rou
 {
 	uint32_t share =
 		sluice_max(flow->depth / 2 / sluice_max(flow->peers_with_demand, 1), LEAST_GRANT);
-	uint32_t base = flow->short_of_buffers ? 0 : flow->default_window;
+	uint32_t base = flow->short_of_buffers ? 0 : flow->windows[0];
 
 	share = sluice_min(share, sluice_min(flow->depth / 2, SLUICE_MAX_WINDOW / 2));
 	return sluice_min(share, route->peer_demand - sluice_min(route->peer_demand, base));

@@ -280,6 +280,7 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 						 .fd_count = 1 };
 	lane->base = (struct sluice_lane){ .ops = &lane_ops,
 					   .id = SLUICE_LANE_RC,
+					   .link_kind = SLUICE_LINK_VERBS,
 					   .bounce_count = SLUICE_RC_SHARED_BOUNCE_SLOTS,
 					   .chunk_bytes = SLUICE_RC_CHUNK };
 	lane->costs = estimate_costs(lane);
