@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "base/host.h"
 #include "base/log.h"
 #include "base/topology.h"
 #include "link/verbs/port.h"
@@ -14,6 +15,8 @@
 #define FIRST_SLOTS 16
 #define CHUNK_RECEIVES 64
 #define MAX_RECEIVES 960
+/* What each further receive of a large job adds to the rings. */
+#define RING_BYTES_PER_RECEIVE 128
 
 /* Set aside for the rings of the queue pair and its completion queues, which the driver pins. */
 #define RING_BYTES (96 * SLUICE_KIB)
@@ -95,18 +98,25 @@ bool sluice_ud_pin_slots(struct ud_link *ud)
 	return true;
 }
 
-bool sluice_ud_pin_receives(struct ud_link *ud)
+/*
+ * Each chunk is a firmware command, so one takes all that is wanted, and at least a quarter more.
+ */
+bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth)
 {
+	uint64_t wanted = sluice_max((uint64_t)depth + UD_MAX_UNPOSTED,
+				     ud->receive_count + ud->receive_count / 4);
+	uint32_t count = sluice_min(sluice_align(wanted, CHUNK_RECEIVES), ud->max_receives) -
+			 ud->receive_count;
 	size_t stride = receive_stride(ud);
 	char *start = ud->arena + slots_bytes(ud) + ud->receive_count * stride;
 	struct ibv_mr *chunk;
 
-	if (ud->receive_count == ud->max_receives)
+	if (!count)
 		return false;
-	chunk = pin_chunk(ud, start, CHUNK_RECEIVES * stride, IBV_ACCESS_LOCAL_WRITE);
+	chunk = pin_chunk(ud, start, count * stride, IBV_ACCESS_LOCAL_WRITE);
 	if (!chunk)
 		return false;
-	for (int i = 0; i < CHUNK_RECEIVES; i++, start += stride) {
+	for (uint32_t i = 0; i < count; i++, start += stride) {
 		struct ud_receive *receive = &ud->receives[ud->receive_count++];
 
 		*receive = (struct ud_receive){
@@ -116,18 +126,42 @@ bool sluice_ud_pin_receives(struct ud_link *ud)
 		};
 		ud_spend(ud, receive);
 	}
-	ud->spent_count += CHUNK_RECEIVES;
+	ud->spent_count += count;
 	ud->link.depth = ud->receive_count - UD_MAX_UNPOSTED;
 	return true;
+}
+
+/*
+ * Receives to add so that every rank of the job has a place, with a quarter to spare. They take at
+ * most half of what the locked-memory limit leaves, so that the registration cache keeps the rest.
+ */
+static uint32_t extra_receives(const struct ud_link *ud)
+{
+	int ranks = sluice_host_ranks();
+	uint64_t wanted = ranks > 0 ? (uint64_t)ranks + ranks / 4 + UD_MAX_UNPOSTED : 0;
+	size_t room_bytes = SLUICE_PIN_LIMIT_LARGE - SLUICE_PIN_LIMIT;
+	struct rlimit limit;
+
+	if (wanted <= ud->max_receives || getrlimit(RLIMIT_MEMLOCK, &limit) ||
+	    limit.rlim_cur < SLUICE_PIN_LIMIT)
+		return 0;
+	room_bytes = sluice_min(room_bytes, (limit.rlim_cur - SLUICE_PIN_LIMIT) / 2);
+	return sluice_min(sluice_align(wanted - ud->max_receives, CHUNK_RECEIVES),
+			  room_bytes / (receive_stride(ud) + RING_BYTES_PER_RECEIVE) /
+				  CHUNK_RECEIVES * CHUNK_RECEIVES);
 }
 
 int sluice_ud_pin_open(struct ud_link *ud)
 {
 	size_t room_bytes = SLUICE_PIN_LIMIT_LINK - RING_BYTES - slots_bytes(ud);
+	uint32_t extra;
 	void *arena;
 
 	ud->max_receives = sluice_min(room_bytes / receive_stride(ud), MAX_RECEIVES) /
 			   CHUNK_RECEIVES * CHUNK_RECEIVES;
+	extra = extra_receives(ud);
+	ud->max_receives += extra;
+	ud->env->extra_pinned_bytes = extra * (receive_stride(ud) + RING_BYTES_PER_RECEIVE);
 	ud->link.max_depth = ud->max_receives - UD_MAX_UNPOSTED;
 	ud->arena_bytes = slots_bytes(ud) + ud->max_receives * receive_stride(ud);
 	arena = mmap(NULL, ud->arena_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
@@ -143,7 +177,7 @@ int sluice_ud_pin_open(struct ud_link *ud)
 	madvise(arena, ud->arena_bytes, MADV_DONTFORK);
 	madvise(arena, ud->arena_bytes, MADV_NOHUGEPAGE);
 	sluice_topology_place(arena, ud->arena_bytes, ud->device->info.numa_node);
-	return sluice_ud_pin_slots(ud) && sluice_ud_pin_receives(ud) ? 0 : -ENOMEM;
+	return sluice_ud_pin_slots(ud) && sluice_ud_pin_receives(ud, 1) ? 0 : -ENOMEM;
 }
 
 void sluice_ud_pin_close(struct ud_link *ud)

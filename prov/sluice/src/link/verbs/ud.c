@@ -256,7 +256,7 @@ static void ud_deepen(struct sluice_link *link, uint32_t depth)
 
 	ud->spent = NULL;
 	ud->spent_count = 0;
-	while (link->depth < depth && sluice_ud_pin_receives(ud))
+	while (link->depth < depth && sluice_ud_pin_receives(ud, depth))
 		ud_repost(ud);
 	while (*end)
 		end = &(*end)->next;

@@ -6,7 +6,7 @@
 #define UD_QKEY 0x51ce51ce
 #define UD_SEND_DEPTH 256
 #define UD_MAX_SLOTS 224
-#define UD_MAX_CHUNKS 24
+#define UD_MAX_CHUNKS 48
 
 /* The device writes the 40-byte GRH first; the datagram starts on the next cache line. */
 #define UD_HEADER_BYTES 40
@@ -109,9 +109,12 @@ static inline void ud_repost(struct ud_link *ud)
 /* Both opens log why they fail. After either, failed or not, its close is safe. */
 int sluice_ud_pin_open(struct ud_link *ud);
 void sluice_ud_pin_close(struct ud_link *ud);
-/* Each pins one more chunk if the limits allow it. New receives wait on `spent` to be posted. */
+/*
+ * Each pins one more chunk if the limits allow it, of receives toward that depth. New receives wait
+ * on `spent` to be posted.
+ */
 bool sluice_ud_pin_slots(struct ud_link *ud);
-bool sluice_ud_pin_receives(struct ud_link *ud);
+bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth);
 
 int sluice_ud_queue_open(struct ud_link *ud);
 void sluice_ud_queue_close(struct ud_link *ud);

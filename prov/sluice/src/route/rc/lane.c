@@ -261,7 +261,7 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 		.pin = sluice_rc_port_pin,
 		.unpin = sluice_rc_port_unpin,
 		.owner = &lane->port,
-		.reserved = SLUICE_PIN_LIMIT,
+		.reserved = SLUICE_PIN_LIMIT + env->extra_pinned_bytes,
 		.counters = &env->counters,
 	});
 	if (!lane->cache) {
