@@ -24,6 +24,7 @@ static struct sluice_counters counters;
 static struct sluice_cache *cache;
 static struct buffer arena = { .len = 16 * SLUICE_MIB };
 static uintptr_t pins, unpins;
+static size_t pinned_bytes, maps_walks;
 static bool refuse_pins;
 
 /* The default limit, whatever this machine's is. */
@@ -34,12 +35,21 @@ int __wrap_getrlimit(int resource, struct rlimit *limit)
 	return 0;
 }
 
+FILE *__real_fopen(const char *path, const char *mode);
+FILE *__wrap_fopen(const char *path, const char *mode);
+FILE *__wrap_fopen(const char *path, const char *mode)
+{
+	maps_walks += !strcmp(path, "/proc/self/maps");
+	return __real_fopen(path, mode);
+}
+
 static void *pin(void *owner, struct sluice_span span, unsigned int rights)
 {
 	if (refuse_pins)
 		return NULL;
 	for (uintptr_t at = span.start; at < span.end; at = sluice_align(at + 1, 4096))
 		*(volatile char *)at = 1;
+	pinned_bytes += sluice_span_len(span);
 	return (void *)++pins;
 }
 
@@ -118,6 +128,7 @@ static int set_up(void **state)
 {
 	counters = (struct sluice_counters){ 0 };
 	pins = unpins = 0;
+	pinned_bytes = maps_walks = 0;
 	refuse_pins = false;
 	make_anonymous(&arena);
 	cache = open_cache(0);
@@ -268,6 +279,61 @@ static void rights_do_not_spread(void **state)
 	assert_int_equal(use(arena.base + 8 * LEN, LEN, WRITE), 0);
 	assert_int_equal(warm(arena.base + 8 * LEN + 1, LEN, READ), 3);
 	assert_int_equal(use(arena.base + 8 * LEN + 1, LEN, WRITE), 0);
+}
+
+/* A rank sends nothing to itself, so each buffer is two runs of slices. */
+static void all_to_all_is_pinned_in_runs(void **state)
+{
+	const size_t ranks = 769, self = 300, slice = 4000;
+	char *out = arena.base + 16, *in = out + ranks * slice;
+
+	for (size_t round = 0; round < 25; round++) {
+		for (size_t i = 0; i < ranks; i++) {
+			size_t peer = (i * 7 + round * 100) % ranks;
+			bool pinned;
+
+			if (peer == self)
+				continue;
+			pinned = use(out + peer * slice, slice, READ);
+			pinned &= use(in + peer * slice, slice, WRITE) != 0;
+			assert_true(pinned || round < SLUICE_REUSE_USES);
+		}
+	}
+	assert_int_equal(pins, 4);
+	assert_in_range(maps_walks, 1, pins + 1);
+	assert_int_equal(use(out + self * slice, 1, 0), 0);
+	assert_int_equal(use(in, 1, READ), 0);
+	assert_int_equal(use(in - 1, 1, WRITE), 0);
+}
+
+static void all_to_all_over_the_limit_is_pinned_in_part(void **state)
+{
+	const size_t slices = 768, slice = arena.len / slices;
+
+	for (int round = 0; round < 25; round++) {
+		for (size_t i = 0; i < slices; i++)
+			use(arena.base + i * slice, slice, READ);
+	}
+	assert_in_range(pins, 1, 3);
+	assert_int_equal(unpins, 0);
+	assert_in_range(pinned_bytes, 7 * SLUICE_MIB, 8 * SLUICE_MIB);
+}
+
+static void slices_that_come_one_by_one_merge_cheaply(void **state)
+{
+	const size_t slices = 2 * (size_t)SLUICE_CACHE_ENTRIES, slice = 1024;
+
+	for (size_t i = 0; i < slices; i++)
+		assert_true(warm(arena.base + i * slice, slice, READ));
+	assert_int_equal(pins - unpins, 1);
+	assert_in_range(pinned_bytes, 1, 8 * slices * slice);
+}
+
+static void slice_used_once_is_not_pinned_with_its_neighbour(void **state)
+{
+	use(arena.base, LEN, READ);
+	assert_int_equal(warm(arena.base + LEN, LEN, READ), 1);
+	assert_int_equal(pinned_bytes, LEN);
 }
 
 static void buffer_used_both_ways_is_pinned_once(void **state)
@@ -440,6 +506,10 @@ int main(void)
 		TEST(only_writable_mapped_memory_is_pinned),
 		TEST(overlapping_buffers_merge),
 		TEST(rights_do_not_spread),
+		TEST(all_to_all_is_pinned_in_runs),
+		TEST(all_to_all_over_the_limit_is_pinned_in_part),
+		TEST(slices_that_come_one_by_one_merge_cheaply),
+		TEST(slice_used_once_is_not_pinned_with_its_neighbour),
 		TEST(buffer_used_both_ways_is_pinned_once),
 		TEST(held_registration_outlives_its_pages),
 		TEST(two_endpoints_fit_the_default_limit),

@@ -142,6 +142,45 @@ static bool make_room(struct sluice_cache *cache, size_t bytes, uint64_t since)
 	return false;
 }
 
+/* The longest run of slices for which make_room() is sure to find the bytes. */
+static size_t longest_run(struct sluice_cache *cache, uint64_t since)
+{
+	size_t limit = budget(), kept = committed, partial_pages = 2 * (size_t)getpagesize();
+	struct sluice_registration *entry;
+
+	sluice_list_for_each(&cache->by_age, entry, link) {
+		if (entry->last_use >= since)
+			break;
+		if (!entry->holders)
+			kept -= charge(entry->span);
+	}
+	kept += partial_pages;
+	return kept < limit ? sluice_min(limit - kept, limit / 2) : 0;
+}
+
+/*
+ * Widens `run` over the idle entries of the same rights that adjoin it. One that is longer than the
+ * run stays, or slices that come one by one would each pin all the earlier ones again.
+ */
+static struct sluice_span join_neighbours(struct sluice_cache *cache, struct sluice_span run,
+					  unsigned int rights, size_t max_len)
+{
+	size_t len;
+
+	do {
+		struct sluice_span around = { run.start - 1, run.end + 1 }, *span;
+
+		len = sluice_span_len(run);
+		sluice_span_set_for_each(&cache->entries, around, span) {
+			if (sluice_span_adjoins(*span, run) && entry_of(span)->rights == rights &&
+			    !entry_of(span)->holders && sluice_span_len(*span) <= len &&
+			    sluice_span_len(*span) + sluice_span_len(run) <= max_len)
+				run = sluice_span_hull(run, *span);
+		}
+	} while (sluice_span_len(run) > len);
+	return run;
+}
+
 /* Widens `wanted` over overlapping entries of the same rights, and retires those it supersedes. */
 static struct sluice_span absorb(struct sluice_cache *cache, struct sluice_span wanted,
 				 unsigned int rights)
@@ -196,13 +235,18 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
 {
 	struct sluice_candidate *hot = sluice_reuse_use(&cache->reuse, wanted, rights, cache->uses);
 	struct sluice_registration *entry;
+	size_t max_len;
 
 	cache->attr.counters->cache_misses++;
 	if (!hot)
 		return NULL;
+	max_len = longest_run(cache, hot->since);
+	sluice_reuse_widen(&cache->reuse, hot, max_len);
 	/* Keep the rights of an entry that already covers these bytes: peers gain no new access. */
-	entry = find(cache, wanted, 0);
-	entry = insert(cache, wanted, hot->rights | (entry ? entry->rights : 0), hot->since);
+	entry = find(cache, hot->span, 0);
+	rights = hot->rights | (entry ? entry->rights : 0);
+	entry = insert(cache, join_neighbours(cache, hot->span, rights, max_len), rights,
+		       hot->since);
 	if (entry)
 		sluice_reuse_pinned(&cache->reuse, hot);
 	else

@@ -9,7 +9,10 @@
 
 #include "mem/monitor.h"
 
-#define MAX_CANDIDATES 1024
+/* Two all-to-alls with 1,024 peers, each with a slice to send and one to receive for every peer. */
+#define MAX_CANDIDATES 4096
+/* A slice is pinned with its neighbour if it is at most this many uses behind. */
+#define MAX_LAG 2
 #define MAX_DELAY 32
 
 void sluice_reuse_init(struct sluice_reuse *reuse)
@@ -112,6 +115,40 @@ struct sluice_candidate *sluice_reuse_use(struct sluice_reuse *reuse, struct slu
 	return candidate->uses >= (reuse->trust ? SLUICE_REUSE_TRUSTED_USES : SLUICE_REUSE_USES) ?
 		       candidate :
 		       NULL;
+}
+
+/* The candidate that holds the byte at `edge` and may be merged into `run`, or NULL. */
+static struct sluice_candidate *neighbour(struct sluice_reuse *reuse,
+					  const struct sluice_candidate *run, uintptr_t edge,
+					  size_t max_len)
+{
+	struct sluice_span byte = { edge, edge + 1 }, *seen;
+
+	sluice_span_set_for_each(&reuse->candidates, byte, seen) {
+		struct sluice_candidate *slice = container_of(seen, struct sluice_candidate, span);
+
+		if (sluice_span_adjoins(*seen, run->span) && slice->rights == run->rights &&
+		    slice->uses && slice->uses + MAX_LAG >= run->uses &&
+		    sluice_span_len(*seen) + sluice_span_len(run->span) <= max_len)
+			return slice;
+	}
+	return NULL;
+}
+
+void sluice_reuse_widen(struct sluice_reuse *reuse, struct sluice_candidate *candidate,
+			size_t max_len)
+{
+	struct sluice_candidate *slice;
+
+	sluice_span_set_remove(&reuse->candidates, &candidate->span);
+	while ((slice = neighbour(reuse, candidate, candidate->span.end, max_len)) ||
+	       (slice = neighbour(reuse, candidate, candidate->span.start - 1, max_len))) {
+		candidate->span = sluice_span_hull(candidate->span, slice->span);
+		unlist(reuse, slice);
+		free(slice);
+	}
+	/* Adding cannot fail, since the set still has the room that the removal left. */
+	sluice_span_set_add(&reuse->candidates, &candidate->span);
 }
 
 void sluice_reuse_pinned(struct sluice_reuse *reuse, struct sluice_candidate *candidate)

@@ -39,6 +39,12 @@ void sluice_reuse_free(struct sluice_reuse *reuse);
  */
 struct sluice_candidate *sluice_reuse_use(struct sluice_reuse *reuse, struct sluice_span span,
 					  unsigned int rights, uint64_t now);
+/*
+ * Merges into a candidate that is worth pinning the slices on either side that are nearly so, as
+ * far as `max_len` bytes. Only slices with the same rights and no gap between them are merged.
+ */
+void sluice_reuse_widen(struct sluice_reuse *reuse, struct sluice_candidate *candidate,
+			size_t max_len);
 void sluice_reuse_pinned(struct sluice_reuse *reuse, struct sluice_candidate *candidate);
 void sluice_reuse_refused(struct sluice_candidate *candidate);
 

@@ -37,6 +37,12 @@ static inline struct sluice_span sluice_span_hull(struct sluice_span a, struct s
 	return (struct sluice_span){ sluice_min(a.start, b.start), sluice_max(a.end, b.end) };
 }
 
+/* Whether one ends where the other starts. */
+static inline bool sluice_span_adjoins(struct sluice_span a, struct sluice_span b)
+{
+	return a.end == b.start || b.end == a.start;
+}
+
 /* Returns false without memory. */
 bool sluice_span_set_add(struct sluice_span_set *set, struct sluice_span *member);
 void sluice_span_set_remove(struct sluice_span_set *set, struct sluice_span *member);
