@@ -252,6 +252,16 @@ static void drops_at_the_source_are_reported(void **state)
 	assert_int_equal(a->dropped, 4);
 }
 
+/* Under h4d-model with H4D_CONTROL_US=100000. Each end makes a queue pair and starts it. */
+static void control_verbs_take_their_time(void **state)
+{
+	uint64_t began_ns = sluice_monotonic_ns();
+
+	two_devices(state);
+	assert_true(sluice_monotonic_ns() - began_ns >= 800 * SLUICE_MS);
+	pair_free(state);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -271,11 +281,16 @@ int main(int argc, char **argv)
 	const struct CMUnitTest overrun_tests[] = {
 		PAIR_TEST(drops_at_the_source_are_reported, two_devices),
 	};
+	const struct CMUnitTest slow_tests[] = {
+		cmocka_unit_test(control_verbs_take_their_time),
+	};
 
 	if (argc < 3)
 		return 2;
 	a_device = argv[1];
 	b_device = argv[2];
+	if (argc > 3 && !strcmp(argv[3], "slow"))
+		return cmocka_run_group_tests(slow_tests, NULL, NULL);
 	if (argc > 3)
 		return cmocka_run_group_tests(overrun_tests, NULL, NULL);
 	return cmocka_run_group_tests(tests, NULL, NULL);
