@@ -65,6 +65,49 @@ static void gap_resends_only_what_is_missing(void **state)
 	assert_int_equal(sim_world_count(duplicates), 0);
 }
 
+/* The rank's link gets a new number, and the old one leads to a link that is closed. */
+static void renumber(struct sim_rank *rank)
+{
+	static struct sim_link closed;
+
+	closed = (struct sim_link){ 0 };
+	sim_link_attach(&closed, rank->link.node);
+	closed.siblings[0] = &rank->link;
+	rank->link.siblings[0] = &closed;
+	sim_net.bounces = false;
+	rank->env.addr.qpn = closed.id;
+	rank->link.link.generation++;
+	sim_rank_wake(rank);
+}
+
+static void a_new_number_reaches_idle_peers_despite_loss(void **state)
+{
+	open_acquainted(3);
+	sim_net.loss = 1;
+	renumber(RANK(0));
+	sim_run(10 * SLUICE_MS);
+	sim_net.loss = 0;
+	sim_run(SLUICE_SECOND);
+	transcript[0] = 0;
+	sim_run(MINUTE);
+	assert_string_equal(transcript, "");
+	story_exchange(RANK(1), RANK(0));
+	story_exchange(RANK(2), RANK(0));
+}
+
+static void a_new_number_in_mid_transfer_loses_nothing(void **state)
+{
+	open_acquainted(2);
+	assert_int_equal(sim_recv(RANK(1), RANK(0), 1, received, sizeof(sent)), 0);
+	assert_int_equal(sim_send(RANK(0), RANK(1), 1, sent, sizeof(sent), 0), 0);
+	while (sim_world_count(packets_sent) < 50)
+		assert_true(sim_step(sim_now_ns + SLUICE_SECOND));
+	renumber(RANK(0));
+	assert_int_equal(story_await(RANK(1), SLUICE_SECOND), 0);
+	assert_int_equal(story_await(RANK(0), SLUICE_SECOND), 0);
+	assert_memory_equal(sent, received, sizeof(sent));
+}
+
 static void send_short(int count, uint64_t gap_ns)
 {
 	for (int i = 0; i < count; i++) {
@@ -545,6 +588,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		STORY(lost_last_packet_is_found_by_a_probe),
 		STORY(a_busy_peer_has_a_full_window_in_any_job),
+		STORY(a_new_number_reaches_idle_peers_despite_loss),
+		STORY(a_new_number_in_mid_transfer_loses_nothing),
 		STORY(a_failed_link_is_left_at_once),
 		STORY(a_silent_link_is_left_and_taken_again_once_mended),
 		STORY(a_stopped_peer_is_not_taken_for_a_dead_link),

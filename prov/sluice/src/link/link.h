@@ -96,4 +96,5 @@ struct sluice_link {
 	uint32_t depth, max_depth;	  /* datagrams that can wait to be polled */
 	uint32_t latency_ns, ps_per_byte; /* typical, for the chooser */
 	int failed;			  /* a positive errno while the device is gone */
+	uint32_t generation;		  /* counts the changes of env->addr.qpn */
 };

@@ -137,6 +137,44 @@ void sluice_flow_evacuate(struct flow *flow)
 	}
 }
 
+/* An unheard route puts our address in each packet, and an expected one probes until answered. */
+void sluice_flow_announce(struct flow *flow)
+{
+	struct flow_route *route;
+
+	flow->generation = flow->link->generation;
+	sluice_peer_table_for_each(&flow->group->routes, route) {
+		struct flow *own = flow_of(route);
+
+		if (route->err)
+			continue;
+		route->unheard = true;
+		route->expected = true;
+		/* Only a packet that has to look its route up clears `unheard`. */
+		own->recent = NULL;
+		sluice_flow_saw_loss(own);
+		flow_restart_probe(own, route);
+		sluice_carrier_mark_busy(&own->carrier);
+	}
+}
+
+void sluice_flow_on_hello(struct flow_route *route, const void *hello)
+{
+	struct sluice_addr addr;
+	struct sluice_dest dest;
+
+	memcpy(&addr, hello, sizeof(addr));
+	if (addr.qpn == route->route.addr.qpn || addr.version != SLUICE_WIRE_VERSION ||
+	    addr.incarnation != route->route.addr.incarnation)
+		return;
+	route->route.addr.qpn = addr.qpn;
+	if (!can_reach(flow_of(route), route, &dest))
+		return;
+	/* The path is the same, and may have narrowed since it was first resolved. */
+	dest.mtu = route->dest.mtu;
+	route->dest = dest;
+}
+
 bool sluice_flow_send_echoes(struct flow *flow)
 {
 	struct echo *echo;

@@ -164,6 +164,7 @@ struct flow {
 	uint32_t first_seq, first_depth;
 	uint32_t posted, judged_posted; /* packets posted: now, and at the last idle check */
 	uint32_t counted_drops;
+	uint32_t generation;	     /* of the link, when its address was last announced */
 	atomic_uint reaped, dropped; /* a sibling endpoint's thread may reap */
 
 	uint32_t windows[2]; /* for use without asking, by route->busy */
@@ -304,6 +305,10 @@ static inline uint16_t flow_max_envelope(const struct sluice_dest *dest)
 bool sluice_flow_move(struct flow_route *route, struct flow *to);
 /* Moves the routes of a link that has failed, or gives up those that have nowhere to go. */
 void sluice_flow_evacuate(struct flow *flow);
+/* Tells every peer the link's new queue pair number. */
+void sluice_flow_announce(struct flow *flow);
+/* Takes a known peer's queue pair number from the address in its HELLO. */
+void sluice_flow_on_hello(struct flow_route *route, const void *hello);
 /* Called for each slow probe: tries the other links once several have had no answer. */
 void sluice_flow_suspect_link(struct flow_route *route);
 /* Called regularly: tries the preferred links again, for the routes that have left them. */

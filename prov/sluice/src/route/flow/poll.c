@@ -52,6 +52,8 @@ static void keep_time(struct flow *flow)
 	flow->carrier.look_ns = now_ns + (flow->route_count ? IDLE_LOOK_NS : UNUSED_LOOK_NS);
 	if (unlikely(flow->link->failed))
 		sluice_flow_evacuate(flow);
+	if (unlikely(flow->generation != flow->link->generation))
+		sluice_flow_announce(flow);
 	if (flow->depth != flow->link->depth)
 		sluice_flow_set_default_window(flow);
 	sluice_flow_run_timers(flow);

@@ -263,7 +263,7 @@ static SLUICE_NOINLINE void on_control(struct flow *arrived_on, struct flow_rout
 	}
 }
 
-/* Finds the route of a packet that is not from the last sender; a HELLO may create the route. */
+/* Finds the route of a HELLO, which may create it, or of a packet not from the last sender. */
 static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 						   const struct sluice_wire_packet *header)
 {
@@ -297,6 +297,8 @@ static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 	}
 	if (!route->route.peer && !flow->carrier.up->meet(flow->carrier.owner, &route->route))
 		return NULL;
+	if (header->flags & SLUICE_PACKET_HELLO)
+		sluice_flow_on_hello(route, header + 1);
 	route->unheard = false;
 	if (flow_of(route) == flow)
 		flow->recent = route;
@@ -384,7 +386,8 @@ static SLUICE_INLINE void on_datagram(struct flow *flow, const char *datagram, s
 		malformed(flow);
 		return;
 	}
-	if (unlikely(!route || route->route.addr.incarnation != header->from)) {
+	if (unlikely(!route || route->route.addr.incarnation != header->from ||
+		     header->flags & SLUICE_PACKET_HELLO)) {
 		route = identify(flow, header);
 		if (!route)
 			return;
