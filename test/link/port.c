@@ -1,15 +1,25 @@
-/* Which packets get a global route header, on a mocked device with one port. */
+/* How a device is examined and used, on a mocked one with one port. */
 #include "link/verbs/port.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "../lib/unit.h"
+#include "base/log.h"
 #include "base/settings.h"
 #include "link/verbs/device.h"
 
 static struct ibv_device fake = { .name = "fake0", .transport_type = IBV_TRANSPORT_IB };
 static struct ibv_context fake_context = { .device = &fake, .async_fd = -1 };
 static struct ibv_port_attr fake_port;
+static int destroy_failures, modify_error, query_error;
+static char said[1024];
+
+static void keep_message(const char *message)
+{
+	snprintf(said, sizeof(said), "%s", message);
+}
 
 /* These stand in front of libibverbs. */
 struct ibv_device **(ibv_get_device_list)(int *num_devices)
@@ -48,7 +58,19 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
 	*device_attr = (struct ibv_device_attr){ .phys_port_cnt = 1 };
-	return 0;
+	return query_error;
+}
+
+int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	return destroy_failures-- > 0 ? ETIMEDOUT : 0;
+}
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	if (!modify_error)
+		qp->state = attr->qp_state;
+	return modify_error;
 }
 
 int(ibv_query_port)(struct ibv_context *context, uint8_t port_num,
@@ -106,12 +128,33 @@ static void roce_always_needs_it(void **state)
 	assert_true(is_global(IBV_LINK_LAYER_ETHERNET, 0, 15));
 }
 
+static void a_queue_pair_that_outlives_its_destruction_is_stopped(void **state)
+{
+	struct ibv_qp qp = { .context = &fake_context, .state = IBV_QPS_RTS };
+
+	sluice_log_redirect(keep_message);
+	destroy_failures = 1;
+	assert_false(sluice_device_destroy_qp(&qp));
+	assert_int_equal(qp.state, IBV_QPS_ERR);
+	assert_contains(said, "fake0 cannot destroy a queue pair");
+
+	/* One that cannot be stopped either is waited for, unless the device has gone. */
+	modify_error = ETIMEDOUT;
+	destroy_failures = 2;
+	assert_true(sluice_device_destroy_qp(&qp));
+	destroy_failures = 2;
+	query_error = EIO;
+	assert_false(sluice_device_destroy_qp(&qp));
+	query_error = 0;
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(infiniband_needs_it_only_between_subnets),
 		cmocka_unit_test(a_virtual_function_needs_it_within_its_subnet),
 		cmocka_unit_test(roce_always_needs_it),
+		cmocka_unit_test(a_queue_pair_that_outlives_its_destruction_is_stopped),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

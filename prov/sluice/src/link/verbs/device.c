@@ -14,6 +14,8 @@
 #include "link/verbs/mlx5.h"
 #include "link/verbs/port.h"
 
+#define DESTROY_RETRY_US 100000
+
 struct open_device {
 	struct sluice_device device;
 	struct sluice_list link;
@@ -241,6 +243,31 @@ struct ibv_ah *sluice_device_reach(struct sluice_device *device,
 	make_handle(device, destination);
 	pthread_mutex_unlock(&open_of(device)->lock);
 	return destination->handle;
+}
+
+/* Once the kernel has detached a device from the process, it answers every verb with EIO. */
+static bool is_detached(struct ibv_context *context)
+{
+	struct ibv_device_attr attr;
+
+	return ibv_query_device(context, &attr) == EIO;
+}
+
+/* Waiting may hang the job, but a device that still writes would corrupt it in silence. */
+bool sluice_device_destroy_qp(struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+	int err;
+
+	while ((err = ibv_destroy_qp(qp))) {
+		sluice_log_once("%s cannot destroy a queue pair (%s), so its buffers wait until it "
+				"has stopped; see the driver's messages in dmesg",
+				ibv_get_device_name(qp->context->device), strerror(err));
+		if (!ibv_modify_qp(qp, &attr, IBV_QP_STATE) || is_detached(qp->context))
+			return false;
+		usleep(DESTROY_RETRY_US);
+	}
+	return true;
 }
 
 static void note_event(struct open_device *opened, const struct ibv_async_event *event)

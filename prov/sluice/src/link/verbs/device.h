@@ -29,5 +29,11 @@ struct ibv_ah *sluice_device_reach(struct sluice_device *device,
  */
 int64_t sluice_device_watch(struct sluice_device *device);
 
+/*
+ * Returns only when the device has stopped using the queue pair's buffers. False if the queue pair
+ * could not be destroyed, so that its completions may still come.
+ */
+bool sluice_device_destroy_qp(struct ibv_qp *qp);
+
 /* True in a forked child, where destroying a verbs object would destroy the parent's. */
 bool sluice_device_inherited(const struct sluice_device *device);

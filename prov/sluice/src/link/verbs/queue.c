@@ -94,7 +94,7 @@ int sluice_ud_queue_open(struct ud_link *ud)
 void sluice_ud_queue_close(struct ud_link *ud)
 {
 	if (ud->qp)
-		ibv_destroy_qp(ud->qp);
+		sluice_device_destroy_qp(ud->qp);
 	if (ud->receive_cq)
 		ibv_destroy_cq(ud->receive_cq);
 	if (ud->send_cq)
