@@ -27,6 +27,7 @@ enum {
 };
 
 static struct ibv_qp *newest_ud_qp, *unfixable_qp;
+static struct ibv_context *unfixable_device;
 
 /* Stands in front of libibverbs, to find a queue pair and to play a driver that has failed. */
 __attribute__((visibility("default"))) int ibv_modify_qp(struct ibv_qp *qp,
@@ -36,7 +37,10 @@ __attribute__((visibility("default"))) int ibv_modify_qp(struct ibv_qp *qp,
 
 	if (qp->qp_type == IBV_QPT_UD)
 		newest_ud_qp = qp;
-	return qp == unfixable_qp && attr->qp_state != IBV_QPS_ERR ? EIO : real(qp, attr, mask);
+	if ((qp == unfixable_qp || qp->context == unfixable_device) &&
+	    attr->qp_state != IBV_QPS_ERR)
+		return EIO;
+	return real(qp, attr, mask);
 }
 
 static void break_newest_ud_qp(void)
@@ -102,6 +106,7 @@ static int tidy_up(void **state)
 
 	rig_teardown(state);
 	unfixable_qp = NULL;
+	unfixable_device = NULL;
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
 		unsetenv(settings[i]);
 	setenv("FI_SLUICE_LINKS", "verbs", 1);
@@ -304,12 +309,29 @@ static void a_queue_pair_error_loses_nothing(void **state)
 	}
 }
 
+static void a_queue_pair_that_cannot_restart_is_replaced(void **state)
+{
+	open_ranks();
+	talk();
+	for (size_t len = SMALL; len <= LARGE; len *= 40) {
+		void *to_a = start_transfer(b, a, len), *to_b = start_transfer(a, b, len);
+		uint32_t number = newest_ud_qp->qp_num;
+
+		unfixable_qp = newest_ud_qp;
+		break_newest_ud_qp();
+		finish_transfer(b, a, to_a, len);
+		finish_transfer(a, b, to_b, len);
+		talk();
+		assert_int_not_equal(newest_ud_qp->qp_num, number);
+	}
+}
+
 static void a_failed_device_fails_its_operations(void **state)
 {
 	setenv("FI_SLUICE_TIMEOUT", "1", 1);
 	open_ranks();
 	stderr_capture();
-	unfixable_qp = newest_ud_qp;
+	unfixable_device = newest_ud_qp->context;
 	break_newest_ud_qp();
 	post(fi_tsend(b->ep, "x", 1, NULL, a->addr, 0, CONTEXT(SENT)));
 	assert_int_not_equal(await_any(b, SENT).err, 0);
@@ -330,6 +352,7 @@ int main(int argc, char **argv)
 		fabric_test(a_transfer_outlasts_a_port_that_goes_down),
 		fabric_test(devices_that_are_not_joined_are_named),
 		fabric_test(a_queue_pair_error_loses_nothing),
+		fabric_test(a_queue_pair_that_cannot_restart_is_replaced),
 		fabric_test(a_failed_device_fails_its_operations),
 	};
 

@@ -111,8 +111,46 @@ static void discard_completions(struct ibv_cq *cq)
 		;
 }
 
-/* Resets the queue pair, which keeps its number, and reclaims all posted sends and receives. */
-static int reset(struct ud_link *ud)
+/* Takes back all posted sends and receives, from a queue pair that has stopped. */
+static void reclaim(struct ud_link *ud)
+{
+	discard_completions(ud->send_cq);
+	ud->unsent += ud->posted - ud->completed;
+	ud->completed = ud->posted;
+
+	discard_completions(ud->receive_cq);
+	ud->spent = NULL;
+	for (uint32_t i = 0; i < ud->receive_count; i++)
+		ud_spend(ud, &ud->receives[i]);
+}
+
+/* The new queue pair is made first, so that ud->qp stays valid whatever fails. */
+static int replace(struct ud_link *ud)
+{
+	struct ibv_qp *old = ud->qp;
+	int err;
+
+	ud->qp = NULL;
+	if (!create_qp(ud)) {
+		ud->qp = old;
+		return errno ? errno : EIO;
+	}
+	if (!sluice_device_destroy_qp(old))
+		return EBUSY;
+	reclaim(ud);
+	err = start(ud);
+	if (err)
+		return err;
+	ud->env->addr.qpn = ud->qp->qp_num;
+	ud->link.generation++;
+	return 0;
+}
+
+/*
+ * A reset keeps the number that peers know, so it is tried first. irdma takes RESET for ERROR and
+ * then refuses INIT. Reaping is locked throughout, since flushed sends may complete late.
+ */
+static int restart(struct ud_link *ud, bool device_gone)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RESET };
 	int err;
@@ -120,15 +158,12 @@ static int reset(struct ud_link *ud)
 	while (!ud_try_lock_reaping(ud))
 		sched_yield();
 	err = ibv_modify_qp(ud->qp, &attr, IBV_QP_STATE);
-	discard_completions(ud->send_cq);
-	ud->unsent += ud->posted - ud->completed;
-	ud->completed = ud->posted;
+	reclaim(ud);
+	if (device_gone)
+		err = ENODEV;
+	else if (err || start(ud))
+		err = replace(ud);
 	ud_unlock_reaping(ud);
-
-	discard_completions(ud->receive_cq);
-	ud->spent = NULL;
-	for (uint32_t i = 0; i < ud->receive_count; i++)
-		ud_spend(ud, &ud->receives[i]);
 	return err;
 }
 
@@ -156,11 +191,7 @@ void sluice_ud_queue_check(struct ud_link *ud)
 	if (events >= 0 && (!suspect || is_running(ud)))
 		return;
 
-	err = reset(ud);
-	if (events < 0)
-		err = (int)-events;
-	if (!err)
-		err = start(ud);
+	err = restart(ud, events < 0);
 	if (!err)
 		return;
 	ud->link.failed = err == ENODEV ? ENODEV : EIO;

@@ -118,5 +118,5 @@ bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth);
 
 int sluice_ud_queue_open(struct ud_link *ud);
 void sluice_ud_queue_close(struct ud_link *ud);
-/* Restarts a queue pair that has failed, or sets link.failed. No arrival may be in use. */
+/* Restarts or replaces a failed queue pair, or sets link.failed. No arrival may be in use. */
 void sluice_ud_queue_check(struct ud_link *ud);
