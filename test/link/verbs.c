@@ -128,9 +128,11 @@ static void break_queue_pair(struct end *end)
 	assert_int_equal(ibv_modify_qp(ud_of(end)->qp, &attr, IBV_QP_STATE), 0);
 }
 
-static void a_broken_queue_pair_restarts_under_its_number(void **state)
+static void a_broken_queue_pair_keeps_its_number_if_the_driver_allows(void **state)
 {
 	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+	bool is_h4d = a->device->info.ud_slots;
+	uint32_t number = a->env.addr.qpn;
 
 	assert_int_equal(end_burst(a, 5, 8), 5);
 	until(b->received == 5)
@@ -143,6 +145,10 @@ static void a_broken_queue_pair_restarts_under_its_number(void **state)
 	}
 	end_write_off(a, b);
 	assert_int_equal(a->link->failed, 0);
+	assert_int_equal(a->link->generation, is_h4d);
+	assert_int_equal(a->env.addr.qpn != number, is_h4d);
+	if (is_h4d)
+		pair_join(*state);
 	depth_datagrams_wait_without_loss(state);
 	while (b->sent < a->link->depth)
 		assert_true(end_send(b, 8));
@@ -270,7 +276,7 @@ int main(int argc, char **argv)
 		PAIR_TEST(a_nearly_full_queue_deepens_by_itself, two_devices),
 		PAIR_TEST(endpoints_share_a_device_and_its_address_handles, two_devices),
 		PAIR_TEST(a_sibling_may_reap_at_any_time, two_devices),
-		PAIR_TEST(a_broken_queue_pair_restarts_under_its_number, two_devices),
+		PAIR_TEST(a_broken_queue_pair_keeps_its_number_if_the_driver_allows, two_devices),
 		PAIR_TEST(a_queue_pair_that_cannot_restart_fails_the_link, two_devices),
 		PAIR_TEST(a_positive_error_is_not_taken_for_completions, two_devices),
 		PAIR_TEST(sends_without_a_route_are_lost_but_reaped, two_devices),
