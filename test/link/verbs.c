@@ -258,6 +258,33 @@ static void drops_at_the_source_are_reported(void **state)
 	assert_int_equal(a->dropped, 4);
 }
 
+static int (*device_poll_cq)(struct ibv_cq *cq, int max, struct ibv_wc *completions);
+
+/* Gives the first send an error that the model does not use, and writes no other vendor_err. */
+static int poll_with_another_error(struct ibv_cq *cq, int max, struct ibv_wc *completions)
+{
+	static bool marked;
+	uint32_t stale = completions->vendor_err;
+	int count = device_poll_cq(cq, 1, completions);
+
+	completions->vendor_err = count && !marked ? 0xe0010002 : stale;
+	marked |= count;
+	return count;
+}
+
+static void every_hidden_error_is_a_drop(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a;
+	struct ibv_context_ops *ops = &a->device->context->ops;
+
+	device_poll_cq = ops->poll_cq;
+	ops->poll_cq = poll_with_another_error;
+	assert_int_equal(end_burst(a, 4, 8), 4);
+	until(a->reaped == 4)
+		end_reap(a);
+	assert_int_equal(a->dropped, 1);
+}
+
 /* Under h4d-model with H4D_CONTROL_US=100000. Each end makes a queue pair and starts it. */
 static void control_verbs_take_their_time(void **state)
 {
@@ -286,6 +313,7 @@ int main(int argc, char **argv)
 	};
 	const struct CMUnitTest overrun_tests[] = {
 		PAIR_TEST(drops_at_the_source_are_reported, two_devices),
+		PAIR_TEST(every_hidden_error_is_a_drop, two_devices),
 	};
 	const struct CMUnitTest slow_tests[] = {
 		cmocka_unit_test(control_verbs_take_their_time),

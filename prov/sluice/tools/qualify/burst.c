@@ -158,7 +158,7 @@ static void burst(struct prober *prober, uint32_t count, bool full)
 	struct ibv_sge sge = { (uintptr_t)prober->buffers->out, full ? prober->mtu : SMALL_LEN,
 			       prober->mr->lkey };
 	uint64_t *values = prober->job->values, start_ns;
-	struct ibv_wc completions[POLL_MAX];
+	struct ibv_wc completions[POLL_MAX] = { 0 }; /* a driver need not write vendor_err */
 	struct ibv_send_wr *bad;
 
 	for (uint32_t i = 0; i < count; i++)
@@ -180,9 +180,11 @@ static void burst(struct prober *prober, uint32_t count, bool full)
 		uint64_t asked_ns = sluice_monotonic_ns();
 		int done = poll_queue(prober, prober->sent, completions);
 
-		for (int i = 0; i < done; i++)
+		for (int i = 0; i < done; i++) {
 			values[SLUICE_BURST_REPORTED] +=
-				completions[i].vendor_err == SLUICE_IRDMA_DROPPED;
+				sluice_irdma_dropped(completions[i].vendor_err);
+			completions[i].vendor_err = 0;
+		}
 		count -= done;
 		if (done)
 			continue;

@@ -200,9 +200,19 @@ static SLUICE_INLINE uint32_t poll_queue(struct ibv_cq *cq, struct ibv_wc *compl
 	return ibv_poll_cq(cq, SLUICE_LINK_POLL_MAX, completions);
 }
 
-static SLUICE_INLINE bool is_remarkable(const struct ibv_wc *done)
+/* A driver need not write vendor_err when all is well, and stale bytes could pass for a drop. */
+static SLUICE_INLINE uint32_t poll_sends(struct ud_link *ud, struct ibv_wc *completions)
 {
-	return done->status || done->vendor_err == SLUICE_IRDMA_DROPPED;
+	if (ud->reports_drops) {
+		for (int i = 0; i < SLUICE_LINK_POLL_MAX; i++)
+			completions[i].vendor_err = 0;
+	}
+	return poll_queue(ud->send_cq, completions);
+}
+
+static SLUICE_INLINE bool is_dropped(const struct ud_link *ud, const struct ibv_wc *done)
+{
+	return ud->reports_drops && sluice_irdma_dropped(done->vendor_err);
 }
 
 /* Drains the send CQ, starting with the `count` completions that the caller has already polled. */
@@ -211,16 +221,12 @@ collect_sends(struct ud_link *ud, struct ibv_wc *completions, uint32_t count)
 {
 	struct sluice_reaped reaped = { 0 };
 
-	for (;; count = poll_queue(ud->send_cq, completions)) {
+	for (;; count = poll_sends(ud, completions)) {
 		count = checked(ud, count);
 		for (struct ibv_wc *done = completions; done < completions + count; done++) {
 			if (unlikely(done->status))
 				ud_suspect(ud);
-			/* Cleared, since a driver need not write the field when all is well. */
-			if (unlikely(done->vendor_err == SLUICE_IRDMA_DROPPED)) {
-				*(volatile uint32_t *)&done->vendor_err = 0;
-				reaped.dropped++;
-			}
+			reaped.dropped += is_dropped(ud, done);
 		}
 		reaped.count += count;
 		if (count < SLUICE_LINK_POLL_MAX)
@@ -235,8 +241,9 @@ static struct sluice_reaped ud_reap(struct sluice_link *link)
 	struct sluice_reaped reaped = { 0 };
 
 	if (likely(ud_try_lock_reaping(ud))) {
-		reaped.count = poll_queue(ud->send_cq, completions);
-		if (unlikely(reaped.count > 1 || (reaped.count && is_remarkable(completions))))
+		reaped.count = poll_sends(ud, completions);
+		if (unlikely(reaped.count > 1 || (reaped.count && (completions->status ||
+								   is_dropped(ud, completions)))))
 			reaped = collect_sends(ud, completions, reaped.count);
 		atomic_store_explicit(&ud->completed, sends_completed(ud) + reaped.count,
 				      memory_order_release);
@@ -387,6 +394,7 @@ int sluice_verbs_open(struct sluice_env *env, struct sluice_device *device,
 	}
 	ud->env = env;
 	ud->device = device;
+	ud->reports_drops = info->vendor_id == SLUICE_IRDMA_VENDOR;
 	ud->send_flags = IBV_SEND_SIGNALED;
 	ud->link = (struct sluice_link){
 		.ops = &ud_ops,

@@ -43,6 +43,7 @@ struct ud_link {
 	_Atomic uint32_t unsent;   /* lost without a completion; reap() reports them as finished */
 	_Atomic uint64_t check_ns; /* when to look at the device's health; 0 after an error */
 
+	bool reports_drops; /* in vendor_err, as irdma does */
 	uint32_t inline_bytes;
 	unsigned int send_flags; /* of a datagram in a slot */
 	uint32_t slot_count, next_slot;
