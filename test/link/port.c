@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "../lib/unit.h"
@@ -148,6 +149,32 @@ static void a_queue_pair_that_outlives_its_destruction_is_stopped(void **state)
 	query_error = 0;
 }
 
+static struct sluice_device *open_fake(struct sluice_device_info info)
+{
+	struct sluice_device *device;
+
+	strcpy(info.name, fake.name);
+	assert_int_equal(sluice_device_get(&info, &device), 0);
+	sluice_log_redirect(keep_message);
+	*said = '\0';
+	return device;
+}
+
+static void completion_queues_spread_over_all_vectors_but_the_first(void **state)
+{
+	struct sluice_device *device;
+
+	setenv("SLURM_LOCALID", "4", 1);
+	device = open_fake((struct sluice_device_info){ 0 });
+	fake_context.num_comp_vectors = 4;
+	assert_int_equal(sluice_device_vector(device), 2);
+	assert_int_equal(sluice_device_vector(device), 3);
+	assert_int_equal(sluice_device_vector(device), 1);
+	fake_context.num_comp_vectors = 1;
+	assert_int_equal(sluice_device_vector(device), 0);
+	sluice_device_put(device);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -155,6 +182,7 @@ int main(void)
 		cmocka_unit_test(a_virtual_function_needs_it_within_its_subnet),
 		cmocka_unit_test(roce_always_needs_it),
 		cmocka_unit_test(a_queue_pair_that_outlives_its_destruction_is_stopped),
+		cmocka_unit_test(completion_queues_spread_over_all_vectors_but_the_first),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

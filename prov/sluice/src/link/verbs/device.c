@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/host.h"
 #include "base/list.h"
 #include "base/log.h"
 #include "base/table.h"
@@ -21,6 +22,7 @@ struct open_device {
 	struct sluice_list link;
 	unsigned int references;
 	pid_t owner;
+	atomic_uint next_vector;
 
 	pthread_mutex_t lock; /* for what follows */
 	struct sluice_table destinations;
@@ -80,6 +82,8 @@ static int device_open(const struct sluice_device_info *info, struct sluice_devi
 	opened->device = (struct sluice_device){ *info, context, pd };
 	opened->references = 1;
 	opened->owner = getpid();
+	opened->next_vector =
+		sluice_host_local_rank() < 0 ? opened->owner : sluice_host_local_rank();
 	pthread_mutex_init(&opened->lock, NULL);
 	sluice_list_append(&devices, &opened->link);
 	*device = &opened->device;
@@ -243,6 +247,14 @@ struct ibv_ah *sluice_device_reach(struct sluice_device *device,
 	make_handle(device, destination);
 	pthread_mutex_unlock(&open_of(device)->lock);
 	return destination->handle;
+}
+
+/* irdma shares vector 0 with the completions of its firmware commands. */
+int sluice_device_vector(struct sluice_device *device)
+{
+	int others = device->context->num_comp_vectors - 1;
+
+	return others > 0 ? 1 + (int)(open_of(device)->next_vector++ % others) : 0;
 }
 
 /* Once the kernel has detached a device from the process, it answers every verb with EIO. */

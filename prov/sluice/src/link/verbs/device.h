@@ -29,6 +29,9 @@ struct ibv_ah *sluice_device_reach(struct sluice_device *device,
  */
 int64_t sluice_device_watch(struct sluice_device *device);
 
+/* The interrupt vector for a new completion queue. */
+int sluice_device_vector(struct sluice_device *device);
+
 /*
  * Returns only when the device has stopped using the queue pair's buffers. False if the queue pair
  * could not be destroyed, so that its completions may still come.

@@ -40,15 +40,16 @@ static bool create_qp(struct ud_link *ud)
 static bool create_queues(struct ud_link *ud)
 {
 	struct ibv_context *context = ud->device->context;
+	int vector = sluice_device_vector(ud->device);
 
 	ud->channel = ibv_create_comp_channel(context);
 	if (!ud->channel || fcntl(ud->channel->fd, F_SETFL, O_NONBLOCK))
 		return false;
 	ud->link.fd = ud->link.wake_fd = ud->channel->fd;
-	ud->send_cq = ibv_create_cq(context, UD_SEND_DEPTH, NULL, ud->channel, 0);
+	ud->send_cq = ibv_create_cq(context, UD_SEND_DEPTH, NULL, ud->channel, vector);
 	if (!ud->send_cq)
 		return false;
-	ud->receive_cq = ibv_create_cq(context, (int)ud->max_receives, NULL, ud->channel, 0);
+	ud->receive_cq = ibv_create_cq(context, (int)ud->max_receives, NULL, ud->channel, vector);
 	return ud->receive_cq && create_qp(ud);
 }
 
