@@ -1,6 +1,7 @@
 /* How a device is examined and used, on a mocked one with one port. */
 #include "link/verbs/port.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -84,6 +85,14 @@ int(ibv_query_port)(struct ibv_context *context, uint8_t port_num,
 int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
 	*gid = (union ibv_gid){ .raw = { 0xfe, 0x80, [15] = 1 } };
+	return 0;
+}
+
+int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	static const uint16_t keys[] = { 0x7fff, 0x8000, 0x8012, 0xffff };
+
+	*pkey = htons(keys[index]);
 	return 0;
 }
 
@@ -175,6 +184,25 @@ static void completion_queues_spread_over_all_vectors_but_the_first(void **state
 	sluice_device_put(device);
 }
 
+static uint16_t pkey_index_among(uint16_t keys)
+{
+	struct sluice_device_info info;
+	char why[SLUICE_WHY_TEXT];
+
+	fake_port = (struct ibv_port_attr){ .state = IBV_PORT_ACTIVE,
+					    .active_mtu = IBV_MTU_4096,
+					    .gid_tbl_len = 1,
+					    .pkey_tbl_len = keys };
+	assert_true(sluice_port_examine(&fake, SLUICE_UNSET, SLUICE_UNSET, &info, why));
+	return info.pkey_index;
+}
+
+static void the_first_full_membership_is_chosen(void **state)
+{
+	assert_int_equal(pkey_index_among(4), 2);
+	assert_int_equal(pkey_index_among(2), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -183,6 +211,7 @@ int main(void)
 		cmocka_unit_test(roce_always_needs_it),
 		cmocka_unit_test(a_queue_pair_that_outlives_its_destruction_is_stopped),
 		cmocka_unit_test(completion_queues_spread_over_all_vectors_but_the_first),
+		cmocka_unit_test(the_first_full_membership_is_chosen),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -66,6 +66,7 @@ static void open_queues(struct prober *prober)
 {
 	struct ibv_context *context = prober->device->context;
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
+				    .pkey_index = prober->device->info.pkey_index,
 				    .port_num = prober->device->info.port,
 				    .qkey = QKEY };
 	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_UD,

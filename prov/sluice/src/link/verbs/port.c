@@ -14,6 +14,8 @@
 /* File descriptors that libibverbs needs at once to list a device and open it. */
 #define DESCRIPTORS_TO_OPEN 4
 
+#define PKEY_FULL_MEMBER 0x8000
+
 /* From worst to best. */
 enum gid_kind {
 	GID_EMPTY,
@@ -122,6 +124,19 @@ static bool choose_gid(struct ibv_context *context, const struct ibv_port_attr *
 	return best != GID_EMPTY;
 }
 
+/* Two limited members of a partition cannot talk. Partition 0 marks an empty entry. */
+static uint16_t choose_pkey(struct ibv_context *context, uint8_t port,
+			    const struct ibv_port_attr *attr)
+{
+	for (int index = 0; index < attr->pkey_tbl_len; index++) {
+		__be16 key;
+
+		if (!ibv_query_pkey(context, port, index, &key) && ntohs(key) > PKEY_FULL_MEMBER)
+			return index;
+	}
+	return 0;
+}
+
 /* Both fields have one bit set; see ibv_query_port(3). */
 static uint64_t speed_bps(const struct ibv_port_attr *attr)
 {
@@ -150,6 +165,7 @@ static bool examine_port(struct ibv_context *context, uint8_t port, int gid,
 	}
 	info->port = port;
 	info->lid = attr.link_layer == IBV_LINK_LAYER_ETHERNET ? 0 : attr.lid;
+	info->pkey_index = choose_pkey(context, port, &attr);
 	info->needs_grh = !info->lid || attr.flags & IBV_QPF_GRH_REQUIRED;
 	info->mtu = 128U << attr.active_mtu;
 	info->speed_bps = speed_bps(&attr);

@@ -64,7 +64,9 @@ static int start(struct ud_link *ud)
 		{ IBV_QPS_RTR, IBV_QP_STATE },
 		{ IBV_QPS_RTS, IBV_QP_STATE | IBV_QP_SQ_PSN },
 	};
-	struct ibv_qp_attr attr = { .qkey = UD_QKEY, .port_num = ud->device->info.port };
+	struct ibv_qp_attr attr = { .qkey = UD_QKEY,
+				    .pkey_index = ud->device->info.pkey_index,
+				    .port_num = ud->device->info.port };
 
 	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
 		int err;

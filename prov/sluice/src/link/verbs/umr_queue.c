@@ -14,6 +14,7 @@ static int queue_connect(struct ibv_qp *qp, const struct sluice_device_info *inf
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
+		.pkey_index = info->pkey_index,
 		.port_num = info->port,
 		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 		.path_mtu = IBV_MTU_256,

@@ -9,7 +9,8 @@
 struct sluice_device_info {
 	char name[64], driver[32];
 	uint8_t port, gid_index, gid[16];
-	uint16_t lid;	/* 0 on RoCE */
+	uint16_t lid; /* 0 on RoCE */
+	uint16_t pkey_index;
 	bool routable;	/* its GID reaches beyond the local network */
 	bool needs_grh; /* even within its subnet, as InfiniBand's virtual functions do */
 	bool umr;	/* open the device so that it can make indirect keys */
