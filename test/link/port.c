@@ -88,6 +88,18 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, unio
 	return 0;
 }
 
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	static struct ibv_ah handle;
+
+	return &handle;
+}
+
+int ibv_destroy_ah(struct ibv_ah *ah)
+{
+	return 0;
+}
+
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
 	static const uint16_t keys[] = { 0x7fff, 0x8000, 0x8012, 0xffff };
@@ -203,6 +215,24 @@ static void the_first_full_membership_is_chosen(void **state)
 	assert_int_equal(pkey_index_among(2), 0);
 }
 
+static void too_few_address_handles_are_named(void **state)
+{
+	struct sluice_device *device = open_fake((struct sluice_device_info){ .max_handles = 8 });
+	struct sluice_settings settings;
+
+	setenv("OMPI_COMM_WORLD_LOCAL_SIZE", "4", 1);
+	sluice_settings_default(&settings);
+	for (uint16_t lid = 1; lid <= 3; lid++) {
+		struct sluice_addr peer = { .lid = lid };
+
+		assert_string_equal(said, "");
+		assert_non_null(sluice_device_reach(
+			device, sluice_device_destination(device, &settings, &peer)));
+	}
+	assert_contains(said, "8 address handles, too few for 4 ranks to reach 3 hosts");
+	sluice_device_put(device);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -212,6 +242,7 @@ int main(void)
 		cmocka_unit_test(a_queue_pair_that_outlives_its_destruction_is_stopped),
 		cmocka_unit_test(completion_queues_spread_over_all_vectors_but_the_first),
 		cmocka_unit_test(the_first_full_membership_is_chosen),
+		cmocka_unit_test(too_few_address_handles_are_named),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

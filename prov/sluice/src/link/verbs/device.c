@@ -26,6 +26,7 @@ struct open_device {
 
 	pthread_mutex_t lock; /* for what follows */
 	struct sluice_table destinations;
+	uint32_t handles;
 	int64_t queue_events;
 	bool gone;
 };
@@ -219,6 +220,20 @@ struct sluice_destination *sluice_device_destination(struct sluice_device *devic
 	return destination;
 }
 
+/* Processes cannot share address handles, and each of a node's ranks is likely to need as many. */
+static void check_handle_limit(struct open_device *opened)
+{
+	const struct sluice_device_info *info = &opened->device.info;
+	unsigned int ranks = sluice_max(sluice_host_local_ranks(), 1);
+
+	if (info->max_handles && opened->handles >= info->max_handles / ranks)
+		sluice_log_once_per_node(
+			"handles",
+			"%s has %u address handles, too few for %u ranks to reach %u hosts each; "
+			"if some hosts stay out of reach, run fewer ranks on the node",
+			info->name, info->max_handles, ranks, opened->handles + 1);
+}
+
 static void make_handle(struct sluice_device *device, struct sluice_destination *destination)
 {
 	uint64_t start_ns = sluice_monotonic_ns();
@@ -227,9 +242,12 @@ static void make_handle(struct sluice_device *device, struct sluice_destination 
 
 	if (destination->handle || start_ns < destination->retry_ns)
 		return;
+	check_handle_limit(open_of(device));
 	destination->handle = ibv_create_ah(device->pd, &destination->attr);
-	if (destination->handle)
+	if (destination->handle) {
+		open_of(device)->handles++;
 		return;
+	}
 	err = errno;
 	/* A failed neighbour lookup blocks for a second and stalls other peers, so back off. */
 	destination->retry_ns = start_ns + 100 * SLUICE_MS + 5 * (sluice_monotonic_ns() - start_ns);

@@ -229,6 +229,7 @@ static bool examine_open(struct ibv_context *context, int wanted_port, int gid,
 	info->vendor_id = attr.vendor_id;
 	info->part_id = attr.vendor_part_id;
 	info->max_qps = attr.max_qp;
+	info->max_handles = attr.max_ah;
 	info->ud_slots = sluice_device_ud_slots(attr.vendor_id, attr.vendor_part_id);
 	snprintf(why, SLUICE_WHY_TEXT, "it has no such port; use one from 1 to %u",
 		 attr.phys_port_cnt);

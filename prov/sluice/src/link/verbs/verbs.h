@@ -17,7 +17,7 @@ struct sluice_device_info {
 	uint32_t vendor_id, part_id;
 	uint32_t mtu;	   /* bytes */
 	uint32_t ud_slots; /* UD sends that the whole node may have in flight; 0 is unlimited */
-	uint32_t max_qps;
+	uint32_t max_qps, max_handles;
 	uint64_t speed_bps;
 	int numa_node; /* -1 if unknown */
 	bool on_pci;
