@@ -16,6 +16,7 @@ static struct ibv_device fake = { .name = "fake0", .transport_type = IBV_TRANSPO
 static struct ibv_context fake_context = { .device = &fake, .async_fd = -1 };
 static struct ibv_port_attr fake_port;
 static int destroy_failures, modify_error, query_error;
+static unsigned int registered_access;
 static char said[1024];
 
 static void keep_message(const char *message)
@@ -98,6 +99,20 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
 	return 0;
+}
+
+struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	registered_access = access;
+	return NULL;
+}
+
+__attribute__((visibility("default"))) struct ibv_mr *
+ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
+{
+	assert_int_equal(iova, (uintptr_t)addr);
+	registered_access = access;
+	return NULL;
 }
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
@@ -233,6 +248,17 @@ static void too_few_address_handles_are_named(void **state)
 	sluice_device_put(device);
 }
 
+static void ordering_is_relaxed_unless_peers_write(void **state)
+{
+	struct sluice_device *device = open_fake((struct sluice_device_info){ 0 });
+
+	sluice_device_register(device, said, 1, IBV_ACCESS_REMOTE_READ);
+	assert_int_equal(registered_access, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING);
+	sluice_device_register(device, said, 1, IBV_ACCESS_REMOTE_WRITE);
+	assert_int_equal(registered_access, IBV_ACCESS_REMOTE_WRITE);
+	sluice_device_put(device);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -243,6 +269,7 @@ int main(void)
 		cmocka_unit_test(completion_queues_spread_over_all_vectors_but_the_first),
 		cmocka_unit_test(the_first_full_membership_is_chosen),
 		cmocka_unit_test(too_few_address_handles_are_named),
+		cmocka_unit_test(ordering_is_relaxed_unless_peers_write),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,7 @@
 #include "link/verbs/device.h"
 
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -16,6 +17,8 @@
 #include "link/verbs/port.h"
 
 #define DESTROY_RETRY_US 100000
+/* IBV_ACCESS_RELAXED_ORDERING, which old headers lack. A driver that lacks it ignores it. */
+#define RELAXED_ORDERING (1U << 20)
 
 struct open_device {
 	struct sluice_device device;
@@ -23,6 +26,9 @@ struct open_device {
 	unsigned int references;
 	pid_t owner;
 	atomic_uint next_vector;
+	/* Looked up by name, so that sluice still loads with an old libibverbs. */
+	struct ibv_mr *(*reg_mr_iova2)(struct ibv_pd *pd, void *start, size_t len, uint64_t iova,
+				       unsigned int access);
 
 	pthread_mutex_t lock; /* for what follows */
 	struct sluice_table destinations;
@@ -85,6 +91,7 @@ static int device_open(const struct sluice_device_info *info, struct sluice_devi
 	opened->owner = getpid();
 	opened->next_vector =
 		sluice_host_local_rank() < 0 ? opened->owner : sluice_host_local_rank();
+	opened->reg_mr_iova2 = dlsym(RTLD_DEFAULT, "ibv_reg_mr_iova2");
 	pthread_mutex_init(&opened->lock, NULL);
 	sluice_list_append(&devices, &opened->link);
 	*device = &opened->device;
@@ -265,6 +272,21 @@ struct ibv_ah *sluice_device_reach(struct sluice_device *device,
 	make_handle(device, destination);
 	pthread_mutex_unlock(&open_of(device)->lock);
 	return destination->handle;
+}
+
+/*
+ * A completion never overtakes the bytes that it reports. A peer's RDMA write has no completion
+ * here, and word of it may come by another link, so memory that peers write stays strictly ordered.
+ */
+struct ibv_mr *sluice_device_register(struct sluice_device *device, void *start, size_t len,
+				      unsigned int access)
+{
+	struct open_device *opened = open_of(device);
+
+	if (!opened->reg_mr_iova2 || access & IBV_ACCESS_REMOTE_WRITE)
+		return (ibv_reg_mr)(device->pd, start, len, (int)access);
+	return opened->reg_mr_iova2(device->pd, start, len, (uintptr_t)start,
+				    access | RELAXED_ORDERING);
 }
 
 /* irdma shares vector 0 with the completions of its firmware commands. */

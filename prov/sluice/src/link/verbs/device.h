@@ -29,6 +29,10 @@ struct ibv_ah *sluice_device_reach(struct sluice_device *device,
  */
 int64_t sluice_device_watch(struct sluice_device *device);
 
+/* As ibv_reg_mr(), with relaxed ordering where that is safe and libibverbs knows of it. */
+struct ibv_mr *sluice_device_register(struct sluice_device *device, void *start, size_t len,
+				      unsigned int access);
+
 /* The interrupt vector for a new completion queue. */
 int sluice_device_vector(struct sluice_device *device);
 
