@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "../lib/unit.h"
 #include "base/log.h"
@@ -17,6 +19,7 @@ static struct ibv_context fake_context = { .device = &fake, .async_fd = -1 };
 static struct ibv_port_attr fake_port;
 static int destroy_failures, modify_error, query_error;
 static unsigned int registered_access;
+static enum ibv_fork_status fork_status;
 static char said[1024];
 
 static void keep_message(const char *message)
@@ -113,6 +116,11 @@ ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, un
 	assert_int_equal(iova, (uintptr_t)addr);
 	registered_access = access;
 	return NULL;
+}
+
+__attribute__((visibility("default"))) enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+	return fork_status;
 }
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
@@ -259,6 +267,29 @@ static void ordering_is_relaxed_unless_peers_write(void **state)
 	sluice_device_put(device);
 }
 
+static const char *said_at_fork(uint32_t vendor_id, enum ibv_fork_status status)
+{
+	struct sluice_device *device;
+	pid_t child;
+
+	fork_status = status;
+	device = open_fake((struct sluice_device_info){ .vendor_id = vendor_id });
+	child = fork();
+	if (!child)
+		_exit(0);
+	assert_int_equal(waitpid(child, NULL, 0), child);
+	sluice_device_put(device);
+	return said;
+}
+
+static void a_fork_that_endangers_irdma_is_named(void **state)
+{
+	assert_string_equal(said_at_fork(0x02c9, IBV_FORK_DISABLED), "");
+	assert_string_equal(said_at_fork(0x8086, IBV_FORK_UNNEEDED), "");
+	assert_string_equal(said_at_fork(0x8086, IBV_FORK_ENABLED), "");
+	assert_contains(said_at_fork(0x8086, IBV_FORK_DISABLED), "RDMAV_FORK_SAFE=1");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -270,6 +301,7 @@ int main(void)
 		cmocka_unit_test(the_first_full_membership_is_chosen),
 		cmocka_unit_test(too_few_address_handles_are_named),
 		cmocka_unit_test(ordering_is_relaxed_unless_peers_write),
+		cmocka_unit_test(a_fork_that_endangers_irdma_is_named),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

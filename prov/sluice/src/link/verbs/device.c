@@ -13,12 +13,15 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/table.h"
+#include "link/verbs/irdma.h"
 #include "link/verbs/mlx5.h"
 #include "link/verbs/port.h"
 
 #define DESTROY_RETRY_US 100000
 /* IBV_ACCESS_RELAXED_ORDERING, which old headers lack. A driver that lacks it ignores it. */
 #define RELAXED_ORDERING (1U << 20)
+/* IBV_FORK_DISABLED, likewise: neither the kernel nor libibverbs protects pinned pages. */
+#define FORK_DISABLED 0
 
 struct open_device {
 	struct sluice_device device;
@@ -69,6 +72,27 @@ static struct ibv_context *open_by_name(const char *name, bool umr)
 	return context;
 }
 
+static void warn_of_fork(void)
+{
+	sluice_log_once(
+		"the program forked, which under this kernel can cut irdma off from its queues; "
+		"set RDMAV_FORK_SAFE=1, or use Linux 5.12 or later");
+}
+
+/*
+ * irdma's rings are on the heap, where copy-on-write can move the parent off them. sluice cannot
+ * call ibv_fork_init() itself, since that would change what the program's children inherit.
+ */
+static void watch_for_fork(const struct sluice_device_info *info)
+{
+	int (*fork_status)(void) = dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized");
+	static bool watching;
+
+	if (!watching && info->vendor_id == SLUICE_IRDMA_VENDOR && fork_status &&
+	    fork_status() == FORK_DISABLED)
+		watching = !pthread_atfork(NULL, warn_of_fork, NULL);
+}
+
 static int device_open(const struct sluice_device_info *info, struct sluice_device **device)
 {
 	struct open_device *opened = calloc(1, sizeof(*opened));
@@ -94,6 +118,7 @@ static int device_open(const struct sluice_device_info *info, struct sluice_devi
 	opened->reg_mr_iova2 = dlsym(RTLD_DEFAULT, "ibv_reg_mr_iova2");
 	pthread_mutex_init(&opened->lock, NULL);
 	sluice_list_append(&devices, &opened->link);
+	watch_for_fork(info);
 	*device = &opened->device;
 	return 0;
 }
