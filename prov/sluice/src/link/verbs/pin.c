@@ -63,7 +63,7 @@ static struct ibv_mr *pin_chunk(struct ud_link *ud, char *start, size_t len, int
 
 	if (ud->env->clock.now_ns < ud->pin_retry_ns)
 		return NULL;
-	chunk = (ibv_reg_mr)(ud->device->pd, start, len, access);
+	chunk = sluice_device_register(ud->device, start, len, access);
 	if (!chunk) {
 		explain_refusal(ud, errno);
 		ud->pin_retry_ns = ud->env->clock.now_ns + SLUICE_SECOND;

@@ -53,8 +53,8 @@ void *sluice_rc_port_pin(void *owner, struct sluice_span span, unsigned int righ
 		access |= IBV_ACCESS_REMOTE_READ;
 	if (rights & SLUICE_REMOTE_WRITE)
 		access |= IBV_ACCESS_REMOTE_WRITE;
-	/* Not the macro, which would ask for a newer symbol since the flags are not constant. */
-	return (ibv_reg_mr)(port->device->pd, (void *)span.start, sluice_span_len(span), access);
+	return sluice_device_register(port->device, (void *)span.start, sluice_span_len(span),
+				      access);
 }
 
 void sluice_rc_port_unpin(void *owner, void *handle)
@@ -145,7 +145,7 @@ int sluice_rc_port_start(struct sluice_rc_port *port)
 	if (!err) {
 		/* Oversized, to hold the completions that destroyed queue pairs leave behind. */
 		port->cq = ibv_create_cq(port->device->context, 4 * SLUICE_RC_DEPTH, NULL,
-					 port->channel, 0);
+					 port->channel, sluice_device_vector(port->device));
 		err = port->cq ? 0 : last_error();
 	}
 	if (err) {
@@ -205,6 +205,7 @@ int sluice_rc_port_connect(struct sluice_rc_port *port, struct ibv_qp *qp,
 		sluice_device_destination(port->device, port->env->settings, addr);
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
+		.pkey_index = port->device->info.pkey_index,
 		.port_num = port->device->info.port,
 		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 		.path_mtu = sluice_min(port->env->addr.verbs_mtu, addr->verbs_mtu),
@@ -245,7 +246,7 @@ bool sluice_rc_port_inherited(const struct sluice_rc_port *port)
 
 void sluice_rc_port_destroy(struct ibv_qp *qp)
 {
-	ibv_destroy_qp(qp);
+	sluice_device_destroy_qp(qp);
 }
 
 int sluice_rc_port_post(struct ibv_qp *qp, const struct sluice_rc_work *work)
