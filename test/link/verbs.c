@@ -6,6 +6,8 @@
 #include "contract.h"
 #include "link/verbs/ud.h"
 
+#define IRDMA_RING_BYTES (200 * SLUICE_KIB)
+
 static const char *a_device, *b_device;
 
 static struct ud_link *ud_of(const struct end *end)
@@ -45,7 +47,8 @@ static void buffers_start_small_and_grow_within_the_limit(void **state)
 	end_deliver(a, b);
 
 	a->link->ops->deepen(a->link, UINT32_MAX);
-	assert_in_range(a->env.counters.pinned_bytes, idle_bytes + 1, SLUICE_PIN_LIMIT_LINK);
+	assert_in_range(a->env.counters.pinned_bytes, idle_bytes + 1,
+			SLUICE_PIN_LIMIT_LINK - IRDMA_RING_BYTES);
 	end_close(a);
 	assert_int_equal(a->env.counters.pinned_bytes, 0);
 }

@@ -19,7 +19,7 @@
 #define RING_BYTES_PER_RECEIVE 128
 
 /* Set aside for the rings of the queue pair and its completion queues, which the driver pins. */
-#define RING_BYTES (96 * SLUICE_KIB)
+#define RING_BYTES (200 * SLUICE_KIB)
 
 static size_t receive_stride(const struct ud_link *ud)
 {
