@@ -20,6 +20,13 @@ enum sluice_protocol sluice_choose(struct sluice_cost_inputs *inputs, int forced
 		inputs->exposable = inputs->invited_to_write = inputs->may_copy = false;
 	if (forced == SLUICE_UNSET && inputs->way == SLUICE_WAY_DIRECT)
 		forced = SLUICE_READ;
+	/*
+	 * The model counts each message's waits in full, but in a wide fan-out they overlap and
+	 * only CPU time matters. Where a CPU copies, `read` takes the least: one copy, and no
+	 * buffer.
+	 */
+	if (forced == SLUICE_UNSET && inputs->fans_out && !inputs->costs->offloaded)
+		forced = SLUICE_READ;
 	if (forced != SLUICE_UNSET && sluice_protocol_cost(forced, inputs) != SLUICE_IMPOSSIBLE)
 		return forced;
 	if (inputs->len <= SLUICE_ALWAYS_BUFFERED && inputs->budgeted)

@@ -25,6 +25,7 @@ struct sluice_cost_inputs {
 	bool budgeted;	    /* the budget covers the payload */
 	bool may_copy;	    /* the send may complete early by copying its buffer */
 	bool exposable;	    /* the sender's buffer can be read by the peer, as far as is known */
+	bool fans_out;	    /* it overlaps with long sends to many other peers */
 	bool invited, invited_to_write;
 	enum sluice_way way; /* of a non-contiguous buffer, as measured */
 };
@@ -87,6 +88,8 @@ static inline uint64_t sluice_answer_delay_ns(const struct sluice_cost_inputs *i
  * polls.
  */
 void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind);
+/* Counts a long send to the peer. Returns whether it is one of a wide fan-out. */
+bool sluice_learn_fan_out(const struct sluice_peer *peer);
 void sluice_learn_returned(struct sluice_engine *engine);
 /* Starts timing a send. A receiver that is not late would answer within `expected_ns`. */
 void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns);

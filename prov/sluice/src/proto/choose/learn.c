@@ -8,6 +8,9 @@
 /* A progress thread that answers promptly hides how late its application is. Assume this much. */
 #define WOKEN_PEER_LATE_NS (100 * SLUICE_US)
 
+/* This many overlapping long sends, each to another peer, are taken for a collective. */
+#define WIDE_FAN_OUT 8
+
 static void estimate_add(struct sluice_estimate *estimate, uint64_t ns)
 {
 	ns = ns < SHORTEST_ABSENCE_NS ? 0 : sluice_min(ns, LONGEST_ABSENCE_NS);
@@ -19,6 +22,19 @@ void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind)
 {
 	engine->just_posted |= 1U << kind;
 	engine->posted_ns = sluice_clock_refresh(&engine->env->clock);
+}
+
+bool sluice_learn_fan_out(const struct sluice_peer *peer)
+{
+	struct sluice_engine *engine = peer->engine;
+	const struct sluice_comp_queue *unread = engine->sinks[SLUICE_OP_SEND].comp_queue;
+	const struct sluice_peer *last = engine->last_long_peer;
+	bool overlaps = last && last != peer &&
+			(last->outgoing || (unread && !sluice_list_empty(&unread->ops)));
+
+	engine->last_long_peer = peer;
+	engine->fan_out = overlaps ? engine->fan_out + 1 : 1;
+	return engine->fan_out >= WIDE_FAN_OUT;
 }
 
 void sluice_learn_returned(struct sluice_engine *engine)

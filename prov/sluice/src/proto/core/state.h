@@ -94,6 +94,8 @@ struct sluice_engine {
 	uint32_t timed;	       /* operations that wait to learn how late their receiver is */
 	uint32_t just_posted;  /* kinds of long operation posted since the last progress, as bits */
 	uint32_t long_receive; /* from this length on, a receive is worth an invite */
+	uint32_t fan_out;      /* long sends in a row, each to another peer, that overlap */
+	const struct sluice_peer *last_long_peer;
 	uint64_t posted_ns, polled_ns, tick_ns;
 	struct sluice_estimate away[2]; /* from a long send's or receive's post to the next poll */
 	size_t held_bytes, copied_bytes, raised_bytes, held_count;
