@@ -7,6 +7,7 @@
 #include <errno.h>
 
 #include "../lib/clock.h"
+#include "../lib/segment.h"
 #include "base/log.h"
 #include "fuzz.h"
 #include "route/shm/internal.h"
@@ -99,10 +100,11 @@ static bool on_envelope(struct sluice_peer *peer, const void *data, size_t len)
 static bool on_land(struct sluice_peer *peer, uint32_t name, uint64_t offset, const void *data,
 		    size_t len)
 {
-	const char *pages = (char *)peer->route->header + SHM_PAGES_OFFSET;
+	const char *segment = (char *)peer->route->header;
 
 	fuzz_check(!peer->lost && (in_ring(&peer->route->in, data, len) ||
-				   within(data, len, pages, (size_t)SHM_PAGES * SHM_PAGE)));
+				   (segment && within(data, len, segment + SHM_PAGES_OFFSET,
+						      (size_t)SHM_PAGES * SHM_PAGE))));
 	fuzz_check(!peer->honest ||
 		   (offset + len <= LONGEST && !memcmp(data, source + offset, len)));
 	peer->received += len;
@@ -256,7 +258,7 @@ static void attack(enum action action, int side, struct fuzz_input *input)
 		spoil(in->ring->lines[in->line], (size_t)(in->lines - in->line) * SHM_LINE, input);
 	else if (action == SPOIL_RING && in)
 		spoil(in->ring, sizeof(*in->ring), input);
-	else if (action == SPOIL_HEADER && in)
+	else if (action == SPOIL_HEADER && in && route->header)
 		spoil(route->header, sizeof(*route->header), input);
 }
 
@@ -334,6 +336,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	for (int i = 0; i < ENDS; i++)
 		end_open(&ends[i]);
+	/* The input's length chooses which of the first two ends get their hellos by socket. */
+	for (int i = 0; i < BYSTANDER; i++)
+		fuzz_check(!(size >> i & 1) || hide_segment(&ends[i].env.addr));
 	while (input.size)
 		act(&input);
 	finish();

@@ -2,8 +2,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "../lib/segment.h"
 #include "rig.h"
-#include "route/shm/segment.h"
 #include "route/shm/shm.h"
 
 enum {
@@ -25,10 +25,12 @@ static void exchange(struct node *from, struct node *to, size_t len)
 /* One way goes by shared memory and the other by UDP. c's sockets stand in for every holder's. */
 static void a_peer_beyond_the_last_ring_is_answered_over_the_network(void **state)
 {
-	struct sluice_addr holder;
+	struct sluice_addr holder, hidden;
 	const char *said;
 
 	rig_open(3, (struct node_options){ 0 });
+	memcpy(&hidden, b->name, sizeof(hidden));
+	assert_true(hide_segment(&hidden));
 	memcpy(&holder, c->name, sizeof(holder));
 	for (int i = 0; i < SHM_MAX_PEERS; i++) {
 		fi_addr_t addr;

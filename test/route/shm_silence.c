@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "../lib/clock.h"
+#include "../lib/segment.h"
 #include "../lib/unit.h"
 #include "base/log.h"
 #include "route/shm/shm.h"
@@ -19,6 +20,7 @@ struct sluice_peer {
 
 static struct sluice_peer near, far;
 static struct sluice_settings settings;
+static bool by_socket;
 static struct sluice_layout nothing;
 static struct sluice_bulk confirmation;
 static void (*before_next_connect)(void);
@@ -76,6 +78,7 @@ static void open_end(struct sluice_peer *end, uint64_t incarnation)
 					      .incarnation = incarnation,
 					      .pid = getpid() };
 	assert_int_equal(sluice_shm_open(&end->env, &end->carrier), 0);
+	assert_true(!by_socket || hide_segment(&end->env.addr));
 	end->carrier->up = &upcalls;
 	end->carrier->owner = end;
 }
@@ -158,6 +161,8 @@ int main(void)
 		story(time_that_we_were_suspended_does_not_count),
 		story(first_words_that_are_also_the_last_arrive),
 	};
+	int failed = cmocka_run_group_tests_name("through /proc", tests, NULL, NULL);
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	by_socket = true;
+	return failed + cmocka_run_group_tests_name("by socket", tests, NULL, NULL);
 }

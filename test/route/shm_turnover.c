@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../lib/segment.h"
 #include "../lib/unit.h"
 #include "base/log.h"
 #include "route/shm/internal.h"
@@ -18,6 +19,7 @@ struct sluice_peer {
 
 static struct sluice_peer host, steady;
 static struct sluice_settings settings;
+static bool by_socket;
 static uint64_t incarnations;
 
 /* As the engine does, it opens the way back if it can. */
@@ -60,6 +62,7 @@ static void open_end(struct sluice_peer *end)
 					      .incarnation = ++incarnations,
 					      .pid = getpid() };
 	assert_int_equal(sluice_shm_open(&end->env, &end->carrier), 0);
+	assert_true(!by_socket || hide_segment(&end->env.addr));
 	end->carrier->up = &upcalls;
 	end->carrier->owner = end;
 }
@@ -125,6 +128,7 @@ static int close_ends(void **state)
 static void peers_that_close_leave_their_rings_to_others(void **state)
 {
 	struct sluice_peer guest, quiet[5];
+	struct shm_route *route;
 
 	converse(&steady, 1);
 	for (size_t i = 0; i < ARRAY_SIZE(quiet); i++) {
@@ -133,8 +137,9 @@ static void peers_that_close_leave_their_rings_to_others(void **state)
 	}
 	for (int i = 0; i < PASSING; i++) {
 		open_end(&guest);
-		assert_int_equal(converse(&guest, 1 + i % 3)->in.lines,
-				 shm_ring_lines(SHM_LARGEST_RING));
+		route = converse(&guest, 1 + i % 3);
+		assert_int_equal(route->in.lines, shm_ring_lines(SHM_LARGEST_RING));
+		assert_int_equal(route->out.lines, shm_ring_lines(SHM_LARGEST_RING));
 		if (!(i % 5))
 			converse(&steady, 1);
 		close_end(&guest);
@@ -193,7 +198,8 @@ static void a_peer_that_was_given_up_keeps_its_ring_and_pages_while_it_lives(voi
 	open_end(&sleeper);
 	converse(&sleeper, 1);
 	assert_int_equal(shm->free_page_count, SHM_PAGES);
-	assert_int_equal(shm->ring_count, 2);
+	assert_int_equal(shm->holder_count, 2);
+	assert_int_equal(__builtin_popcountll(shm->header->claimed[0]), 2);
 	close_end(&sleeper);
 }
 
@@ -210,6 +216,7 @@ static void a_peer_beyond_the_last_ring_is_heard_and_sees_us_live(void **state)
 		pass(&steady, 0);
 	}
 	open_end(&late);
+	assert_true(hide_segment(&late.env.addr));
 	assert_int_equal(host.carrier->ops->connect(host.carrier, &late.env.addr, &route),
 			 -EHOSTUNREACH);
 	route = &converse(&late, 0)->route;
@@ -232,6 +239,8 @@ int main(void)
 		story(a_peer_that_was_given_up_keeps_its_ring_and_pages_while_it_lives),
 		story(a_peer_beyond_the_last_ring_is_heard_and_sees_us_live),
 	};
+	int failed = cmocka_run_group_tests_name("through /proc", tests, NULL, NULL);
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	by_socket = true;
+	return failed + cmocka_run_group_tests_name("by socket", tests, NULL, NULL);
 }

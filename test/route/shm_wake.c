@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "../lib/clock.h"
+#include "../lib/segment.h"
 #include "../lib/unit.h"
 #include "route/shm/internal.h"
 
@@ -17,6 +18,7 @@ struct sluice_peer {
 
 static struct sluice_peer writer, reader;
 static struct sluice_settings settings;
+static bool by_socket;
 static char payload[2 * SLUICE_MIB];
 
 static bool on_meet(void *owner, struct sluice_route *route)
@@ -55,6 +57,7 @@ static void open_end(struct sluice_peer *end, uint64_t incarnation)
 		.watchdog.due_ns = SLUICE_NEVER,
 	};
 	assert_int_equal(sluice_shm_open(&end->env, &end->carrier), 0);
+	assert_true(!by_socket || hide_segment(&end->env.addr));
 	end->carrier->up = &upcalls;
 	end->carrier->owner = end;
 }
@@ -81,7 +84,7 @@ static void join(struct sluice_peer *from, struct sluice_peer *to)
 	assert_int_equal(from->carrier->ops->connect(from->carrier, &to->env.addr, &from->route),
 			 0);
 	from->route->peer = from;
-	assert_true(woken(to));
+	assert_int_equal(woken(to), by_socket);
 	to->carrier->ops->poll(to->carrier, true);
 }
 
@@ -192,6 +195,8 @@ int main(void)
 		story(a_send_completes_only_where_the_reader_can_take_it),
 		story(a_writer_that_leaves_in_mid_transfer_is_woken),
 	};
+	int failed = cmocka_run_group_tests_name("through /proc", tests, NULL, NULL);
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	by_socket = true;
+	return failed + cmocka_run_group_tests_name("by socket", tests, NULL, NULL);
 }

@@ -48,7 +48,8 @@ static int expose(struct sluice_path *path, struct sluice_layout *layout, size_t
 
 static bool still_exposed(const struct shm_route *route)
 {
-	return !atomic_load(&route->in.ring->closed) && sluice_shm_can_attach(route);
+	return route->in.ring && !atomic_load(&route->in.ring->closed) &&
+	       sluice_shm_can_attach(route);
 }
 
 static bool move(const struct shm_route *route, struct sluice_copy *copy)

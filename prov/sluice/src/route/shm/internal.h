@@ -13,6 +13,7 @@
 #define SHM_MAX_ENVELOPE (4 * SLUICE_KIB + SHM_LINE)
 #define SHM_HALF_OPEN 16
 #define SHM_NO_LOAN UINT16_MAX
+#define SHM_NO_RING UINT16_MAX
 
 /* One side's place in a ring. */
 struct shm_cursor {
@@ -20,6 +21,8 @@ struct shm_cursor {
 	uint32_t line, lines;
 	uint32_t position; /* lines passed since the start */
 	uint8_t lap;
+	bool own_mapping; /* the ring lies beyond SHM_MAPPED_BYTES of the peer's segment */
+	uint16_t held;	  /* the ring's number if it is in our segment, or SHM_NO_RING */
 };
 
 /* A run of pages lent to a reader for one record. shm->loans is indexed by the run's first page. */
@@ -30,8 +33,8 @@ struct shm_loan {
 
 struct shm_route {
 	struct sluice_route route;
-	uint16_t bit, ring_number; /* of `in` in our doorbell, and of `out` in our segment */
-	int err; /* set when the route is given up; `ended` follows once `in` is drained */
+	uint16_t bit; /* of `in` in our doorbell */
+	int err;      /* set when the route is given up; `ended` follows once `in` is drained */
 
 	struct shm_cursor out;
 	uint32_t consumed; /* the reader's position, as last seen */
@@ -40,15 +43,16 @@ struct shm_route {
 	bool blocked; /* as ring->writer_blocked */
 	bool refused; /* a send found the ring full, and the reader has not emptied it since */
 	bool ended;
+	bool shared; /* the peer is known to have our segment, mapped or queued on its socket */
 	struct sluice_backlog backlog;
 	struct sluice_list unsent, unconfirmed; /* bulks */
 	uint16_t first_loan, last_loan, lent_pages;
 	struct sluice_list busy; /* in shm->busy while envelopes, bulks or loans are outstanding */
 
 	struct shm_cursor in;
-	struct shm_header *header; /* the peer's, followed by its pages */
+	struct shm_header *header; /* starts our mapping of the peer's segment, if we have one */
 	struct sluice_list watched;
-	bool spoke;		 /* the peer has written since the last tick */
+	bool active;		 /* the peer has written since the last tick */
 	bool doorbell_requested; /* the peer has been asked to ring our doorbell */
 	bool unreadable;
 	uint16_t mapped_pages; /* none of the peer's later pages has been touched here */
@@ -67,7 +71,7 @@ struct shm_route {
 	uint64_t checked_ns, silent_ms;
 
 	struct shm_route *same_bit;
-	struct sluice_list holder; /* in shm->holders while it has `out` */
+	struct sluice_list holder; /* in shm->holders until its rings and pages are reclaimed */
 	struct sluice_list ending; /* in shm->ending from `err` until `ended` */
 };
 
@@ -80,9 +84,11 @@ struct shm {
 	struct sluice_list waiting; /* by wake_ns */
 	uint32_t watched_count;
 	bool can_prefetch;
+	bool attach_works; /* cross-memory attach has reached a peer that we found through /proc */
 	const struct shm_route *streaming_to; /* the route last sent on, since the last poll */
-	uint64_t tick_ns, met_ns;
-	uint64_t due_ns; /* no later than the tick, or the first wake_ns */
+	uint64_t tick_ns;
+	uint64_t accept_until_ns; /* ticks check the listening socket until then */
+	uint64_t due_ns;	  /* no later than the tick, or the first wake_ns */
 
 	uint64_t free_pages[SHM_PAGES / 64];
 	uint32_t free_page_count;
@@ -92,8 +98,8 @@ struct shm {
 	struct sluice_peer_table routes;
 
 	struct sluice_list ending, holders;
-	uint64_t used_rings[SHM_MAX_PEERS / 64];
-	uint32_t ring_count, next_bit;
+	uint32_t holder_count, next_bit;
+	uint64_t net_namespace;
 	int memfd, listener, waker;
 	int half_open[SHM_HALF_OPEN], half_open_count; /* accepted, and their hello still to come */
 	char aside[SHM_MAX_ENVELOPE];
@@ -110,6 +116,12 @@ static inline struct shm *shm_of(const struct shm_route *route)
 	return container_of(route->route.carrier, struct shm, carrier);
 }
 
+static inline void shm_doorbell_set(struct shm_header *header, uint32_t bit)
+{
+	atomic_fetch_or(&header->doorbell[bit / 64], (uint64_t)1 << bit % 64);
+	atomic_fetch_or(&header->summary, (uint64_t)1 << bit / 64);
+}
+
 static inline void shm_cursor_advance(struct shm_cursor *cursor, uint32_t lines)
 {
 	cursor->position += lines;
@@ -118,6 +130,22 @@ static inline void shm_cursor_advance(struct shm_cursor *cursor, uint32_t lines)
 		cursor->line = 0;
 		cursor->lap++;
 	}
+}
+
+static inline struct shm_cursor shm_cursor_at(struct shm_header *header, uint32_t offset,
+					      uint32_t bytes)
+{
+	return (struct shm_cursor){ .ring = (struct shm_ring *)((char *)header + offset),
+				    .lines = shm_ring_lines(bytes),
+				    .held = SHM_NO_RING };
+}
+
+/* Whether the peer has mapped our segment, or can do so without our help. */
+static inline bool shm_peer_has_segment(struct shm_route *route)
+{
+	if (!route->shared && route->in.ring)
+		route->shared = atomic_load(&route->in.ring->can_ring);
+	return route->shared;
 }
 
 static inline bool shm_is_owed(const struct shm_route *route)
@@ -149,6 +177,35 @@ static inline void shm_set_copying(const struct shm_route *route, bool copying)
 /* Finds or makes the route, with neither ring yet. NULL without memory. */
 struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr);
 void sluice_shm_abandon(struct sluice_route *base, int err);
+/* Has the next polls check the listening socket, since hellos tend to come together. */
+void sluice_shm_expect_hellos(struct shm *shm);
+
+/* segment.c */
+
+int sluice_shm_segment_create(struct shm *shm);
+/* Opens a peer's segment through /proc, and reads its owner. Returns a descriptor, or -1. */
+int sluice_shm_segment_open(const struct shm *shm, const struct sluice_addr *addr,
+			    struct shm_owner *owner);
+/* Whether a descriptor that a peer has sent is safe to map. Reads its owner. */
+bool sluice_shm_segment_check(int memfd, struct shm_owner *owner);
+/* Sets route->header. False without memory. */
+bool sluice_shm_segment_map(struct shm_route *route, int memfd);
+/* Points `cursor` at a ring in the peer's segment, which is mapped. False without memory. */
+bool sluice_shm_segment_map_ring(struct shm_route *route, struct shm_cursor *cursor, int memfd,
+				 uint32_t offset, uint32_t bytes);
+/* Unmaps the peer's segment, and forgets both rings. */
+void sluice_shm_segment_unmap(struct shm_route *route);
+
+/* hello.c */
+
+/* Makes `out`, and tells the peer. -EAGAIN asks for a retry; -EMLINK if every ring is held. */
+int sluice_shm_open_ring(struct shm *shm, struct shm_route *route);
+/* Sends our memfd unless the peer has the segment already. Returns whether it now does. */
+bool sluice_shm_share_segment(struct shm_route *route);
+/* Starts reading the rings that peers have claimed in our segment. */
+void sluice_shm_read_hellos(struct shm *shm);
+/* Handles a hello from the listening socket. */
+void sluice_shm_on_hello(struct shm *shm, const struct shm_hello *hello, int memfd, pid_t pid);
 
 /* wake.c */
 
@@ -163,10 +220,16 @@ void sluice_shm_wake(struct shm_route *route);
 
 /* rings.c */
 
-/* Makes `out`, and tells the peer. -EAGAIN asks for a retry; -EMLINK if every ring is held. */
-int sluice_shm_open_ring(struct shm *shm, struct shm_route *route);
-/* Frees the ring and pages of a route that has ended, if its peer can no longer touch them. */
-void sluice_shm_reclaim_ring(struct shm *shm, struct shm_route *route);
+/* Claims and backs the lowest free ring of a segment. Returns its number; -EMLINK if none is. */
+int sluice_shm_ring_claim(struct shm_header *header, int memfd);
+/* Gives back a ring that is all zeroes. */
+void sluice_shm_ring_release(struct shm_header *header, uint32_t number);
+/* Lists a route that has a ring, so that sluice_shm_review_holders() notices its peer's exit. */
+void sluice_shm_add_holder(struct shm *shm, struct shm_route *route);
+/* Checks a few holders for peers that have gone. Returns whether a later poll will free a ring. */
+bool sluice_shm_review_holders(struct shm *shm);
+/* Frees the rings and pages of a route that has ended, if its peer can no longer touch them. */
+void sluice_shm_reclaim(struct shm *shm, struct shm_route *route);
 
 /* sockets.c: how endpoints find, wake and check on each other, with no name in a file system. */
 
@@ -174,7 +237,7 @@ int sluice_shm_listen(struct shm *shm);
 /* Sends the memfd and the hello. -EAGAIN asks for a retry. */
 int sluice_shm_introduce(struct shm *shm, const struct sluice_addr *to,
 			 const struct shm_hello *hello);
-/* Calls sluice_shm_welcome() for each hello that has come. */
+/* Calls sluice_shm_on_hello() for each hello that has come. */
 void sluice_shm_accept(struct shm *shm);
 /* False if the wake-up could not be sent. */
 bool sluice_shm_send_wake(struct shm_route *route);
@@ -183,14 +246,15 @@ bool sluice_shm_peer_exited(const struct shm_route *route);
 
 /* receive.c */
 
-void sluice_shm_welcome(struct shm *shm, const struct shm_hello *hello, int memfd, pid_t pid);
+/* Gives `in` a doorbell bit and watches it, until sluice_shm_stop_reading(). */
+void sluice_shm_start_reading(struct shm *shm, struct shm_route *route);
+void sluice_shm_stop_reading(struct shm *shm, struct shm_route *route);
 void sluice_shm_watch(struct shm *shm, struct shm_route *route);
-void sluice_shm_unmap(struct shm *shm, struct shm_route *route);
 /* Delivers what the watched rings and the doorbell have. Returns whether there was any. */
 bool sluice_shm_read_rings(struct shm *shm, bool thorough);
 bool sluice_shm_ring_empty(const struct shm_route *route);
 /* At each tick: stops watching rings that have gone quiet. */
-void sluice_shm_sift_watched(struct shm *shm);
+void sluice_shm_unwatch_idle(struct shm *shm);
 /*
  * Asks the writer of every watched ring to use the doorbell. True if a record may be waiting, or
  * could still come without the doorbell being rung.
@@ -207,8 +271,8 @@ void sluice_shm_look_at_reader(struct shm_route *route);
 /* Sends and completes whatever was waiting for the reader. Returns whether anything progressed. */
 bool sluice_shm_push(struct shm_route *route);
 void sluice_shm_ring_doorbell(struct shm_route *route);
-/* Tells the reader that we have mapped its doorbell, so that it may stop watching this ring. */
-void sluice_shm_offer_doorbell(struct shm_route *route);
+/* Sets a bit in the peer's doorbell, and wakes the peer if it sleeps until records come. */
+void sluice_shm_ring_bit(struct shm_route *route, uint32_t bit);
 /* Closes the ring, and ends its bulks with the route's error. */
 void sluice_shm_stop_sending(struct shm_route *route);
 

@@ -3,12 +3,12 @@
 
 #include "route/shm/internal.h"
 
-/* No reader holds more than is left for the others, so those that stop cannot take them all. */
+/* No reader holds over twice what is left, so those that stop cannot take all the pages. */
 uint32_t sluice_shm_pages_allowed(const struct shm_route *route)
 {
-	uint32_t free_pages = shm_of(route)->free_page_count;
+	uint32_t most = 2 * shm_of(route)->free_page_count;
 
-	return (free_pages - sluice_min(free_pages, route->lent_pages)) / 2;
+	return (most - sluice_min(most, route->lent_pages)) / 3;
 }
 
 static uint64_t run_mask(uint32_t first, uint32_t pages)
@@ -52,7 +52,7 @@ void sluice_shm_pages_init(struct shm *shm)
 {
 	memset(shm->free_pages, 0xff, sizeof(shm->free_pages));
 	shm->free_page_count = SHM_PAGES;
-	back_pages(shm, SHM_PAGES / 2);
+	back_pages(shm, SHM_PAGES * 2 / 3);
 }
 
 uint16_t sluice_shm_pages_lend(struct shm_route *route, uint32_t pages, uint32_t until)

@@ -4,10 +4,6 @@
  * rings cost nothing.
  */
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "route/shm/internal.h"
@@ -23,7 +19,7 @@
 
 void sluice_shm_watch(struct shm *shm, struct shm_route *route)
 {
-	route->spoke = true;
+	route->active = true;
 	if (!sluice_list_empty(&route->watched))
 		return;
 	sluice_list_append(&shm->watched, &route->watched);
@@ -39,108 +35,24 @@ static void unwatch(struct shm *shm, struct shm_route *route)
 /*
  * Doorbell bits are assigned round-robin. If two rings share a bit, both are checked when it rings.
  */
-static void give_bit(struct shm *shm, struct shm_route *route)
+void sluice_shm_start_reading(struct shm *shm, struct shm_route *route)
 {
-	route->bit = shm->next_bit++ % SHM_MAX_PEERS;
+	route->bit = SHM_HELLO_BIT + 1 + shm->next_bit++ % (SHM_MAX_PEERS - 1);
 	route->same_bit = shm->by_bit[route->bit];
 	shm->by_bit[route->bit] = route;
+	sluice_shm_watch(shm, route);
 }
 
-static void take_bit(struct shm *shm, struct shm_route *route)
+void sluice_shm_stop_reading(struct shm *shm, struct shm_route *route)
 {
 	struct shm_route **at = &shm->by_bit[route->bit];
 
+	unwatch(shm, route);
+	if (!route->in.ring)
+		return;
 	while (*at != route)
 		at = &(*at)->same_bit;
 	*at = route->same_bit;
-}
-
-static void unmap_ring(const struct shm_cursor *in)
-{
-	char *start = (char *)in->ring - (uintptr_t)in->ring % (size_t)sysconf(_SC_PAGESIZE);
-
-	munmap(start, in->ring->lines[in->lines] - start);
-}
-
-void sluice_shm_unmap(struct shm *shm, struct shm_route *route)
-{
-	unwatch(shm, route);
-	if (!route->header)
-		return;
-	take_bit(shm, route);
-	munmap(route->header, SHM_RINGS_OFFSET);
-	unmap_ring(&route->in);
-	route->header = NULL;
-	route->in.ring = NULL;
-}
-
-/* The memfd must be sealed against shrinking, or touching its mapping could raise SIGBUS. */
-static bool hello_is_sound(const struct shm *shm, const struct shm_hello *hello, int memfd)
-{
-	int seals = fcntl(memfd, F_GET_SEALS);
-	struct stat status;
-
-	return hello->from.version == SLUICE_WIRE_VERSION && hello->from.incarnation &&
-	       hello->to == shm->carrier.env->addr.incarnation &&
-	       hello->from.incarnation != hello->to && seals >= 0 && seals & F_SEAL_SHRINK &&
-	       !fstat(memfd, &status) && hello->ring_bytes >= SHM_SMALLEST_RING &&
-	       hello->ring_bytes <= SHM_LARGEST_RING && hello->ring_offset >= SHM_RINGS_OFFSET &&
-	       !(hello->ring_offset % SHM_PAGE) && !(hello->ring_bytes % SHM_LINE) &&
-	       (off_t)hello->ring_offset + hello->ring_bytes <= status.st_size;
-}
-
-static int map_peer(struct shm_route *route, const struct shm_hello *hello, int memfd)
-{
-	size_t skew = hello->ring_offset % (size_t)sysconf(_SC_PAGESIZE),
-	       len = skew + hello->ring_bytes;
-	void *header = mmap(NULL, SHM_RINGS_OFFSET, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
-	char *ring;
-
-	if (header == MAP_FAILED)
-		return -ENOMEM;
-	ring = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd,
-		    (off_t)(hello->ring_offset - skew));
-	if (ring == MAP_FAILED) {
-		munmap(header, SHM_RINGS_OFFSET);
-		return -ENOMEM;
-	}
-	/* Faulting in one page would otherwise map, and count as ours, the fifteen around it. */
-	madvise(header, SHM_RINGS_OFFSET, MADV_RANDOM);
-	route->header = header;
-	route->in = (struct shm_cursor){ .ring = (struct shm_ring *)(ring + skew),
-					 .lines = shm_ring_lines(hello->ring_bytes) };
-	return 0;
-}
-
-void sluice_shm_welcome(struct shm *shm, const struct shm_hello *hello, int memfd, pid_t pid)
-{
-	char text[SLUICE_ADDR_TEXT];
-	struct shm_route *route;
-
-	if (!hello_is_sound(shm, hello, memfd)) {
-		shm->carrier.env->counters.strays++;
-		return;
-	}
-	route = sluice_shm_route(shm, &hello->from);
-	if (route && (route->header || route->ended))
-		return;
-	if (!route || map_peer(route, hello, memfd)) {
-		sluice_log_once(
-			"cannot map the shared memory of %s, so its messages are lost; raise "
-			"ulimit -v or vm.max_map_count, or leave shm out of FI_SLUICE_LINKS",
-			sluice_addr_describe(&hello->from, text));
-		if (route)
-			sluice_shm_abandon(&route->route, -ENOMEM);
-		return;
-	}
-	give_bit(shm, route);
-	route->pid = pid;
-	route->cookie_at = hello->cookie_at;
-	if (sluice_shm_can_attach(route))
-		sluice_shm_costs_attach(route);
-	if (route->out.ring)
-		sluice_shm_offer_doorbell(route);
-	sluice_shm_watch(shm, route);
 }
 
 static void land(struct shm_route *route, const struct shm_bulk *bulk, const char *payload)
@@ -210,6 +122,15 @@ static SLUICE_COLD void corrupt(struct shm *shm, struct shm_route *route)
 	route->unreadable = true;
 }
 
+/* A writer that lends pages has sent us its segment, unless we had opened it ourselves. */
+static SLUICE_COLD bool accept_segment(struct shm *shm, struct shm_route *route)
+{
+	sluice_shm_accept(shm);
+	/* A route that is ending cannot wait for a free descriptor. */
+	route->unreadable |= !route->header && route->err;
+	return route->header;
+}
+
 /* False if the record must stay for a later poll. */
 static SLUICE_INLINE bool consume(struct shm *shm, struct shm_route *route, union shm_tag tag)
 {
@@ -224,6 +145,8 @@ static SLUICE_INLINE bool consume(struct shm *shm, struct shm_route *route, unio
 	if (likely(tag.type == SHM_ENVELOPE)) {
 		if (unlikely(!shm->carrier.up->envelope(route->route.peer, body, tag.len)))
 			return false;
+	} else if (tag.type == SHM_BULK_PAGES && !route->header && !accept_segment(shm, route)) {
+		return false;
 	} else if (tag.type != SHM_WRAP &&
 		   (tag.type > SHM_WRAP || !deliver_bulk(route, tag, body))) {
 		corrupt(shm, route);
@@ -277,7 +200,7 @@ static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool t
 								 bytes >= BYTES_PER_VISIT))
 			break;
 	}
-	route->spoke = true;
+	route->active = true;
 	if (unlikely(route->doorbell_requested) && !thorough &&
 	    !sluice_list_empty(&route->watched) &&
 	    atomic_load(&shm->header->armed) != SHM_ARMED_FOR_RECORDS) {
@@ -308,6 +231,18 @@ static SLUICE_INLINE bool answer_bit(struct shm *shm, uint32_t bit, bool thoroug
 	return worked;
 }
 
+/* New rings join the end of the watched list, and are read at once. */
+static bool answer_hellos(struct shm *shm, bool thorough)
+{
+	struct sluice_list *last = shm->watched.prev;
+	bool worked = false;
+
+	sluice_shm_read_hellos(shm);
+	while ((last = last->next) != &shm->watched)
+		worked |= visit(shm, container_of(last, struct shm_route, watched), thorough);
+	return worked;
+}
+
 static SLUICE_NOINLINE bool answer_doorbell(struct shm *shm, bool thorough)
 {
 	bool worked = false;
@@ -317,8 +252,12 @@ static SLUICE_NOINLINE bool answer_doorbell(struct shm *shm, bool thorough)
 		uint32_t word = __builtin_ctzll(words);
 
 		for (uint64_t bits = atomic_exchange(&shm->header->doorbell[word], 0); bits;
-		     bits &= bits - 1)
-			worked |= answer_bit(shm, 64 * word + __builtin_ctzll(bits), thorough);
+		     bits &= bits - 1) {
+			uint32_t bit = 64 * word + __builtin_ctzll(bits);
+
+			worked |= bit == SHM_HELLO_BIT ? answer_hellos(shm, thorough) :
+							 answer_bit(shm, bit, thorough);
+		}
 	}
 	return worked;
 }
@@ -345,18 +284,18 @@ static void ask_for_doorbell(struct shm_route *route)
  * We keep polling a ring for one more tick after asking for its doorbell, so that a write which
  * missed the request is still seen.
  */
-void sluice_shm_sift_watched(struct shm *shm)
+void sluice_shm_unwatch_idle(struct shm *shm)
 {
 	struct shm_route *route;
 
 	sluice_list_for_each_safe(&shm->watched, route, watched) {
-		bool quiet = !route->spoke && shm->watched_count > ALWAYS_WATCHED &&
+		bool quiet = !route->active && shm->watched_count > ALWAYS_WATCHED &&
 			     atomic_load(&route->in.ring->can_ring) && sluice_shm_ring_empty(route);
 
 		notice_close(route);
-		if (!route->out.ring)
+		if (!atomic_load(&route->in.ring->can_ring))
 			atomic_fetch_add(&route->in.ring->heartbeat, 1);
-		route->spoke = false;
+		route->active = false;
 		if (quiet && !route->doorbell_requested)
 			ask_for_doorbell(route);
 		else if (quiet && !route->err)
@@ -373,7 +312,7 @@ bool sluice_shm_ask_for_doorbells(struct shm *shm)
 		unsure |= !route->doorbell_requested || !sluice_shm_ring_empty(route);
 		if (!route->doorbell_requested) {
 			ask_for_doorbell(route);
-			route->spoke = true;
+			route->active = true;
 		}
 	}
 	return unsure;

@@ -1,115 +1,100 @@
 /*
- * The rings in an endpoint's own segment: one for each peer, until that peer has gone. A peer that
- * we merely gave up on may resume and touch its ring, so a ring is reused only once the peer's
- * sockets have vanished.
+ * Allocating the rings of a segment. A peer that we merely gave up on may resume and touch its
+ * ring, so a ring is reused only once the peer's sockets have vanished.
  */
 #include <errno.h>
 #include <fcntl.h>
 
 #include "route/shm/internal.h"
 
-/* The first peers are likely the busiest, and 191 rings stay within 1.1 MiB. */
-#define LARGE_RINGS 8
-#define MIDDLE_RINGS 24
-#define MIDDLE_RING (SHM_LARGEST_RING / 4)
-/* With more rings held than most hosts have ranks, some may be of peers that died unnoticed. */
+/* With more holders than most hosts have ranks, some may be peers that died unnoticed. */
 #define SUSPECT_FROM 256
-/* Ring holders checked for each new ring: more than one, so that reclaiming outpaces allocation. */
+/* Holders checked for each new ring: more than one, so that reclaiming outpaces allocation. */
 #define REVIEWS_PER_RING 2
 
-static uint32_t ring_offset(uint32_t number)
+/*
+ * Takes the lowest free number, since those are the largest rings. The first access is a write: a
+ * read fault would also map the fifteen pages after the header.
+ */
+static int claim_number(struct shm_header *header)
 {
-	uint32_t large = sluice_min(number, LARGE_RINGS);
-	uint32_t middle = sluice_min(number - large, MIDDLE_RINGS);
+	for (int word = 0; word < SHM_MAX_PEERS / 64; word++) {
+		uint64_t bits = 0;
 
-	return SHM_RINGS_OFFSET + large * SHM_LARGEST_RING + middle * MIDDLE_RING +
-	       (number - large - middle) * SHM_SMALLEST_RING;
+		while (~bits) {
+			if (atomic_compare_exchange_weak(&header->claimed[word], &bits,
+							 bits | (bits + 1)))
+				return 64 * word + __builtin_ctzll(~bits);
+		}
+	}
+	return -EMLINK;
 }
 
-static uint32_t ring_bytes(uint32_t number)
+void sluice_shm_ring_release(struct shm_header *header, uint32_t number)
 {
-	return ring_offset(number + 1) - ring_offset(number);
+	atomic_fetch_and(&header->claimed[number / 64], ~((uint64_t)1 << number % 64));
 }
 
-void sluice_shm_reclaim_ring(struct shm *shm, struct shm_route *route)
+int sluice_shm_ring_claim(struct shm_header *header, int memfd)
 {
-	uint32_t number = route->ring_number;
+	int number = claim_number(header), err;
 
-	if (!route->out.ring || !sluice_shm_peer_exited(route))
+	/* Touching a page that the kernel then cannot supply would be a SIGBUS. */
+	if (number < 0 || !fallocate(memfd, 0, shm_ring_offset(number), shm_ring_bytes(number)))
+		return number;
+	err = errno == EINTR ? -EAGAIN : -errno;
+	sluice_shm_ring_release(header, number);
+	return err;
+}
+
+void sluice_shm_add_holder(struct shm *shm, struct shm_route *route)
+{
+	if (!sluice_list_empty(&route->holder))
+		return;
+	sluice_list_append(&shm->holders, &route->holder);
+	shm->holder_count++;
+}
+
+static void free_ring(struct shm *shm, struct shm_cursor *cursor)
+{
+	if (cursor->held == SHM_NO_RING)
+		return;
+	memset((char *)shm->header + shm_ring_offset(cursor->held), 0,
+	       shm_ring_bytes(cursor->held));
+	sluice_shm_ring_release(shm->header, cursor->held);
+	cursor->held = SHM_NO_RING;
+}
+
+void sluice_shm_reclaim(struct shm *shm, struct shm_route *route)
+{
+	if (sluice_list_empty(&route->holder) || !sluice_shm_peer_exited(route))
 		return;
 	sluice_shm_pages_collect(route, route->out.position);
-	memset(route->out.ring, 0, ring_bytes(number));
-	route->out.ring = NULL;
+	free_ring(shm, &route->in);
+	free_ring(shm, &route->out);
 	sluice_list_detach(&route->holder);
-	shm->used_rings[number / 64] &= ~((uint64_t)1 << number % 64);
-	shm->ring_count--;
+	shm->holder_count--;
 }
 
-/* Checks whether the next ring holder has gone. Returns whether a later poll will free its ring. */
-static bool review_holder(struct shm *shm)
+static bool review_next_holder(struct shm *shm)
 {
 	struct shm_route *route = sluice_list_first(&shm->holders, struct shm_route, holder);
 
 	sluice_list_remove(&route->holder);
 	sluice_list_append(&shm->holders, &route->holder);
 	if (route->ended)
-		sluice_shm_reclaim_ring(shm, route);
-	if (route->err || shm->ring_count < SUSPECT_FROM || !sluice_shm_peer_exited(route))
+		sluice_shm_reclaim(shm, route);
+	if (route->err || shm->holder_count < SUSPECT_FROM || !sluice_shm_peer_exited(route))
 		return false;
 	sluice_shm_abandon(&route->route, -ECONNREFUSED);
 	return true;
 }
 
-/*
- * Picks the lowest free ring, since low numbers are the largest rings. At least one must be free.
- */
-static uint32_t first_free_ring(const struct shm *shm)
-{
-	uint32_t word = 0;
-
-	while (!~shm->used_rings[word])
-		word++;
-	return 64 * word + __builtin_ctzll(~shm->used_rings[word]);
-}
-
-static int introduce_ring(struct shm *shm, struct shm_route *route, uint32_t number)
-{
-	struct sluice_env *env = shm->carrier.env;
-	struct shm_hello hello = { .from = env->addr,
-				   .to = route->route.addr.incarnation,
-				   .cookie_at = (uintptr_t)&env->addr.incarnation,
-				   .ring_offset = ring_offset(number),
-				   .ring_bytes = ring_bytes(number) };
-
-	if (fallocate(shm->memfd, 0, hello.ring_offset, hello.ring_bytes))
-		return errno == EINTR ? -EAGAIN : -errno;
-	return sluice_shm_introduce(shm, &route->route.addr, &hello);
-}
-
-int sluice_shm_open_ring(struct shm *shm, struct shm_route *route)
+bool sluice_shm_review_holders(struct shm *shm)
 {
 	bool freeing = false;
-	uint32_t number;
-	int err;
 
-	for (int i = 0; i < REVIEWS_PER_RING && shm->ring_count; i++)
-		freeing |= review_holder(shm);
-	if (shm->ring_count == SHM_MAX_PEERS)
-		return freeing ? -EAGAIN : -EMLINK;
-	number = first_free_ring(shm);
-	err = introduce_ring(shm, route, number);
-	if (err)
-		return err;
-	shm->used_rings[number / 64] |= (uint64_t)1 << number % 64;
-	shm->ring_count++;
-	sluice_list_append(&shm->holders, &route->holder);
-	route->ring_number = number;
-	route->out.ring = (struct shm_ring *)((char *)shm->header + ring_offset(number));
-	route->out.lines = shm_ring_lines(ring_bytes(number));
-	route->route.max_envelope = sluice_min(ring_bytes(number) / 4, SHM_MAX_ENVELOPE);
-	if (route->header)
-		sluice_shm_offer_doorbell(route);
-	/* Wake the peer: its polls seldom check for hellos, since each check is a system call. */
-	sluice_shm_wake(route);
-	return 0;
+	for (int i = 0; i < REVIEWS_PER_RING && shm->holder_count; i++)
+		freeing |= review_next_holder(shm);
+	return freeing;
 }

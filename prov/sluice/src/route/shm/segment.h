@@ -1,6 +1,6 @@
 /*
  * What an endpoint shares: one sealed, sparse memfd that holds a header, the pages that it lends
- * out for bulk, and a ring to each peer. See docs/protocol.md.
+ * out for bulk, and rings. See docs/protocol.md.
  */
 #pragma once
 
@@ -8,19 +8,33 @@
 
 #include "base/addr.h"
 
-/* Rings that an endpoint may write at one time, and bits in its doorbell. */
+/* Rings in a segment, and bits in its doorbell. */
 #define SHM_MAX_PEERS 4096
 #define SHM_LINE SLUICE_CACHE_LINE
 /* Neighbouring lines are fetched together, so what two sides write is kept this far apart. */
 #define SHM_APART 128
 #define SHM_PAGE 4096
-#define SHM_PAGES 256
+#define SHM_PAGES 192
 
 #define SHM_PAGES_OFFSET SHM_PAGE
 #define SHM_RINGS_OFFSET (SHM_PAGES_OFFSET + SHM_PAGES * SHM_PAGE)
 #define SHM_SMALLEST_RING (4 * SLUICE_KIB)
 #define SHM_LARGEST_RING (32 * SLUICE_KIB)
+/* The first peers are likely the busiest, and 191 rings stay within 1 MiB. */
+#define SHM_LARGE_RINGS 8
 #define SHM_SEGMENT_BYTES (SHM_RINGS_OFFSET + SHM_MAX_PEERS * SHM_SMALLEST_RING + SLUICE_MIB)
+/*
+ * Peers map this much of a segment in one call: its header, its pages and the rings of a full node.
+ * A ring beyond it gets a mapping of its own.
+ */
+#define SHM_MAPPED_BYTES shm_ring_offset(192)
+
+/* The low bits of an address's shm_name are the number of the segment's descriptor, if it fits. */
+#define SHM_NAME_FD_BITS 10
+#define SHM_NAME_NO_FD ((1 << SHM_NAME_FD_BITS) - 1)
+
+/* The doorbell bit that announces hellos. No ring has it. */
+#define SHM_HELLO_BIT 0
 
 /* Not a bool, which must never be read with another value than 0 or 1. */
 typedef atomic_uchar shm_flag;
@@ -32,6 +46,13 @@ enum shm_armed {
 	SHM_ARMED_FOR_RECORDS
 };
 
+/* Written once, before any peer has the address. */
+struct shm_owner {
+	uint64_t incarnation;
+	uint64_t net_namespace; /* an inode number, or 0 if unknown */
+	uint64_t cookie_at; /* where the owner keeps its incarnation, to test cross-memory attach */
+};
+
 struct shm_header {
 	/* Bit i of `summary` says that doorbell[i] may have a bit set, for a ring with records. */
 	_Alignas(SHM_APART) _Atomic uint64_t summary;
@@ -39,8 +60,20 @@ struct shm_header {
 	_Alignas(SHM_APART) _Atomic uint64_t doorbell[SHM_MAX_PEERS / 64];
 	_Alignas(SHM_APART) atomic_uint heartbeat;
 	shm_flag copying; /* the owner is in a long copy, and needs no wake-up */
+	_Alignas(SHM_APART) struct shm_owner owner;
+	/* By ring number. The owner frees a claimed ring once its peer has exited. */
+	_Alignas(SHM_APART) _Atomic uint64_t claimed[SHM_MAX_PEERS / 64];
+	_Atomic uint64_t hellos[SHM_MAX_PEERS / 64]; /* rings that the owner has yet to read from */
 };
 static_assert(sizeof(struct shm_header) <= SHM_PAGES_OFFSET, "the header has one page");
+
+/* Comes with the memfd over the reader's socket. */
+struct shm_hello {
+	struct sluice_addr from;
+	uint64_t to;
+	uint32_t ring_offset,
+		ring_bytes; /* in the memfd; 0 if the ring is in the reader's segment */
+};
 
 struct shm_ring {
 	/* Read at each send, and seldom written. */
@@ -48,6 +81,7 @@ struct shm_ring {
 		atomic_uint doorbell; /* the reader's bit plus 1; 0 while it watches the ring */
 	shm_flag can_ring;	      /* the writer has mapped the reader's doorbell */
 	shm_flag closed;	      /* the writer has closed, or given the reader up */
+	struct sluice_addr writer;    /* set only in a ring of the reader's segment */
 	/* Mostly written by the reader. */
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
 	union { /* set by a writer that needs the reader to move on */
@@ -87,14 +121,17 @@ struct SLUICE_PACKED shm_bulk {
 	uint32_t first_page, len; /* of SHM_BULK_PAGES */
 };
 
-/* Comes with the memfd, once, over the reader's socket. */
-struct shm_hello {
-	struct sluice_addr from;
-	uint64_t to;
-	/* Where the writer keeps its incarnation, to test cross-memory attach. */
-	uint64_t cookie_at;
-	uint32_t ring_offset, ring_bytes;
-};
+static inline uint32_t shm_ring_offset(uint32_t number)
+{
+	uint32_t large = sluice_min(number, SHM_LARGE_RINGS);
+
+	return SHM_RINGS_OFFSET + large * SHM_LARGEST_RING + (number - large) * SHM_SMALLEST_RING;
+}
+
+static inline uint32_t shm_ring_bytes(uint32_t number)
+{
+	return shm_ring_offset(number + 1) - shm_ring_offset(number);
+}
 
 static inline uint32_t shm_ring_lines(size_t ring_bytes)
 {

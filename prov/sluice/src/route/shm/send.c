@@ -32,21 +32,23 @@ static SLUICE_INLINE bool fits(const struct shm_route *route, uint32_t lines)
 	return route->out.line + lines <= route->out.lines && has_room(route, lines);
 }
 
+void sluice_shm_ring_bit(struct shm_route *route, uint32_t bit)
+{
+	shm_doorbell_set(route->header, bit);
+	if (atomic_load(&route->header->armed) == SHM_ARMED_FOR_RECORDS)
+		sluice_shm_wake(route);
+}
+
 SLUICE_NOINLINE void sluice_shm_ring_doorbell(struct shm_route *route)
 {
 	uint32_t bit = atomic_load_explicit(&route->out.ring->doorbell, memory_order_relaxed) - 1;
-	struct shm_header *header = route->header;
 
 	if (bit >= SHM_MAX_PEERS)
 		return;
 	/* Until we have mapped its doorbell, the reader watches this ring whenever it is awake. */
-	if (!header) {
-		sluice_shm_wake(route);
-		return;
-	}
-	atomic_fetch_or(&header->doorbell[bit / 64], (uint64_t)1 << bit % 64);
-	atomic_fetch_or(&header->summary, (uint64_t)1 << bit / 64);
-	if (atomic_load(&header->armed) == SHM_ARMED_FOR_RECORDS)
+	if (route->header)
+		sluice_shm_ring_bit(route, bit);
+	else
 		sluice_shm_wake(route);
 }
 
@@ -250,12 +252,13 @@ static bool send_piece(struct shm_route *route, struct sluice_bulk *bulk)
 				    SMALLEST_PIECE, LARGEST_PIECE);
 	size_t len = sluice_min(bulk->len - bulk->sent, piece);
 	struct shm_bulk *record = (struct shm_bulk *)claim(route, sizeof(*record));
-	uint16_t page;
+	uint16_t page = SHM_NO_LOAN;
 
 	if (!record)
 		return false;
-	page = sluice_shm_pages_lend(route, sluice_align(len, SHM_PAGE) / SHM_PAGE,
-				     route->out.position + 1);
+	if (route->shared || sluice_shm_share_segment(route))
+		page = sluice_shm_pages_lend(route, sluice_align(len, SHM_PAGE) / SHM_PAGE,
+					     route->out.position + 1);
 	if (page != SHM_NO_LOAN) {
 		fill_pages(route, bulk, page, len);
 		*record = (struct shm_bulk){ bulk->name, bulk->sent, page, len };
@@ -388,9 +391,4 @@ void sluice_shm_stop_sending(struct shm_route *route)
 	confirm_bulks(route);
 	fail_bulks(&route->unconfirmed, route->err);
 	fail_bulks(&route->unsent, route->err);
-}
-
-void sluice_shm_offer_doorbell(struct shm_route *route)
-{
-	atomic_store(&route->out.ring->can_ring, true);
 }

@@ -1,9 +1,6 @@
 /* The shared-memory carrier: creating and ending routes, and the poll that drives them. */
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -12,11 +9,11 @@
 
 #define TICK_NS SLUICE_MS
 /*
- * New peers tend to arrive together, so for CROWD_NS after one we tick faster and check for more,
- * rather than wait for each to wake us.
+ * For ACCEPT_WINDOW_NS after a ring has gone through a socket we tick faster and check ours for
+ * more, rather than wait for each peer to wake us.
  */
 #define QUICK_TICK_NS (100 * SLUICE_US)
-#define CROWD_NS (20 * SLUICE_MS)
+#define ACCEPT_WINDOW_NS (20 * SLUICE_MS)
 #define CHECK_INTERVAL_NS (SLUICE_TICK_NS * 3 / 2)
 /*
  * A longer gap between checks means that we were not running; it counts as only this much silence.
@@ -98,6 +95,8 @@ struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *ad
 					      .max_envelope = SLUICE_MIN_ENVELOPE,
 					      .carrier = &shm->carrier,
 					      .addr = *addr };
+	route->in.held = SHM_NO_RING;
+	route->out.held = SHM_NO_RING;
 	sluice_shm_costs_init(route);
 	route->checked_ns = shm->carrier.env->clock.now_ns;
 	sluice_list_init(&route->unsent);
@@ -106,11 +105,26 @@ struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *ad
 	sluice_list_init(&route->watched);
 	sluice_list_init(&route->holder);
 	sluice_list_init(&route->waiting);
-	shm->met_ns = shm->carrier.env->clock.now_ns;
-	shm->tick_ns = sluice_min(shm->tick_ns, shm->met_ns + QUICK_TICK_NS);
-	shm->due_ns = sluice_min(shm->due_ns, shm->tick_ns);
 	sluice_carrier_mark_busy(&shm->carrier);
 	return route;
+}
+
+void sluice_shm_expect_hellos(struct shm *shm)
+{
+	uint64_t now_ns = shm->carrier.env->clock.now_ns;
+
+	shm->accept_until_ns = now_ns + ACCEPT_WINDOW_NS;
+	shm->tick_ns = sluice_min(shm->tick_ns, now_ns + QUICK_TICK_NS);
+	shm->due_ns = sluice_min(shm->due_ns, shm->tick_ns);
+}
+
+/* A peer that has gone may have left a ring with messages, whose hello is still unread. */
+static void look_for_hello(struct shm *shm, const struct shm_route *route)
+{
+	if (route->in.ring)
+		return;
+	sluice_shm_read_hellos(shm);
+	sluice_shm_accept(shm);
 }
 
 static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr *addr,
@@ -130,10 +144,9 @@ static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr 
 	err = route->out.ring || route->err ? 0 : sluice_shm_open_ring(shm, route);
 	if (!err || err == -EAGAIN)
 		return err;
-	/* A peer that has come and gone may have left messages. */
-	if (err == -ECONNREFUSED && !route->header)
-		sluice_shm_accept(shm);
-	if (err == -ECONNREFUSED && route->header) {
+	if (err == -ECONNREFUSED)
+		look_for_hello(shm, route);
+	if (err == -ECONNREFUSED && route->in.ring) {
 		sluice_shm_abandon(*found, err);
 		return 0;
 	}
@@ -174,9 +187,8 @@ static void try_to_end(struct shm *shm, struct shm_route *route)
 {
 	bool gone = route->err == -ESHUTDOWN || route->err == -ECONNREFUSED;
 
-	/* The peer's hello may have come since we last checked the socket. */
-	if (gone && !route->header)
-		sluice_shm_accept(shm);
+	if (gone)
+		look_for_hello(shm, route);
 	if (gone && !route->unreadable && !sluice_shm_ring_empty(route))
 		return;
 	if (gone && route->in.ring && atomic_load(&route->in.ring->closed))
@@ -185,8 +197,9 @@ static void try_to_end(struct shm *shm, struct shm_route *route)
 	route->ended = true;
 	sluice_list_remove(&route->ending);
 	sluice_shm_stop_sending(route);
-	sluice_shm_unmap(shm, route);
-	sluice_shm_reclaim_ring(shm, route);
+	sluice_shm_stop_reading(shm, route);
+	sluice_shm_segment_unmap(route);
+	sluice_shm_reclaim(shm, route);
 	/* Receives may wait for a peer whose first message could not be mapped. */
 	if (!route->route.peer && route->err == -ENOMEM)
 		shm->carrier.up->meet(shm->carrier.owner, &route->route);
@@ -199,10 +212,9 @@ static void tick(struct shm *shm)
 	uint64_t now_ns = shm->carrier.env->clock.now_ns;
 	struct shm_route *route;
 
-	shm->tick_ns = now_ns + (now_ns < shm->met_ns + CROWD_NS ? QUICK_TICK_NS : TICK_NS);
-	shm->carrier.look_ns = shm->tick_ns;
+	shm->tick_ns = now_ns + (now_ns < shm->accept_until_ns ? QUICK_TICK_NS : TICK_NS);
 	atomic_fetch_add_explicit(&shm->header->heartbeat, 1, memory_order_relaxed);
-	sluice_shm_sift_watched(shm);
+	sluice_shm_unwatch_idle(shm);
 	sluice_list_for_each(&shm->busy, route, busy)
 		shm_expect(&route->route);
 	sluice_list_for_each_safe(&shm->ending, route, ending)
@@ -214,7 +226,7 @@ static SLUICE_NOINLINE void keep_time(struct shm *shm, bool thorough)
 	uint64_t now_ns = shm->carrier.env->clock.now_ns;
 	bool ticks = now_ns >= shm->tick_ns;
 
-	if (thorough || (ticks && now_ns < shm->met_ns + CROWD_NS))
+	if (thorough || (ticks && now_ns < shm->accept_until_ns))
 		sluice_shm_accept(shm);
 	if (ticks)
 		tick(shm);
@@ -283,7 +295,7 @@ static uint64_t shm_grace(struct sluice_carrier *carrier)
 	return sluice_list_empty(&shm->ending) ? SLUICE_NEVER : SLUICE_GRACE_LOSS_NS;
 }
 
-/* Records in a ring outlive us: the reader has the memfd, or will find it queued on its socket. */
+/* Records outlive us: the reader has their memfd, or will find it queued on its socket. */
 static bool shm_drained(struct sluice_carrier *carrier)
 {
 	struct shm_route *route;
@@ -311,7 +323,7 @@ static void shm_close(struct sluice_carrier *carrier)
 			atomic_store(&route->out.ring->closed, true);
 			sluice_shm_ring_doorbell(route);
 		}
-		sluice_shm_unmap(shm, route);
+		sluice_shm_segment_unmap(route);
 		sluice_backlog_clear(&route->backlog);
 	}
 	for (int i = 0; i < shm->half_open_count; i++)
@@ -335,27 +347,6 @@ static const struct sluice_carrier_ops shm_carrier_ops = {
 	.close = shm_close,
 };
 
-static int make_segment(struct shm *shm)
-{
-	struct rlimit size_limit;
-	void *segment;
-
-	/* Growing a file past this limit raises a signal that would end the process. */
-	if (!getrlimit(RLIMIT_FSIZE, &size_limit) && size_limit.rlim_cur < SHM_SEGMENT_BYTES)
-		return -EFBIG;
-	shm->memfd = memfd_create("sluice", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	if (shm->memfd < 0 || fchmod(shm->memfd, 0600) ||
-	    ftruncate(shm->memfd, SHM_SEGMENT_BYTES) ||
-	    fcntl(shm->memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) ||
-	    TEMP_FAILURE_RETRY(fallocate(shm->memfd, 0, 0, SHM_PAGES_OFFSET)))
-		return -errno;
-	segment = mmap(NULL, SHM_SEGMENT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, shm->memfd, 0);
-	if (segment == MAP_FAILED)
-		return -errno;
-	shm->header = segment;
-	return 0;
-}
-
 int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 {
 	struct shm *shm = calloc(1, sizeof(*shm));
@@ -363,6 +354,7 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 
 	if (!shm)
 		return -ENOMEM;
+	/* While idle it is polled at every review, as look_ns stays 0, so a hello is seen soon. */
 	shm->carrier = (struct sluice_carrier){
 		.ops = &shm_carrier_ops, .env = env, .kind = SLUICE_LINK_SHM, .idle = true
 	};
@@ -372,14 +364,13 @@ int sluice_shm_open(struct sluice_env *env, struct sluice_carrier **carrier)
 	shm->listener = -1;
 	shm->waker = -1;
 	shm->memfd = -1;
-	shm->met_ns = env->clock.now_ns;
 	shm->can_prefetch = sluice_can_prefetch_to_write();
 	sluice_list_init(&shm->watched);
 	sluice_list_init(&shm->busy);
 	sluice_list_init(&shm->waiting);
 	sluice_list_init(&shm->ending);
 	sluice_list_init(&shm->holders);
-	err = make_segment(shm);
+	err = sluice_shm_segment_create(shm);
 	if (!err) {
 		sluice_shm_pages_init(shm);
 		err = sluice_shm_listen(shm);

@@ -13,7 +13,7 @@
 #include "base/log.h"
 #include "route/shm/internal.h"
 
-#define NAME_TRIES 8
+#define NAME_TRIES 64
 
 union fd_message {
 	struct cmsghdr header;
@@ -45,12 +45,25 @@ static int open_socket(int type, const struct sluice_addr *addr, bool own)
 	return err;
 }
 
+/*
+ * Endpoints that follow each other in one process often get the same descriptor, so the rest of the
+ * name is a count. It starts at random, since containers may also give processes the same pid.
+ */
+static uint32_t next_name(int memfd, bool collided)
+{
+	static atomic_uint count;
+
+	if (collided || !atomic_load(&count))
+		atomic_store(&count, sluice_host_random());
+	return atomic_fetch_add(&count, 1) << SHM_NAME_FD_BITS | sluice_min(memfd, SHM_NAME_NO_FD);
+}
+
 int sluice_shm_listen(struct shm *shm)
 {
 	struct sluice_addr *addr = &shm->carrier.env->addr;
 
 	for (int try = 0; try < NAME_TRIES; try++) {
-		addr->shm_name = sluice_host_random();
+		addr->shm_name = next_name(shm->memfd, try);
 		shm->listener = open_socket(SOCK_SEQPACKET, addr, true);
 		if (shm->listener != -EADDRINUSE)
 			break;
@@ -136,7 +149,7 @@ static bool read_hello(struct shm *shm, int fd)
 	}
 	memcpy(&memfd, CMSG_DATA(&rights.header), sizeof(memfd));
 	if (len == sizeof(hello))
-		sluice_shm_welcome(shm, &hello, memfd, pid);
+		sluice_shm_on_hello(shm, &hello, memfd, pid);
 	close(memfd);
 	return true;
 }

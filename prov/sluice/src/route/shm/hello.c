@@ -1,0 +1,234 @@
+/*
+ * First contact. A writer opens the reader's segment through /proc and claims a ring there, which
+ * takes no system call or wake-up on the reader's side. Where /proc does not lead to the reader, as
+ * between containers, the writer takes a ring of its own segment and sends that segment to the
+ * reader's socket. Either way the writer needs no answer, and what it writes outlives it.
+ */
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "mem/buffers.h"
+#include "route/shm/internal.h"
+
+/*
+ * Tests cross-memory attach. `verified` says that /proc has shown `pid` to be the peer. One test
+ * stands for all such peers: should the kernel refuse one of them, its copies fall back to bulk.
+ */
+static void probe_attach(struct shm_route *route, pid_t pid, const struct shm_owner *owner,
+			 bool verified)
+{
+	struct shm *shm = shm_of(route);
+
+	route->pid = pid;
+	route->cookie_at = owner->cookie_at;
+	if (!(verified && shm->attach_works) && !sluice_shm_can_attach(route))
+		return;
+	shm->attach_works |= verified;
+	sluice_shm_costs_attach(route);
+}
+
+static int send_hello(struct shm_route *route, uint32_t ring_offset, uint32_t ring_bytes)
+{
+	struct shm *shm = shm_of(route);
+	struct shm_hello hello = { .from = shm->carrier.env->addr,
+				   .to = route->route.addr.incarnation,
+				   .ring_offset = ring_offset,
+				   .ring_bytes = ring_bytes };
+	int err = sluice_shm_introduce(shm, &route->route.addr, &hello);
+
+	route->shared |= !err;
+	return err;
+}
+
+bool sluice_shm_share_segment(struct shm_route *route)
+{
+	return shm_peer_has_segment(route) || !send_hello(route, 0, 0);
+}
+
+/* Called whenever a route gains a ring or the peer's segment. */
+static void finish_contact(struct shm *shm, struct shm_route *route)
+{
+	sluice_shm_add_holder(shm, route);
+	if (!route->out.ring)
+		return;
+	if (route->header)
+		atomic_store(&route->out.ring->can_ring, true);
+	/* A peer that could not open our segment needs it for the doorbell. */
+	if (route->in.ring && !shm_peer_has_segment(route) && !send_hello(route, 0, 0))
+		sluice_shm_wake(route);
+}
+
+/* The writer's side. */
+
+static bool claim_readers_ring(struct shm_route *route, int memfd)
+{
+	struct shm_header *header = route->header;
+	int number = sluice_shm_ring_claim(header, memfd);
+
+	if (number < 0)
+		return false;
+	if (!sluice_shm_segment_map_ring(route, &route->out, memfd, shm_ring_offset(number),
+					 shm_ring_bytes(number))) {
+		sluice_shm_ring_release(header, number);
+		return false;
+	}
+	route->out.ring->writer = route->route.carrier->env->addr;
+	atomic_store_explicit(&route->out.ring->can_ring, true, memory_order_relaxed);
+	/* Pairs with the exchange in sluice_shm_read_hellos(). */
+	atomic_fetch_or(&header->hellos[number / 64], (uint64_t)1 << number % 64);
+	sluice_shm_ring_bit(route, SHM_HELLO_BIT);
+	return true;
+}
+
+static bool open_in_readers_segment(struct shm *shm, struct shm_route *route)
+{
+	struct shm_owner owner;
+	int memfd = sluice_shm_segment_open(shm, &route->route.addr, &owner);
+	bool opened;
+
+	if (memfd < 0)
+		return false;
+	if (!route->header && sluice_shm_segment_map(route, memfd))
+		probe_attach(route, route->route.addr.pid, &owner, true);
+	opened = route->header && claim_readers_ring(route, memfd);
+	close(memfd);
+	return opened;
+}
+
+static int open_in_own_segment(struct shm *shm, struct shm_route *route)
+{
+	int number = sluice_shm_ring_claim(shm->header, shm->memfd), err;
+
+	if (number < 0)
+		return number;
+	err = send_hello(route, shm_ring_offset(number), shm_ring_bytes(number));
+	if (err) {
+		sluice_shm_ring_release(shm->header, number);
+		return err;
+	}
+	route->out = shm_cursor_at(shm->header, shm_ring_offset(number), shm_ring_bytes(number));
+	route->out.held = number;
+	/* Wake the peer: its polls seldom check the socket, since each check is a system call. */
+	sluice_shm_wake(route);
+	sluice_shm_expect_hellos(shm);
+	return 0;
+}
+
+int sluice_shm_open_ring(struct shm *shm, struct shm_route *route)
+{
+	bool freeing = sluice_shm_review_holders(shm);
+	int err = open_in_readers_segment(shm, route) ? 0 : open_in_own_segment(shm, route);
+	size_t ring_bytes;
+
+	if (err)
+		return err == -EMLINK && freeing ? -EAGAIN : err;
+	ring_bytes = sizeof(struct shm_ring) + (size_t)route->out.lines * SHM_LINE;
+	route->route.max_envelope = sluice_min(ring_bytes / 4, SHM_MAX_ENVELOPE);
+	finish_contact(shm, route);
+	return 0;
+}
+
+/* The reader's side. */
+
+static bool is_peer(const struct shm *shm, const struct sluice_addr *addr)
+{
+	return addr->version == SLUICE_WIRE_VERSION && addr->incarnation &&
+	       addr->incarnation != shm->carrier.env->addr.incarnation;
+}
+
+/* False without memory. */
+static bool read_hello(struct shm *shm, uint32_t number)
+{
+	struct shm_cursor in =
+		shm_cursor_at(shm->header, shm_ring_offset(number), shm_ring_bytes(number));
+	struct sluice_addr writer = in.ring->writer;
+	struct shm_route *route;
+
+	if (!is_peer(shm, &writer)) {
+		shm->carrier.env->counters.strays++;
+		return true;
+	}
+	route = sluice_shm_route(shm, &writer);
+	if (!route)
+		return false;
+	if (route->in.ring || route->in.held != SHM_NO_RING)
+		return true;
+	if (!route->ended) {
+		route->in = in;
+		sluice_shm_start_reading(shm, route);
+	}
+	route->in.held = number;
+	finish_contact(shm, route);
+	return true;
+}
+
+void sluice_shm_read_hellos(struct shm *shm)
+{
+	for (uint32_t word = 0; word < SHM_MAX_PEERS / 64; word++) {
+		_Atomic uint64_t *hellos = &shm->header->hellos[word];
+
+		if (!atomic_load(hellos))
+			continue;
+		for (uint64_t bits = atomic_exchange(hellos, 0); bits; bits &= bits - 1) {
+			if (read_hello(shm, 64 * word + __builtin_ctzll(bits)))
+				continue;
+			sluice_log_waiting_for_memory();
+			atomic_fetch_or(hellos, bits);
+			shm_doorbell_set(shm->header, SHM_HELLO_BIT);
+			return;
+		}
+	}
+}
+
+static bool ring_is_sound(const struct shm_hello *hello)
+{
+	return hello->ring_bytes >= SHM_SMALLEST_RING && hello->ring_bytes <= SHM_LARGEST_RING &&
+	       hello->ring_offset >= SHM_RINGS_OFFSET && !(hello->ring_offset % SHM_PAGE) &&
+	       !(hello->ring_bytes % SHM_LINE) &&
+	       hello->ring_offset <= SHM_SEGMENT_BYTES - hello->ring_bytes;
+}
+
+static bool map_writer(struct shm_route *route, const struct shm_hello *hello, int memfd, pid_t pid,
+		       const struct shm_owner *owner)
+{
+	if (!route->header) {
+		if (!sluice_shm_segment_map(route, memfd))
+			return false;
+		probe_attach(route, pid, owner, false);
+	}
+	if (!hello->ring_bytes || route->in.ring)
+		return true;
+	if (!sluice_shm_segment_map_ring(route, &route->in, memfd, hello->ring_offset,
+					 hello->ring_bytes))
+		return false;
+	sluice_shm_start_reading(shm_of(route), route);
+	sluice_shm_expect_hellos(shm_of(route));
+	return true;
+}
+
+void sluice_shm_on_hello(struct shm *shm, const struct shm_hello *hello, int memfd, pid_t pid)
+{
+	char text[SLUICE_ADDR_TEXT];
+	struct shm_owner owner;
+	struct shm_route *route;
+
+	if (!is_peer(shm, &hello->from) || hello->to != shm->carrier.env->addr.incarnation ||
+	    (hello->ring_bytes && !ring_is_sound(hello)) ||
+	    !sluice_shm_segment_check(memfd, &owner)) {
+		shm->carrier.env->counters.strays++;
+		return;
+	}
+	route = sluice_shm_route(shm, &hello->from);
+	if (route && route->ended)
+		return;
+	if (route && map_writer(route, hello, memfd, pid, &owner)) {
+		finish_contact(shm, route);
+		return;
+	}
+	sluice_log_once("cannot map the shared memory of %s, so its messages are lost; raise "
+			"ulimit -v or vm.max_map_count, or leave shm out of FI_SLUICE_LINKS",
+			sluice_addr_describe(&hello->from, text));
+	if (route)
+		sluice_shm_abandon(&route->route, -ENOMEM);
+}
