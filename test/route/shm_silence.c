@@ -25,6 +25,7 @@ static struct sluice_layout nothing;
 static struct sluice_bulk confirmation;
 static void (*before_next_connect)(void);
 static uint64_t warned_ns;
+static int connects;
 
 int __real_connect(int fd, const struct sockaddr *name, socklen_t len);
 int __wrap_connect(int fd, const struct sockaddr *name, socklen_t len);
@@ -134,6 +135,24 @@ static void time_that_we_were_suspended_does_not_count(void **state)
 	assert_int_equal(near.lost, 0);
 }
 
+static void count_connect(void)
+{
+	connects++;
+}
+
+static void a_peer_that_runs_is_checked_without_a_system_call(void **state)
+{
+	connects = 0;
+	for (int i = 0; i < 10; i++) {
+		pass(&far, SLUICE_SECOND);
+		before_next_connect = count_connect;
+		near.env.clock.now_ns += SLUICE_SECOND;
+		near.route->ops->expect(near.route);
+		before_next_connect = NULL;
+	}
+	assert_int_equal(connects, 0);
+}
+
 static void answer_and_close(void)
 {
 	pass(&far, SLUICE_SECOND);
@@ -159,6 +178,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		story(a_stopped_peer_gets_the_whole_time_out),
 		story(time_that_we_were_suspended_does_not_count),
+		story(a_peer_that_runs_is_checked_without_a_system_call),
 		story(first_words_that_are_also_the_last_arrive),
 	};
 	int failed = cmocka_run_group_tests_name("through /proc", tests, NULL, NULL);

@@ -148,6 +148,20 @@ static inline bool shm_peer_has_segment(struct shm_route *route)
 	return route->shared;
 }
 
+/* A heartbeat is the time of an endpoint's last tick, in units of about a microsecond. */
+static inline uint32_t shm_heartbeat_at(uint64_t now_ns)
+{
+	return now_ns >> 10;
+}
+
+/* A peer in another time namespace seldom seems recent, which costs only a slower check. */
+static inline bool shm_heartbeat_within(uint32_t heartbeat, uint64_t now_ns, uint64_t span_ns)
+{
+	uint32_t span = shm_heartbeat_at(span_ns);
+
+	return shm_heartbeat_at(now_ns) - heartbeat + span < 2 * span;
+}
+
 static inline bool shm_is_owed(const struct shm_route *route)
 {
 	return route->backlog.bytes || !sluice_list_empty(&route->unsent) ||

@@ -294,7 +294,8 @@ void sluice_shm_unwatch_idle(struct shm *shm)
 
 		notice_close(route);
 		if (!atomic_load(&route->in.ring->can_ring))
-			atomic_fetch_add(&route->in.ring->heartbeat, 1);
+			atomic_store(&route->in.ring->heartbeat,
+				     shm_heartbeat_at(shm->carrier.env->clock.now_ns));
 		route->active = false;
 		if (quiet && !route->doorbell_requested)
 			ask_for_doorbell(route);

@@ -14,6 +14,8 @@
  */
 #define QUICK_TICK_NS (100 * SLUICE_US)
 #define ACCEPT_WINDOW_NS (20 * SLUICE_MS)
+/* A peer whose heartbeat is this recent is spared the system calls that would find its exit. */
+#define RUNNING_NS (250 * SLUICE_MS)
 #define CHECK_INTERVAL_NS (SLUICE_TICK_NS * 3 / 2)
 /*
  * A longer gap between checks means that we were not running; it counts as only this much silence.
@@ -50,18 +52,22 @@ static void shm_expect(struct sluice_route *base)
 {
 	struct shm_route *route = shm_route_of(base);
 	struct sluice_env *env = base->carrier->env;
-	uint32_t heartbeat = heartbeat_of(route);
 	uint64_t gap_ns = env->clock.now_ns - route->checked_ns;
 	char text[SLUICE_ADDR_TEXT];
+	uint32_t heartbeat;
+	bool running;
 
 	if (route->err || gap_ns < CHECK_INTERVAL_NS)
 		return;
+	heartbeat = heartbeat_of(route);
+	running = heartbeat != route->heartbeat &&
+		  shm_heartbeat_within(heartbeat, env->clock.now_ns, RUNNING_NS);
 	route->checked_ns = env->clock.now_ns;
 	route->silent_ms += sluice_min(gap_ns, LONGEST_GAP_NS) / SLUICE_MS;
 	if (heartbeat != route->heartbeat)
 		route->silent_ms = 0;
 	route->heartbeat = heartbeat;
-	if (sluice_shm_peer_exited(route))
+	if (!running && sluice_shm_peer_exited(route))
 		sluice_shm_abandon(base, -ECONNREFUSED);
 	else if (route->silent_ms / 1000 > (uint64_t)env->settings->timeout_s)
 		sluice_shm_abandon(base, -ETIMEDOUT);
@@ -213,7 +219,8 @@ static void tick(struct shm *shm)
 	struct shm_route *route;
 
 	shm->tick_ns = now_ns + (now_ns < shm->accept_until_ns ? QUICK_TICK_NS : TICK_NS);
-	atomic_fetch_add_explicit(&shm->header->heartbeat, 1, memory_order_relaxed);
+	atomic_store_explicit(&shm->header->heartbeat, shm_heartbeat_at(now_ns),
+			      memory_order_relaxed);
 	sluice_shm_unwatch_idle(shm);
 	sluice_list_for_each(&shm->busy, route, busy)
 		shm_expect(&route->route);
