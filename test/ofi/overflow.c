@@ -28,9 +28,13 @@ static void a_peer_beyond_the_last_ring_is_answered_over_the_network(void **stat
 	struct sluice_addr holder, hidden;
 	const char *said;
 
-	rig_open(3, (struct node_options){ 0 });
+	a = node_open((struct node_options){ 0 });
+	b = node_open((struct node_options){ 0 });
+	c = node_open((struct node_options){ 0 });
 	memcpy(&hidden, b->name, sizeof(hidden));
 	assert_true(hide_segment(&hidden));
+	a->addr = node_insert(b, a->name);
+	b->addr = node_insert(a, b->name);
 	memcpy(&holder, c->name, sizeof(holder));
 	for (int i = 0; i < SHM_MAX_PEERS; i++) {
 		fi_addr_t addr;

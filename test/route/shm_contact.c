@@ -248,6 +248,44 @@ static void the_segment_of_another_endpoint_is_left_alone(void **state)
 	assert_int_equal(far.envelopes, 1);
 }
 
+/* With its descriptor gone, only the earlier mapping leads to the reader. */
+static void a_prepared_peer_is_met_without_opening_anything(void **state)
+{
+	struct shm *shm = container_of(far.carrier, struct shm, carrier);
+
+	near.carrier->ops->prepare(near.carrier, &far.env.addr);
+	assert_int_equal(shm->header->claimed[0], 0);
+	assert_true(near.carrier->idle);
+	if (madvise(shm->header, SHM_PAGE, MADV_POPULATE_WRITE))
+		skip();
+	close(shm->memfd);
+	shm->memfd = -1;
+	greet(&near, &far);
+	pass(&far, 0, false);
+	assert_int_equal(far.envelopes, 1);
+	assert_int_equal(connections, 0);
+}
+
+static void a_prepared_peer_that_has_gone_is_unreachable(void **state)
+{
+	for (int killed = 0; killed < 2; killed++) {
+		struct sluice_route *route;
+		struct shm_route *prepared;
+
+		near.carrier->ops->prepare(near.carrier, &far.env.addr);
+		prepared = sluice_shm_route(container_of(near.carrier, struct shm, carrier),
+					    &far.env.addr);
+		close_end(&far);
+		if (killed) {
+			prepared->header->closed = false;
+			near.env.clock.now_ns += 2 * SLUICE_SECOND;
+		}
+		assert_int_equal(near.carrier->ops->connect(near.carrier, &far.env.addr, &route),
+				 -EHOSTUNREACH);
+		open_end(&far);
+	}
+}
+
 #define story(test) cmocka_unit_test_setup_teardown(test, open_ends, close_ends)
 
 int main(void)
@@ -260,6 +298,8 @@ int main(void)
 		story(rings_beyond_the_first_mapping_work),
 		story(a_file_that_is_not_a_segment_is_never_opened),
 		story(the_segment_of_another_endpoint_is_left_alone),
+		story(a_prepared_peer_is_met_without_opening_anything),
+		story(a_prepared_peer_that_has_gone_is_unreachable),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* Address vectors: a table of addresses. Nothing else is made for a peer until its first use. */
+/* Address vectors: a table of addresses. A peer's state is made at its first use. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -52,6 +52,22 @@ static void tell_endpoints(struct sluice_av *av, fi_addr_t removed)
 		ep->env.job_size = av->count - av->removed;
 		if (removed < ep->peer_slots)
 			ep->peers[removed] = NULL;
+	}
+}
+
+static void prepare_carriers(struct sluice_av *av, const struct sluice_addr *addr)
+{
+	struct sluice_binding *binding;
+
+	sluice_list_for_each(&av->domain->endpoints.bindings, binding, in_set) {
+		struct sluice_ep *ep = binding->ep;
+
+		for (int i = 0; ep->av == av && i < ep->engine.carrier_count; i++) {
+			struct sluice_carrier *carrier = ep->engine.carriers[i];
+
+			if (carrier->ops->prepare)
+				carrier->ops->prepare(carrier, addr);
+		}
 	}
 }
 
@@ -115,6 +131,7 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count, fi_add
 			index = take_index(av);
 			av->addrs[index] = addr;
 			av->indexed = av->indexed && index_one(av, index);
+			prepare_carriers(av, &addr);
 			inserted++;
 		}
 		if (fi_addrs)

@@ -11,6 +11,11 @@
 #include "mem/buffers.h"
 #include "route/shm/internal.h"
 
+/* Segments that are mapped ahead of use: those of a full node. */
+#define MOST_PREPARED 256
+/* Even a sleeping peer's heartbeat is younger than this. */
+#define ALIVE_NS (2 * SLUICE_TICK_NS)
+
 /*
  * Tests cross-memory attach. `verified` says that /proc has shown `pid` to be the peer. One test
  * stands for all such peers: should the kernel refuse one of them, its copies fall back to bulk.
@@ -50,6 +55,7 @@ bool sluice_shm_share_segment(struct shm_route *route)
 static void finish_contact(struct shm *shm, struct shm_route *route)
 {
 	sluice_shm_add_holder(shm, route);
+	sluice_carrier_mark_busy(&shm->carrier);
 	if (!route->out.ring)
 		return;
 	if (route->header)
@@ -61,6 +67,41 @@ static void finish_contact(struct shm *shm, struct shm_route *route)
 
 /* The writer's side. */
 
+/*
+ * The mapping takes no memory until it is touched, and spares first contact the system calls that
+ * are half of its cost.
+ */
+void sluice_shm_prepare(struct shm *shm, const struct sluice_addr *addr)
+{
+	struct shm_owner owner;
+	struct shm_route *route;
+	int memfd;
+
+	if (shm->prepared_count == MOST_PREPARED ||
+	    sluice_peer_table_find(&shm->routes, addr->incarnation))
+		return;
+	shm->prepared_count++;
+	memfd = sluice_shm_segment_open(shm, addr, &owner);
+	if (memfd < 0)
+		return;
+	route = sluice_shm_route(shm, addr);
+	if (route && sluice_shm_segment_map(route, memfd)) {
+		route->prepared = true;
+		probe_attach(route, addr->pid, &owner, true);
+	}
+	close(memfd);
+}
+
+/* A mapping outlasts its owner, so one that was made earlier may be of a peer that has gone. */
+static bool seems_alive(const struct shm_route *route)
+{
+	uint64_t now_ns = sluice_clock_refresh(&route->route.carrier->env->clock);
+
+	return !atomic_load(&route->header->closed) &&
+	       shm_heartbeat_within(atomic_load(&route->header->heartbeat), now_ns, ALIVE_NS);
+}
+
+/* `memfd` is -1 if the segment was mapped earlier. */
 static bool claim_readers_ring(struct shm_route *route, int memfd)
 {
 	struct shm_header *header = route->header;
@@ -68,7 +109,8 @@ static bool claim_readers_ring(struct shm_route *route, int memfd)
 
 	if (number < 0)
 		return false;
-	if (!sluice_shm_segment_map_ring(route, &route->out, memfd, shm_ring_offset(number),
+	if ((memfd < 0 && !seems_alive(route)) ||
+	    !sluice_shm_segment_map_ring(route, &route->out, memfd, shm_ring_offset(number),
 					 shm_ring_bytes(number))) {
 		sluice_shm_ring_release(header, number);
 		return false;
@@ -84,9 +126,12 @@ static bool claim_readers_ring(struct shm_route *route, int memfd)
 static bool open_in_readers_segment(struct shm *shm, struct shm_route *route)
 {
 	struct shm_owner owner;
-	int memfd = sluice_shm_segment_open(shm, &route->route.addr, &owner);
 	bool opened;
+	int memfd;
 
+	if (route->prepared && claim_readers_ring(route, -1))
+		return true;
+	memfd = sluice_shm_segment_open(shm, &route->route.addr, &owner);
 	if (memfd < 0)
 		return false;
 	if (!route->header && sluice_shm_segment_map(route, memfd))
@@ -121,6 +166,7 @@ int sluice_shm_open_ring(struct shm *shm, struct shm_route *route)
 	int err = open_in_readers_segment(shm, route) ? 0 : open_in_own_segment(shm, route);
 	size_t ring_bytes;
 
+	route->checked_ns = shm->carrier.env->clock.now_ns;
 	if (err)
 		return err == -EMLINK && freeing ? -EAGAIN : err;
 	ring_bytes = sizeof(struct shm_ring) + (size_t)route->out.lines * SHM_LINE;

@@ -43,7 +43,8 @@ struct shm_route {
 	bool blocked; /* as ring->writer_blocked */
 	bool refused; /* a send found the ring full, and the reader has not emptied it since */
 	bool ended;
-	bool shared; /* the peer is known to have our segment, mapped or queued on its socket */
+	bool prepared; /* sluice_shm_prepare() has mapped the peer's segment */
+	bool shared;   /* the peer is known to have our segment, mapped or queued on its socket */
 	struct sluice_backlog backlog;
 	struct sluice_list unsent, unconfirmed; /* bulks */
 	uint16_t first_loan, last_loan, lent_pages;
@@ -98,7 +99,7 @@ struct shm {
 	struct sluice_peer_table routes;
 
 	struct sluice_list ending, holders;
-	uint32_t holder_count, next_bit;
+	uint32_t holder_count, prepared_count, next_bit;
 	uint64_t net_namespace;
 	int memfd, listener, waker;
 	int half_open[SHM_HALF_OPEN], half_open_count; /* accepted, and their hello still to come */
@@ -212,6 +213,8 @@ void sluice_shm_segment_unmap(struct shm_route *route);
 
 /* hello.c */
 
+/* Maps a neighbour's segment ahead of first contact, if /proc leads to it. */
+void sluice_shm_prepare(struct shm *shm, const struct sluice_addr *addr);
 /* Makes `out`, and tells the peer. -EAGAIN asks for a retry; -EMLINK if every ring is held. */
 int sluice_shm_open_ring(struct shm *shm, struct shm_route *route);
 /* Sends our memfd unless the peer has the segment already. Returns whether it now does. */
@@ -234,7 +237,10 @@ void sluice_shm_wake(struct shm_route *route);
 
 /* rings.c */
 
-/* Claims and backs the lowest free ring of a segment. Returns its number; -EMLINK if none is. */
+/*
+ * Claims and backs the lowest free ring of a segment. Returns its number, or -EMLINK if none is
+ * free. With a `memfd` of -1 the ring is backed through the mapping, which may fail on any kernel.
+ */
 int sluice_shm_ring_claim(struct shm_header *header, int memfd);
 /* Gives back a ring that is all zeroes. */
 void sluice_shm_ring_release(struct shm_header *header, uint32_t number);

@@ -35,16 +35,27 @@ void sluice_shm_ring_release(struct shm_header *header, uint32_t number)
 	atomic_fetch_and(&header->claimed[number / 64], ~((uint64_t)1 << number % 64));
 }
 
+/* Touching a page that the kernel then cannot supply would be a SIGBUS. */
+static int back_ring(struct shm_header *header, int memfd, uint32_t offset, uint32_t bytes)
+{
+	if (memfd >= 0)
+		return fallocate(memfd, 0, offset, bytes) ? -errno : 0;
+	if (offset + bytes > SHM_MAPPED_BYTES)
+		return -ERANGE;
+	return madvise((char *)header + offset, bytes, MADV_POPULATE_WRITE) ? -errno : 0;
+}
+
 int sluice_shm_ring_claim(struct shm_header *header, int memfd)
 {
 	int number = claim_number(header), err;
 
-	/* Touching a page that the kernel then cannot supply would be a SIGBUS. */
-	if (number < 0 || !fallocate(memfd, 0, shm_ring_offset(number), shm_ring_bytes(number)))
+	if (number < 0)
 		return number;
-	err = errno == EINTR ? -EAGAIN : -errno;
+	err = back_ring(header, memfd, shm_ring_offset(number), shm_ring_bytes(number));
+	if (!err)
+		return number;
 	sluice_shm_ring_release(header, number);
-	return err;
+	return err == -EINTR ? -EAGAIN : err;
 }
 
 void sluice_shm_add_holder(struct shm *shm, struct shm_route *route)

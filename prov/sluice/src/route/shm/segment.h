@@ -59,6 +59,7 @@ struct shm_header {
 	shm_flag armed; /* enum shm_armed; whoever clears it sends a wake-up */
 	_Alignas(SHM_APART) _Atomic uint64_t doorbell[SHM_MAX_PEERS / 64];
 	_Alignas(SHM_APART) atomic_uint heartbeat;
+	shm_flag closed;
 	shm_flag copying; /* the owner is in a long copy, and needs no wake-up */
 	_Alignas(SHM_APART) struct shm_owner owner;
 	/* By ring number. The owner frees a claimed ring once its peer has exited. */

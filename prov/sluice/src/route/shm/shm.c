@@ -111,7 +111,6 @@ struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *ad
 	sluice_list_init(&route->watched);
 	sluice_list_init(&route->holder);
 	sluice_list_init(&route->waiting);
-	sluice_carrier_mark_busy(&shm->carrier);
 	return route;
 }
 
@@ -133,6 +132,17 @@ static void look_for_hello(struct shm *shm, const struct shm_route *route)
 	sluice_shm_accept(shm);
 }
 
+static bool is_neighbour(const struct sluice_carrier *carrier, const struct sluice_addr *addr)
+{
+	return addr->links & SLUICE_LINK_SHM && addr->machine == carrier->env->addr.machine;
+}
+
+static void shm_prepare(struct sluice_carrier *carrier, const struct sluice_addr *addr)
+{
+	if (is_neighbour(carrier, addr) && addr->incarnation != carrier->env->addr.incarnation)
+		sluice_shm_prepare(shm_of_carrier(carrier), addr);
+}
+
 static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr *addr,
 		       struct sluice_route **found)
 {
@@ -141,7 +151,7 @@ static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr 
 	struct shm_route *route;
 	int err;
 
-	if (!(addr->links & SLUICE_LINK_SHM) || addr->machine != carrier->env->addr.machine)
+	if (!is_neighbour(carrier, addr))
 		return -EHOSTUNREACH;
 	route = sluice_shm_route(shm, addr);
 	if (!route)
@@ -325,6 +335,8 @@ static void shm_close(struct sluice_carrier *carrier)
 	struct shm *shm = shm_of_carrier(carrier);
 	struct shm_route *route;
 
+	if (shm->header)
+		atomic_store(&shm->header->closed, true);
 	sluice_peer_table_for_each(&shm->routes, route) {
 		if (route->out.ring) {
 			atomic_store(&route->out.ring->closed, true);
@@ -346,6 +358,7 @@ static void shm_close(struct sluice_carrier *carrier)
 }
 
 static const struct sluice_carrier_ops shm_carrier_ops = {
+	.prepare = shm_prepare,
 	.connect = shm_connect,
 	.poll = shm_poll,
 	.arm = shm_arm,
