@@ -48,7 +48,7 @@ static int expose(struct sluice_path *path, struct sluice_layout *layout, size_t
 
 static bool still_exposed(const struct shm_route *route)
 {
-	return route->in.ring && !atomic_load(&route->in.ring->closed) &&
+	return route->in.home && !atomic_load(&route->in.home->closed) &&
 	       sluice_shm_can_attach(route);
 }
 

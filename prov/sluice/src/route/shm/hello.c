@@ -59,7 +59,7 @@ static void finish_contact(struct shm *shm, struct shm_route *route)
 	if (!route->out.ring)
 		return;
 	if (route->header)
-		atomic_store(&route->out.ring->can_ring, true);
+		atomic_store(&route->out.home->can_ring, true);
 	/* A peer that could not open our segment needs it for the doorbell. */
 	if (route->in.ring && !shm_peer_has_segment(route) && !send_hello(route, 0, 0))
 		sluice_shm_wake(route);

@@ -18,17 +18,26 @@
 /* One side's place in a ring. */
 struct shm_cursor {
 	struct shm_ring *ring; /* NULL until this direction exists */
+	struct shm_ring *home; /* the ring of first contact, which `ring` is unless it is a spare */
 	uint32_t line, lines;
 	uint32_t position; /* lines passed since the start */
 	uint8_t lap;
 	bool own_mapping; /* the ring lies beyond SHM_MAPPED_BYTES of the peer's segment */
 	uint16_t held;	  /* the ring's number if it is in our segment, or SHM_NO_RING */
+	uint16_t home_line, home_lines; /* where to go on after leaving a spare ring */
+	uint8_t home_lap;
 };
 
 /* A run of pages lent to a reader for one record. shm->loans is indexed by the run's first page. */
 struct shm_loan {
 	uint32_t until; /* the pages are free once the reader has consumed this many lines */
 	uint16_t next, pages;
+};
+
+struct shm_spare {
+	struct shm_route *route; /* whose reader may still touch the ring, or NULL */
+	uint64_t used_ns;	 /* when its writer last wrapped around or found it full */
+	uint32_t until; /* once the writer has left, it is free when the reader reaches this line */
 };
 
 struct shm_route {
@@ -40,8 +49,9 @@ struct shm_route {
 	uint32_t consumed; /* the reader's position, as last seen */
 	uint32_t awaited;  /* we wait for the reader to reach this position */
 	bool reserved_aside;
-	bool blocked; /* as ring->writer_blocked */
-	bool refused; /* a send found the ring full, and the reader has not emptied it since */
+	bool blocked;  /* as ring->writer_blocked */
+	bool refused;  /* a send found the ring full, and the reader has not emptied it since */
+	bool outgrown; /* `out` was full, and moves to a spare once it has a free line */
 	bool ended;
 	bool prepared; /* sluice_shm_prepare() has mapped the peer's segment */
 	bool shared;   /* the peer is known to have our segment, mapped or queued on its socket */
@@ -95,6 +105,7 @@ struct shm {
 	uint32_t free_page_count;
 	uint32_t backed_pages; /* this many pages, from the first, are allocated */
 	struct shm_loan loans[SHM_PAGES];
+	struct shm_spare spares[SHM_SPARE_RINGS];
 
 	struct sluice_peer_table routes;
 
@@ -136,16 +147,32 @@ static inline void shm_cursor_advance(struct shm_cursor *cursor, uint32_t lines)
 static inline struct shm_cursor shm_cursor_at(struct shm_header *header, uint32_t offset,
 					      uint32_t bytes)
 {
-	return (struct shm_cursor){ .ring = (struct shm_ring *)((char *)header + offset),
-				    .lines = shm_ring_lines(bytes),
-				    .held = SHM_NO_RING };
+	struct shm_ring *ring = (struct shm_ring *)((char *)header + offset);
+
+	return (struct shm_cursor){
+		.ring = ring, .home = ring, .lines = shm_ring_lines(bytes), .held = SHM_NO_RING
+	};
+}
+
+/* Moves a cursor from its home ring to `spare`, or back if that is NULL. */
+static inline void shm_cursor_move(struct shm_cursor *cursor, struct shm_ring *spare)
+{
+	if (spare) {
+		cursor->home_line = cursor->line;
+		cursor->home_lines = cursor->lines;
+		cursor->home_lap = cursor->lap;
+	}
+	cursor->ring = spare ? spare : cursor->home;
+	cursor->line = spare ? 0 : cursor->home_line;
+	cursor->lines = spare ? shm_ring_lines(SHM_LARGEST_RING) : cursor->home_lines;
+	cursor->lap = spare ? 0 : cursor->home_lap;
 }
 
 /* Whether the peer has mapped our segment, or can do so without our help. */
 static inline bool shm_peer_has_segment(struct shm_route *route)
 {
 	if (!route->shared && route->in.ring)
-		route->shared = atomic_load(&route->in.ring->can_ring);
+		route->shared = atomic_load(&route->in.home->can_ring);
 	return route->shared;
 }
 
@@ -251,6 +278,15 @@ bool sluice_shm_review_holders(struct shm *shm);
 /* Frees the rings and pages of a route that has ended, if its peer can no longer touch them. */
 void sluice_shm_reclaim(struct shm *shm, struct shm_route *route);
 
+/* spares.c */
+
+/* Moves `out`, which has a free line, to a spare ring if one can be had. */
+void sluice_shm_spare_take(struct shm_route *route);
+/* Notes that the route's spare ring is in use, which keeps it from being recalled. */
+void sluice_shm_spare_touch(struct shm_route *route);
+/* Frees the spare ring of a route whose peer has exited. */
+void sluice_shm_spare_free(struct shm_route *route);
+
 /* sockets.c: how endpoints find, wake and check on each other, with no name in a file system. */
 
 int sluice_shm_listen(struct shm *shm);
@@ -290,6 +326,8 @@ size_t sluice_shm_room(struct sluice_route *base);
 void sluice_shm_look_at_reader(struct shm_route *route);
 /* Sends and completes whatever was waiting for the reader. Returns whether anything progressed. */
 bool sluice_shm_push(struct shm_route *route);
+/* Continues `out`, which has a free line, in spare ring `number`, or at SHM_HOME. */
+void sluice_shm_move(struct shm_route *route, uint8_t number);
 void sluice_shm_ring_doorbell(struct shm_route *route);
 /* Sets a bit in the peer's doorbell, and wakes the peer if it sleeps until records come. */
 void sluice_shm_ring_bit(struct shm_route *route, uint32_t bit);

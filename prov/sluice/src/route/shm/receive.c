@@ -122,13 +122,61 @@ static SLUICE_COLD void corrupt(struct shm *shm, struct shm_route *route)
 	route->unreadable = true;
 }
 
-/* A writer that lends pages has sent us its segment, unless we had opened it ourselves. */
+/* A writer that lends pages or a ring has sent us its segment, unless we had opened it. */
 static SLUICE_COLD bool accept_segment(struct shm *shm, struct shm_route *route)
 {
 	sluice_shm_accept(shm);
 	/* A route that is ending cannot wait for a free descriptor. */
 	route->unreadable |= !route->header && route->err;
 	return route->header;
+}
+
+static void ask_for_doorbell(struct shm_route *route)
+{
+	route->doorbell_requested = true;
+	atomic_store(&route->in.ring->doorbell, route->bit + 1);
+}
+
+/* Follows the writer to another ring. False if the record is malformed. */
+static bool follow(struct shm *shm, struct shm_route *route, union shm_tag tag, const char *body)
+{
+	struct shm_cursor *in = &route->in;
+	struct shm_ring *spare = NULL;
+	uint8_t number = *body;
+
+	if (tag.len != sizeof(number) || (number == SHM_HOME) != (in->ring != in->home))
+		return false;
+	if (number != SHM_HOME) {
+		if (number >= SHM_SPARE_RINGS)
+			return false;
+		spare = (struct shm_ring *)((char *)route->header + shm_spare_offset(number));
+		if (spare->reader != shm->carrier.env->addr.incarnation)
+			return false;
+	}
+	shm_cursor_advance(in, 1);
+	shm_cursor_move(in, spare);
+	route->doorbell_requested = false;
+	atomic_store(&in->ring->doorbell, 0);
+	sluice_shm_watch(shm, route);
+	/* The writer may miss a new request for the doorbell, so a sleeper must poll again soon. */
+	if (atomic_load(&shm->header->armed) == SHM_ARMED_FOR_RECORDS) {
+		ask_for_doorbell(route);
+		sluice_env_poll_within(shm->carrier.env, SLUICE_GRACE_TRANSFER_NS);
+	}
+	/* The writer may now reuse a spare ring that we have left. */
+	atomic_store_explicit(&in->ring->consumed, in->position, memory_order_release);
+	return true;
+}
+
+static SLUICE_COLD bool consume_move(struct shm *shm, struct shm_route *route, union shm_tag tag,
+				     const char *body)
+{
+	if (!route->header && !accept_segment(shm, route))
+		return false;
+	if (follow(shm, route, tag, body))
+		return true;
+	corrupt(shm, route);
+	return false;
 }
 
 /* False if the record must stay for a later poll. */
@@ -145,6 +193,8 @@ static SLUICE_INLINE bool consume(struct shm *shm, struct shm_route *route, unio
 	if (likely(tag.type == SHM_ENVELOPE)) {
 		if (unlikely(!shm->carrier.up->envelope(route->route.peer, body, tag.len)))
 			return false;
+	} else if (tag.type == SHM_MOVE) {
+		return consume_move(shm, route, tag, body);
 	} else if (tag.type == SHM_BULK_PAGES && !route->header && !accept_segment(shm, route)) {
 		return false;
 	} else if (tag.type != SHM_WRAP &&
@@ -183,7 +233,6 @@ static SLUICE_INLINE uint32_t visit_bytes(union shm_tag tag)
 
 static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool thorough)
 {
-	struct shm_ring *ring = route->in.ring;
 	union shm_tag tag;
 	uint32_t count = 0, bytes = 0;
 
@@ -194,10 +243,11 @@ static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool t
 		return false;
 	while (consume(shm, route, tag)) {
 		count++;
+		if (!next_tag(&route->in, &tag))
+			break;
 		bytes += visit_bytes(tag);
-		if (!next_tag(&route->in, &tag) ||
-		    (shm->carrier.env->catching_up || thorough ? count >= route->in.lines :
-								 bytes >= BYTES_PER_VISIT))
+		if (shm->carrier.env->catching_up || thorough ? count >= route->in.lines :
+								bytes >= BYTES_PER_VISIT)
 			break;
 	}
 	route->active = true;
@@ -205,16 +255,16 @@ static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool t
 	    !sluice_list_empty(&route->watched) &&
 	    atomic_load(&shm->header->armed) != SHM_ARMED_FOR_RECORDS) {
 		route->doorbell_requested = false;
-		atomic_store_explicit(&ring->doorbell, 0, memory_order_relaxed);
+		atomic_store_explicit(&route->in.ring->doorbell, 0, memory_order_relaxed);
 	}
-	if (unlikely(atomic_load_explicit(&ring->writer_waits, memory_order_relaxed)))
+	if (unlikely(atomic_load_explicit(&route->in.ring->writer_waits, memory_order_relaxed)))
 		tell_writer(route);
 	return count;
 }
 
 static void notice_close(struct shm_route *route)
 {
-	if (route->in.ring && atomic_load(&route->in.ring->closed))
+	if (route->in.ring && atomic_load(&route->in.home->closed))
 		sluice_shm_abandon(&route->route, -ESHUTDOWN);
 }
 
@@ -274,12 +324,6 @@ bool sluice_shm_read_rings(struct shm *shm, bool thorough)
 	return worked;
 }
 
-static void ask_for_doorbell(struct shm_route *route)
-{
-	route->doorbell_requested = true;
-	atomic_store(&route->in.ring->doorbell, route->bit + 1);
-}
-
 /*
  * We keep polling a ring for one more tick after asking for its doorbell, so that a write which
  * missed the request is still seen.
@@ -290,11 +334,11 @@ void sluice_shm_unwatch_idle(struct shm *shm)
 
 	sluice_list_for_each_safe(&shm->watched, route, watched) {
 		bool quiet = !route->active && shm->watched_count > ALWAYS_WATCHED &&
-			     atomic_load(&route->in.ring->can_ring) && sluice_shm_ring_empty(route);
+			     atomic_load(&route->in.home->can_ring) && sluice_shm_ring_empty(route);
 
 		notice_close(route);
-		if (!atomic_load(&route->in.ring->can_ring))
-			atomic_store(&route->in.ring->heartbeat,
+		if (!atomic_load(&route->in.home->can_ring))
+			atomic_store(&route->in.home->heartbeat,
 				     shm_heartbeat_at(shm->carrier.env->clock.now_ns));
 		route->active = false;
 		if (quiet && !route->doorbell_requested)

@@ -81,6 +81,7 @@ void sluice_shm_reclaim(struct shm *shm, struct shm_route *route)
 	if (sluice_list_empty(&route->holder) || !sluice_shm_peer_exited(route))
 		return;
 	sluice_shm_pages_collect(route, route->out.position);
+	sluice_shm_spare_free(route);
 	free_ring(shm, &route->in);
 	free_ring(shm, &route->out);
 	sluice_list_detach(&route->holder);

@@ -132,12 +132,15 @@ bool sluice_shm_segment_map_ring(struct shm_route *route, struct shm_cursor *cur
 
 static void unmap_ring(struct shm_cursor *cursor)
 {
+	if (cursor->ring && cursor->ring != cursor->home)
+		shm_cursor_move(cursor, NULL);
 	if (cursor->ring && cursor->own_mapping) {
 		char *start = (char *)cursor->ring - page_skew((uintptr_t)cursor->ring);
 
 		munmap(start, cursor->ring->lines[cursor->lines] - start);
 	}
 	cursor->ring = NULL;
+	cursor->home = NULL;
 }
 
 void sluice_shm_segment_unmap(struct shm_route *route)

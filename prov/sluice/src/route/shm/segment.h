@@ -17,7 +17,10 @@
 #define SHM_PAGES 192
 
 #define SHM_PAGES_OFFSET SHM_PAGE
-#define SHM_RINGS_OFFSET (SHM_PAGES_OFFSET + SHM_PAGES * SHM_PAGE)
+/* Large rings that the owner lends to the routes that outgrow their own. */
+#define SHM_SPARE_RINGS 8
+#define SHM_SPARES_OFFSET (SHM_PAGES_OFFSET + SHM_PAGES * SHM_PAGE)
+#define SHM_RINGS_OFFSET (SHM_SPARES_OFFSET + SHM_SPARE_RINGS * SHM_LARGEST_RING)
 #define SHM_SMALLEST_RING (4 * SLUICE_KIB)
 #define SHM_LARGEST_RING (32 * SLUICE_KIB)
 /* The first peers are likely the busiest, and 191 rings stay within 1 MiB. */
@@ -76,6 +79,7 @@ struct shm_hello {
 		ring_bytes; /* in the memfd; 0 if the ring is in the reader's segment */
 };
 
+/* A spare ring does not use `can_ring`, `closed` and `heartbeat`, which stay in the home ring. */
 struct shm_ring {
 	/* Read at each send, and seldom written. */
 	_Alignas(SHM_APART)
@@ -83,6 +87,7 @@ struct shm_ring {
 	shm_flag can_ring;	      /* the writer has mapped the reader's doorbell */
 	shm_flag closed;	      /* the writer has closed, or given the reader up */
 	struct sluice_addr writer;    /* set only in a ring of the reader's segment */
+	uint64_t reader;	      /* of a spare ring: the incarnation that it is lent for */
 	/* Mostly written by the reader. */
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
 	union { /* set by a writer that needs the reader to move on */
@@ -102,7 +107,10 @@ enum shm_record_type {
 	SHM_BULK,	/* struct shm_bulk, then its payload */
 	SHM_BULK_PAGES, /* struct shm_bulk, with the payload in lent pages */
 	SHM_WRAP,	/* fills the ring's end */
+	SHM_MOVE,	/* one byte: the spare ring in which the next records are, or SHM_HOME */
 };
+
+#define SHM_HOME UINT8_MAX
 
 /*
  * The first word of a record's first line, written last. The reader zeroes the first word of its
@@ -127,6 +135,11 @@ static inline uint32_t shm_ring_offset(uint32_t number)
 	uint32_t large = sluice_min(number, SHM_LARGE_RINGS);
 
 	return SHM_RINGS_OFFSET + large * SHM_LARGEST_RING + (number - large) * SHM_SMALLEST_RING;
+}
+
+static inline uint32_t shm_spare_offset(uint32_t number)
+{
+	return SHM_SPARES_OFFSET + number * SHM_LARGEST_RING;
 }
 
 static inline uint32_t shm_ring_bytes(uint32_t number)

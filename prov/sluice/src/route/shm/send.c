@@ -69,11 +69,45 @@ static SLUICE_INLINE void publish(struct shm_route *route, enum shm_record_type 
 		sluice_shm_ring_doorbell(route);
 }
 
+/* The lines that the reader has yet to consume in the old ring count against the new one. */
+void sluice_shm_move(struct shm_route *route, uint8_t number)
+{
+	struct shm_cursor *out = &route->out;
+	struct shm_ring *next = out->home;
+
+	if (number != SHM_HOME)
+		next = (struct shm_ring *)((char *)shm_of(route)->header +
+					   shm_spare_offset(number));
+	atomic_store(&next->consumed, route->consumed);
+	atomic_store(&next->writer_waits, atomic_load(&out->ring->writer_waits));
+	*(uint8_t *)shm_body_at(out->ring, out->line) = number;
+	publish(route, SHM_MOVE, sizeof(number));
+	shm_cursor_move(out, number == SHM_HOME ? NULL : next);
+}
+
+/* A ring that is filled by bulk, for lack of pages, says nothing about this pair. */
+static SLUICE_COLD void outgrow(struct shm_route *route)
+{
+	if (!sluice_list_empty(&route->unsent))
+		return;
+	route->outgrown = !has_room(route, 1);
+	if (!route->outgrown)
+		sluice_shm_spare_take(route);
+}
+
 static SLUICE_NOINLINE bool make_room(struct shm_route *route, uint32_t lines)
 {
-	uint32_t to_end = route->out.lines - route->out.line;
+	struct shm_cursor *out = &route->out;
+	uint32_t to_end = out->lines - out->line;
 
 	sluice_shm_look_at_reader(route);
+	if (out->ring != out->home) {
+		sluice_shm_spare_touch(route);
+	} else if (out->lines < shm_ring_lines(SHM_LARGEST_RING) &&
+		   (route->outgrown || !has_room(route, lines + (lines > to_end ? to_end : 0)))) {
+		outgrow(route);
+		to_end = out->lines - out->line;
+	}
 	if (lines > to_end) {
 		if (!has_room(route, to_end))
 			return false;
@@ -378,7 +412,7 @@ void sluice_shm_stop_sending(struct shm_route *route)
 {
 	if (route->out.ring) {
 		collect(route);
-		atomic_store(&route->out.ring->closed, true);
+		atomic_store(&route->out.home->closed, true);
 		sluice_shm_ring_doorbell(route);
 	}
 	/* Take the pages back only if the reader is gone: a stopped one may yet read them. */

@@ -45,7 +45,7 @@ static uint32_t heartbeat_of(const struct shm_route *route)
 {
 	if (route->header)
 		return atomic_load(&route->header->heartbeat);
-	return route->out.ring ? atomic_load(&route->out.ring->heartbeat) : 0;
+	return route->out.ring ? atomic_load(&route->out.home->heartbeat) : 0;
 }
 
 static void shm_expect(struct sluice_route *base)
@@ -207,7 +207,7 @@ static void try_to_end(struct shm *shm, struct shm_route *route)
 		look_for_hello(shm, route);
 	if (gone && !route->unreadable && !sluice_shm_ring_empty(route))
 		return;
-	if (gone && route->in.ring && atomic_load(&route->in.ring->closed))
+	if (gone && route->in.ring && atomic_load(&route->in.home->closed))
 		route->err = -ESHUTDOWN;
 	say_why(route);
 	route->ended = true;
@@ -339,7 +339,7 @@ static void shm_close(struct sluice_carrier *carrier)
 		atomic_store(&shm->header->closed, true);
 	sluice_peer_table_for_each(&shm->routes, route) {
 		if (route->out.ring) {
-			atomic_store(&route->out.ring->closed, true);
+			atomic_store(&route->out.home->closed, true);
 			sluice_shm_ring_doorbell(route);
 		}
 		sluice_shm_segment_unmap(route);
