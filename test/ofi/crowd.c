@@ -10,6 +10,7 @@
 
 #define RANKS 192
 #define LARGEST 70000
+#define FAN_OUT 12
 
 static struct {
 	pthread_barrier_t barrier;
@@ -106,9 +107,54 @@ static void a_full_node_fits(void **state)
 	assert_in_range(shared->kib / RANKS, 1, 3072);
 }
 
+/* Sends one long message to each of several peers. Returns how many of them went by `read`. */
+static long reads_in_fan_out(bool blocking)
+{
+	char *out = rig_pattern(LARGEST, 1), *in = rig_buffer(LARGEST);
+	struct node *peers[FAN_OUT];
+	const char *count;
+
+	setenv("FI_SLUICE_STATS", "1", 1);
+	a = node_open((struct node_options){ 0 });
+	unsetenv("FI_SLUICE_STATS");
+	for (int i = 0; i < FAN_OUT; i++) {
+		peers[i] = node_open((struct node_options){ 0 });
+		node_insert(a, peers[i]->name);
+		post(fi_trecv(peers[i]->ep, in, LARGEST, NULL, FI_ADDR_UNSPEC, 0, 0, CONTEXT(1)));
+	}
+	for (int i = 0; i < FAN_OUT; i++) {
+		assert_int_equal(fi_tsend(a->ep, out, LARGEST, NULL, i, 0, CONTEXT(2)), 0);
+		if (blocking)
+			await(a, 2);
+	}
+	for (int i = 0; i < FAN_OUT; i++) {
+		await(peers[i], 1);
+		if (!blocking)
+			await(a, 2);
+	}
+	assert_pattern(in, LARGEST, 1);
+	for (int i = 0; i < FAN_OUT; i++)
+		node_close(peers[i]);
+	stderr_capture();
+	node_close(a);
+	count = strstr(stderr_release(), " read=");
+	assert_non_null(count);
+	return strtol(count + strlen(" read="), NULL, 10);
+}
+
+static void only_sends_that_overlap_count_as_a_fan_out(void **state)
+{
+	/* The chooser may also pick `read`, if preemption makes the sender seem to compute. */
+	assert_in_range(reads_in_fan_out(true), 0, FAN_OUT - 8);
+	assert_in_range(reads_in_fan_out(false), FAN_OUT - 7, FAN_OUT);
+}
+
 int main(int argc, char **argv)
 {
-	const struct CMUnitTest tests[] = { rig_test(a_full_node_fits) };
+	const struct CMUnitTest tests[] = {
+		rig_test(a_full_node_fits),
+		rig_test(only_sends_that_overlap_count_as_a_fan_out),
+	};
 
 	return rig_main(argc, argv, tests);
 }
