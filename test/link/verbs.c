@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "contract.h"
 #include "link/verbs/ud.h"
@@ -51,6 +52,41 @@ static void buffers_start_small_and_grow_within_the_limit(void **state)
 			SLUICE_PIN_LIMIT_LINK - IRDMA_RING_BYTES);
 	end_close(a);
 	assert_int_equal(a->env.counters.pinned_bytes, 0);
+}
+
+static void the_receive_queue_is_sized_from_the_job(void **state)
+{
+	static const struct {
+		const char *ranks;
+		rlim_t limit, most_bytes;
+		uint32_t least_depth;
+	} jobs[] = {
+		{ "32", RLIM_INFINITY, SLUICE_PIN_LIMIT_LINK, 200 },
+		{ "768", 8 * SLUICE_MIB, 5 * SLUICE_MIB, 768 },
+		{ "19200", 8 * SLUICE_MIB, 5 * SLUICE_MIB, 768 },
+		{ "19200", RLIM_INFINITY, SLUICE_PIN_LIMIT_LARGE - SLUICE_MIB, 3000 },
+	};
+	struct rlimit before;
+
+	assert_int_equal(getrlimit(RLIMIT_MEMLOCK, &before), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(jobs); i++) {
+		struct pair *pair;
+
+		setenv("OMPI_COMM_WORLD_SIZE", jobs[i].ranks, 1);
+		assert_int_equal(
+			setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ jobs[i].limit, RLIM_INFINITY }),
+			0);
+		two_devices(state);
+		pair = *state;
+		pair->b.link->ops->deepen(pair->b.link, UINT32_MAX);
+		assert_true(pair->b.link->depth >= jobs[i].least_depth);
+		assert_true(pair->b.env.counters.pinned_bytes <= jobs[i].most_bytes);
+		assert_true(end_send(&pair->a, 8));
+		end_deliver(&pair->a, &pair->b);
+		pair_free(state);
+	}
+	unsetenv("OMPI_COMM_WORLD_SIZE");
+	assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &before), 0);
 }
 
 static void a_nearly_full_queue_deepens_by_itself(void **state)
@@ -312,6 +348,7 @@ int main(int argc, char **argv)
 		PAIR_TEST(sends_without_a_route_are_lost_but_reaped, two_devices),
 		PAIR_TEST(another_kind_of_fabric_is_unreachable, two_devices),
 		PAIR_TEST(a_port_that_goes_down_comes_back, two_devices),
+		cmocka_unit_test(the_receive_queue_is_sized_from_the_job),
 		cmocka_unit_test(closing_leaves_no_descriptor),
 	};
 	const struct CMUnitTest overrun_tests[] = {

@@ -39,7 +39,7 @@ static SLUICE_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_
 	if (likely(len <= SLUICE_TINY && sluice_trylock_biased(&ep->lock))) {
 		struct sluice_peer *peer = likely(addr < ep->fast_slots) ? ep->peers[addr] : NULL;
 
-		if (likely(peer && sluice_send_is_short(peer, &request) && peer->route->spot &&
+		if (likely(peer && sluice_send_is_short(peer, &request) && peer->route->reserved &&
 			   !sluice_send_short(&ep->engine, peer, &request, false))) {
 			if (unlikely(peer->route->overdue))
 				sluice_post_catch_up(ep, peer);

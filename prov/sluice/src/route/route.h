@@ -14,7 +14,7 @@
 
 /* Every route takes envelopes of this size; max_envelope may allow more. */
 #define SLUICE_MIN_ENVELOPE 896
-#define SLUICE_SPOT_BYTES 96
+#define SLUICE_RESERVED_BYTES 96
 /* A send that would complete with its payload still queued is refused once this many bulks wait. */
 #define SLUICE_MAX_UNSENT_BULKS 16
 
@@ -103,9 +103,9 @@ struct sluice_route_ops {
 struct sluice_route {
 	const struct sluice_route_ops *ops;
 	struct sluice_peer *peer; /* set by the carrier's owner */
-	void *spot; /* if set, what reserve() would return for up to SLUICE_SPOT_BYTES */
+	void *reserved; /* NULL, or what reserve() would return for up to SLUICE_RESERVED_BYTES */
 	uint16_t max_envelope;
-	bool congested; /* the backlog is long, so new messages should wait; spot is NULL */
+	bool congested; /* the backlog is long, so new messages should wait; `reserved` is NULL */
 	bool overdue;	/* set by commit(): the envelope is queued, and a poll may release it */
 	bool peer_away; /* the peer's progress thread has answered; cleared by the owner */
 	const struct sluice_costs *costs; /* of the channel; a bulk path has its own */

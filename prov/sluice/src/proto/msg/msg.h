@@ -58,7 +58,8 @@ static SLUICE_INLINE uint64_t sluice_entry_flags(uint64_t direction,
 	return direction | (request->flags & (FI_MSG | FI_TAGGED));
 }
 
-static_assert(sizeof(struct sluice_wire_message) + SLUICE_TINY <= SLUICE_SPOT_BYTES, "fits a spot");
+static_assert(sizeof(struct sluice_wire_message) + SLUICE_TINY <= SLUICE_RESERVED_BYTES,
+	      "it fits the room that is reserved");
 
 /* A payload up to this goes in its envelope, without the chooser, if there is budget for it. */
 static inline size_t sluice_send_limit(const struct sluice_peer *peer)
@@ -81,7 +82,7 @@ static SLUICE_INLINE int sluice_send_whole(struct sluice_engine *engine, struct 
 					   unsigned int commit_flags)
 {
 	struct sluice_counters *counters = sluice_counters_of(engine);
-	struct sluice_wire_message *message = peer->route->spot;
+	struct sluice_wire_message *message = peer->route->reserved;
 	size_t len = request->layout.len;
 
 	if (likely(message && len <= SLUICE_TINY && request->layout.kind == SLUICE_CONTIGUOUS)) {

@@ -30,7 +30,7 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 	route->dest = dest;
 	route->route = (struct sluice_route){
 		.ops = &flow_route_ops,
-		.spot = flow_spot(flow),
+		.reserved = flow_envelope_room(flow),
 		.max_envelope = flow_max_envelope(&dest),
 		.costs = &flow->costs,
 		.carrier = &flow->carrier,

@@ -228,7 +228,7 @@ static inline bool flow_has_queue(const struct flow_route *route)
 }
 
 /* Envelopes are written straight into the scratch datagram. */
-static inline void *flow_spot(const struct flow *flow)
+static inline void *flow_envelope_room(const struct flow *flow)
 {
 	return flow->scratch + FLOW_HEADER_LEN + FLOW_PREFIX_LEN;
 }
@@ -236,7 +236,7 @@ static inline void *flow_spot(const struct flow *flow)
 static inline void flow_backlog_changed(const struct flow *flow, struct flow_route *route)
 {
 	route->route.congested = route->backlog.bytes > SLUICE_BACKLOG_LIMIT;
-	route->route.spot = route->route.congested ? NULL : flow_spot(flow);
+	route->route.reserved = route->route.congested ? NULL : flow_envelope_room(flow);
 }
 
 static inline bool flow_is_owed(const struct flow_route *route)
@@ -312,7 +312,7 @@ void sluice_flow_on_hello(struct flow_route *route, const void *hello);
 /* Called for each slow probe: tries the other links once several have had no answer. */
 void sluice_flow_suspect_link(struct flow_route *route);
 /* Called regularly: tries the preferred links again, for the routes that have left them. */
-void sluice_flow_retry_links(struct flow *flow);
+void sluice_flow_retry_links(struct flow *own);
 /* False if credit or the link ran out first. */
 bool sluice_flow_send_echoes(struct flow *flow);
 void sluice_flow_drop_echoes(struct flow *flow);

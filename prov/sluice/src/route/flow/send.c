@@ -192,7 +192,7 @@ bool sluice_flow_commit(struct sluice_route *base, size_t len, unsigned int flag
 
 void *sluice_flow_reserve(struct sluice_route *route, size_t len)
 {
-	return flow_spot(flow_of(flow_route_of(route)));
+	return flow_envelope_room(flow_of(flow_route_of(route)));
 }
 
 void sluice_flow_await(struct sluice_route *base)

@@ -10,8 +10,8 @@
 #define PIECES_WANTED 8
 #define LINES_AHEAD 2
 
-static_assert(sizeof(union shm_tag) + SLUICE_SPOT_BYTES <= (size_t)LINES_AHEAD * SHM_LINE,
-	      "a spot fits");
+static_assert(sizeof(union shm_tag) + SLUICE_RESERVED_BYTES <= (size_t)LINES_AHEAD * SHM_LINE,
+	      "it fits the room that is reserved");
 
 /* Pairs with the reader's release: it has finished with those lines, and the pages they named. */
 void sluice_shm_look_at_reader(struct shm_route *route)
@@ -63,7 +63,7 @@ static SLUICE_INLINE void publish(struct shm_route *route, enum shm_record_type 
 
 	atomic_store_explicit(shm_tag_at(out->ring, out->line), tag.word, memory_order_release);
 	shm_cursor_advance(out, shm_record_lines(len));
-	route->route.spot = NULL;
+	route->route.reserved = NULL;
 	atomic_signal_fence(memory_order_seq_cst);
 	if (unlikely(atomic_load_explicit(&out->ring->doorbell, memory_order_relaxed)))
 		sluice_shm_ring_doorbell(route);
@@ -175,7 +175,7 @@ void *sluice_shm_reserve(struct sluice_route *base, size_t len)
 	route->reserved_aside = !body;
 	if (likely(body))
 		return body;
-	base->spot = NULL;
+	base->reserved = NULL;
 	return shm_of(route)->aside;
 }
 
@@ -251,7 +251,7 @@ bool sluice_shm_commit(struct sluice_route *base, size_t len, unsigned int flags
 	publish(route, SHM_ENVELOPE, len);
 	if (unlikely(!fits(route, LINES_AHEAD + 1)))
 		return true;
-	base->spot = shm_body_at(route->out.ring, route->out.line);
+	base->reserved = shm_body_at(route->out.ring, route->out.line);
 	/*
 	 * Each line must be fetched from the reader's cache; in a stream, prefetching hides that.
 	 */

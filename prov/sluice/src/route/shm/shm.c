@@ -34,7 +34,7 @@ void sluice_shm_abandon(struct sluice_route *base, int err)
 	if (route->err)
 		return;
 	route->err = err;
-	base->spot = NULL;
+	base->reserved = NULL;
 	sluice_list_append(&shm_of(route)->ending, &route->ending);
 	sluice_env_poll_within(base->carrier->env, SLUICE_GRACE_LOSS_NS);
 	if (route->in.ring)
