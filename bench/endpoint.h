@@ -29,7 +29,7 @@ static inline struct fid_domain *domain_open(void)
 	static struct fid_fabric *fabric;
 	struct fid_domain *domain;
 
-	if (!endpoint_info) {
+	if (!fabric) {
 		struct fi_info *hints = fi_allocinfo();
 
 		hints->caps = FI_TAGGED | FI_DIRECTED_RECV;
