@@ -251,7 +251,7 @@ static void an_idle_pair_gives_way_at_the_cap_and_a_busy_one_does_not(void **sta
 	world.settings.rc_pairs = 2;
 	connect_pair(0, 1);
 	connect_pair(0, 2);
-	world.now_ns += 2 * SLUICE_SECOND;
+	world.now_ns += 61 * SLUICE_SECOND;
 	connect_pair(1, 0);
 	connect_pair(0, 3);
 	connect_pair(0, 4);
@@ -259,10 +259,22 @@ static void an_idle_pair_gives_way_at_the_cap_and_a_busy_one_does_not(void **sta
 		assert_int_equal(world_joined(&world.nodes[i], &world.nodes[0]), i % 2);
 		assert_int_equal(counters(i)->rc_errors + counters(0)->rc_errors, 0);
 	}
-	world.now_ns += 2 * SLUICE_SECOND;
+	world.now_ns += 61 * SLUICE_SECOND;
 	connect_pair(2, 0);
 	assert_true(world_joined(&world.nodes[2], &world.nodes[0]));
 	assert_int_equal(world.nodes[0].queue_pairs, 2);
+}
+
+static void pairs_at_the_cap_outlast_steps_of_computing(void **state)
+{
+	world.settings.rc_pairs = 2;
+	for (int step = 0; step < 10; step++) {
+		for (int to = 1; to <= 4; to++) {
+			connect_pair(0, to);
+			world.now_ns += 5 * SLUICE_SECOND;
+		}
+	}
+	assert_int_equal(counters(0)->rc_pairs, 2);
 }
 
 static void a_full_node_connects_no_faster_than_its_device_can(void **state)
@@ -475,6 +487,7 @@ int main(void)
 		TEST(cap_counts_accepted_pairs_and_wastes_none),
 		TEST(a_pair_is_earned_by_recent_traffic),
 		TEST(an_idle_pair_gives_way_at_the_cap_and_a_busy_one_does_not),
+		TEST(pairs_at_the_cap_outlast_steps_of_computing),
 		TEST(a_full_node_connects_no_faster_than_its_device_can),
 		TEST(peer_that_cannot_pin_declines_for_now),
 		TEST(stopped_peers_hold_up_nobody),

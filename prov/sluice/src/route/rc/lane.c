@@ -39,6 +39,12 @@ static struct sluice_rc_pair *pair_of(struct sluice_path *path)
 	return container_of(path, struct sluice_rc_pair, path);
 }
 
+static bool user_forces_rdma(const struct sluice_settings *settings)
+{
+	return settings->protocol == SLUICE_READ || settings->protocol == SLUICE_WRITE ||
+	       settings->layout == SLUICE_SGL || settings->layout == SLUICE_UMR;
+}
+
 /* Every entry point that can start or end work finishes with this. */
 static void update_active(struct sluice_rc_lane *lane)
 {
@@ -269,7 +275,7 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 		return -ENOMEM;
 	}
 	lane->env = env;
-	lane->earning_bytes = EARNING_BYTES;
+	lane->earning_bytes = user_forces_rdma(env->settings) ? 0 : EARNING_BYTES;
 	lane->carrier = (struct sluice_carrier){ .ops = &carrier_ops,
 						 .env = env,
 						 .lane = &lane->base,

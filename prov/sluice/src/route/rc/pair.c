@@ -13,8 +13,12 @@
 
 /* Enough for the 26 neighbours of a cell in a three-dimensional grid, and a reduction tree. */
 #define MAX_PAIRS 48
-/* A pair that has been idle for this long gives its place to a peer that has earned one. */
-#define EVICT_AFTER_NS SLUICE_SECOND
+/*
+ * A pair that has been idle for this long gives its place to a peer that has earned one. It is
+ * longer than a step of computing, or a rank with more partners than places would reconnect in
+ * every step.
+ */
+#define EVICT_AFTER_NS (60 * SLUICE_SECOND)
 /* Connecting takes at most 1/CONNECT_RARITY of the time of the device's command queue. */
 #define CONNECT_RARITY 2
 #define MAX_QPN 0xffffff
