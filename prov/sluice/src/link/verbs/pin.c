@@ -59,11 +59,8 @@ static SLUICE_COLD void explain_refusal(const struct ud_link *ud, int err)
 /* A failure is retried later, since the registration cache may free some of the same limit. */
 static struct ibv_mr *pin_chunk(struct ud_link *ud, char *start, size_t len, int access)
 {
-	struct ibv_mr *chunk;
+	struct ibv_mr *chunk = sluice_device_register(ud->device, start, len, access);
 
-	if (ud->env->clock.now_ns < ud->pin_retry_ns)
-		return NULL;
-	chunk = sluice_device_register(ud->device, start, len, access);
 	if (!chunk) {
 		explain_refusal(ud, errno);
 		ud->pin_retry_ns = ud->env->clock.now_ns + SLUICE_SECOND;
@@ -83,7 +80,7 @@ bool sluice_ud_pin_slots(struct ud_link *ud)
 	char *start = ud->arena + ud->slot_count * stride;
 	struct ibv_mr *chunk;
 
-	if (ud->slot_count == UD_MAX_SLOTS)
+	if (ud->slot_count == UD_MAX_SLOTS || ud->env->clock.now_ns < ud->pin_retry_ns)
 		return false;
 	chunk = pin_chunk(ud, start, (end - ud->slot_count) * stride, 0);
 	if (!chunk)
@@ -111,11 +108,14 @@ bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth)
 	char *start = ud->arena + slots_bytes(ud) + ud->receive_count * stride;
 	struct ibv_mr *chunk;
 
-	if (!count)
+	if (!count || ud->env->clock.now_ns < ud->pin_retry_ns)
 		return false;
-	chunk = pin_chunk(ud, start, count * stride, IBV_ACCESS_LOCAL_WRITE);
-	if (!chunk)
-		return false;
+	/* The locked-memory limit may leave room for a part, as long as chunks are to spare. */
+	while (!(chunk = pin_chunk(ud, start, count * stride, IBV_ACCESS_LOCAL_WRITE))) {
+		if (count <= CHUNK_RECEIVES || ud->chunk_count >= UD_MAX_CHUNKS / 3)
+			return false;
+		count = sluice_align(count / 2, CHUNK_RECEIVES);
+	}
 	for (uint32_t i = 0; i < count; i++, start += stride) {
 		struct ud_receive *receive = &ud->receives[ud->receive_count++];
 
