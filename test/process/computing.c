@@ -3,6 +3,7 @@
  * for the thread's housekeeping tick would take so long that the rounds time out.
  */
 #include <dirent.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -103,6 +104,81 @@ static void one_poll_after_a_quiet_spell_sees_all_that_has_arrived(void **state)
 		usleep(rig_scaled(16) == 16 ? 2000 : 200000);
 		assert_int_equal(fi_cq_read(b->cq, entries, ARRAY_SIZE(entries)),
 				 ARRAY_SIZE(entries));
+	}
+}
+
+/* Closes the node, which must have been opened with FI_SLUICE_STATS. */
+static long closing_counter(struct node *node, const char *name)
+{
+	const char *at;
+
+	stderr_capture();
+	assert_int_equal(fi_close(&node->ep->fid), 0);
+	node->ep = NULL;
+	at = strstr(stderr_release(), name);
+	assert_non_null(at);
+	return strtol(at + strlen(name), NULL, 10);
+}
+
+static bool open_counted_pair_on_shm(void)
+{
+	if (strcmp(getenv("FI_SLUICE_LINKS"), "shm") != 0)
+		return false;
+	setenv("FI_SLUICE_STATS", "1", 1);
+	open_pair(.format = FI_CQ_FORMAT_TAGGED);
+	unsetenv("FI_SLUICE_STATS");
+	round_trip(a, b);
+	return true;
+}
+
+/* The thread's tick may fall into a try and take everything, but not into each of them. */
+static void a_receiver_that_takes_one_message_at_a_time_leaves_the_rest(void **state)
+{
+	long least = LONG_MAX;
+
+	for (int try = 0; try < 5; try++, rig_teardown(state)) {
+		char *out = rig_pattern(512, 4), *in = rig_buffer(512);
+
+		if (!open_counted_pair_on_shm())
+			return;
+		b->busy = true;
+		for (int i = 0; i < 14; i++)
+			post(fi_tinject(a->ep, out, 512, b->addr, i));
+		usleep(1000);
+		b->busy = false;
+		for (int i = 0; i < 14; i++) {
+			post(fi_trecv(b->ep, in, 512, NULL, a->addr, i, 0, CONTEXT(RECEIVED)));
+			await(b, RECEIVED);
+		}
+		assert_pattern(in, 512, 4);
+		least = sluice_min(least, closing_counter(b, " unexpected_peak="));
+	}
+	assert_in_range(least, 0, 4 * 512);
+}
+
+/* Beyond the budget payloads stay with their sender, and are read ahead in batches. */
+static void a_flood_is_received_whole_in_any_order(void **state)
+{
+	const size_t len = 1000, count = 8192;
+
+	for (size_t stride = 1; stride < count; stride = 16 * stride + 15, rig_teardown(state)) {
+		char *out = rig_pattern(len + count, 5), *in = rig_buffer(len);
+
+		if (!open_counted_pair_on_shm())
+			return;
+		for (size_t i = 0; i < count; i++)
+			post(fi_tinject(a->ep, out + i, len, b->addr, 1000 + i));
+		round_trip(a, b);
+		for (size_t i = 0; i < count; i++) {
+			size_t number = (count - 1 - i) * stride % count;
+
+			post(fi_trecv(b->ep, in, len, NULL, a->addr, 1000 + number, 0,
+				      CONTEXT(RECEIVED)));
+			await(b, RECEIVED);
+			assert_memory_equal(in, out + number, len);
+		}
+		assert_in_range(closing_counter(b, " unexpected_peak="), 0, 5 * SLUICE_MIB);
+		assert_int_equal(closing_counter(a, " malformed="), 0);
 	}
 }
 
@@ -207,6 +283,8 @@ int main(int argc, char **argv)
 		rig_test(completed_sends_arrive_while_their_sender_computes),
 		rig_test(a_transfer_moves_while_both_ends_compute),
 		rig_test(one_poll_after_a_quiet_spell_sees_all_that_has_arrived),
+		rig_test(a_receiver_that_takes_one_message_at_a_time_leaves_the_rest),
+		rig_test(a_flood_is_received_whole_in_any_order),
 		rig_test(a_sleeping_process_wakes_at_most_twice_a_second),
 		rig_test(a_program_that_polls_after_fi_trywait_is_not_taken_for_asleep),
 		rig_test(the_programs_fault_handler_runs_for_the_thread),

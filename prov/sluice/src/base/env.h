@@ -24,6 +24,7 @@ struct sluice_env {
 	struct sluice_watchdog *watchdog; /* NULL where there is no progress thread */
 	bool away;	  /* the application is not polling: this poll is the progress thread's */
 	bool catching_up; /* this poll drains all arrivals, as after a long pause */
+	bool ran_ahead;	  /* the last envelope came before a receive that is about to be posted */
 	struct sluice_counters counters;
 	struct sluice_addr addr; /* each link fills in its own fields as it opens */
 };

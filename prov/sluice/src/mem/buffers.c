@@ -50,6 +50,13 @@ void *sluice_buffer_get(struct sluice_buffers *buffers, size_t len)
 	return buffer;
 }
 
+bool sluice_buffers_have(const struct sluice_buffers *buffers, size_t len)
+{
+	unsigned int kind = len > LARGEST ? SLUICE_BUFFER_CLASSES : size_class(&len);
+
+	return kind < SLUICE_BUFFER_CLASSES && (buffers->spare[kind] || buffers->stale[kind]);
+}
+
 /* Discards a large buffer's pages first: malloc keeps those of a free block below any in use. */
 static void give_back(void *buffer, size_t len)
 {

@@ -15,6 +15,8 @@ struct sluice_buffers {
 };
 
 void *sluice_buffer_get(struct sluice_buffers *buffers, size_t len);
+/* Whether sluice_buffer_get() would give a recycled buffer. */
+bool sluice_buffers_have(const struct sluice_buffers *buffers, size_t len);
 /* `len` is what the buffer was asked for with. */
 void sluice_buffer_put(struct sluice_buffers *buffers, void *buffer, size_t len);
 /* Frees the buffers that have been unused for a second or two. May be called at any rate. */

@@ -283,7 +283,7 @@ static int ep_close(struct fid *fid)
 	detach(ep);
 	sluice_lock(&ep->lock);
 	ep->enabled = false;
-	sluice_ep_set_unattended(ep, false);
+	sluice_ep_set_unattended(ep, 0);
 	if (ep->domain->settings.stats)
 		sluice_stats_print(ep);
 	sluice_ep_disassemble(ep);

@@ -133,6 +133,7 @@ struct sluice_service {
 	bool signalled;		 /* there may be work */
 	size_t first_fd, end_fd; /* the endpoint's range in the descriptors last slept on */
 	uint64_t spin_until_ns, resume_ns, pause_ns;
+	size_t held_bytes; /* the engine's, at its lowest since the last pause */
 };
 
 struct sluice_ep {
@@ -160,7 +161,8 @@ struct sluice_ep {
 	atomic_bool woken;	    /* the application must handle a wake-up */
 	atomic_uint sleepers;	    /* threads that are asleep on it in a blocking call */
 	struct sluice_service service;
-	atomic_bool unattended; /* the progress thread has had to serve it since its last review */
+	atomic_bool unattended; /* see sluice_ep_set_unattended() */
+	uint64_t worked_ns;
 
 	struct sluice_domain *domain;
 	struct sluice_list bindings;

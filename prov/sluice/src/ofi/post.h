@@ -96,8 +96,10 @@ static SLUICE_INLINE ssize_t sluice_post_recv(struct sluice_ep *ep, fi_addr_t ad
 	    !sluice_post_source(ep, addr, &source))
 		err = -FI_EINVAL;
 	/* Every probe yields a completion, so a probing loop's queue reads would rarely poll. */
-	if (request->flags & FI_PEEK)
+	if (request->flags & FI_PEEK) {
+		sluice_engine_set_receiving(&ep->engine, 0);
 		sluice_ep_progress(ep);
+	}
 	if (likely(!err))
 		err = sluice_recv(&ep->engine, source, request);
 	sluice_ep_unlock(ep);

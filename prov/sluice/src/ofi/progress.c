@@ -13,6 +13,11 @@
 #define REVIEW_INTERVAL_READINGS 64
 /* A shorter grace time would expire between the reviews of a rank that polls. */
 #define LEAST_GRACE_READINGS (64 * REVIEW_INTERVAL_READINGS)
+/*
+ * Siblings stop polling an endpoint that has had no work for this long. It may belong to a thread
+ * that only sends, whose lock they would keep taking.
+ */
+#define UNATTENDED_NS (10 * SLUICE_MS)
 /* The longest sleep when a descriptor is missing, since its events cannot wake the sleeper. */
 #define BLIND_NAP_NS SLUICE_MS
 
@@ -127,8 +132,11 @@ static bool review(struct sluice_ep *ep)
 	return worked;
 }
 
-void sluice_ep_set_unattended(struct sluice_ep *ep, bool unattended)
+void sluice_ep_set_unattended(struct sluice_ep *ep, uint64_t worked_ns)
 {
+	bool unattended = worked_ns;
+
+	ep->worked_ns = worked_ns;
 	if (atomic_load_explicit(&ep->unattended, memory_order_relaxed) == unattended)
 		return;
 	ep->unattended = unattended;
@@ -152,7 +160,12 @@ static bool review_unattended(struct sluice_domain *domain)
 
 		if (!ep->unattended || ep->sleepers || !sluice_trylock(&ep->lock))
 			continue;
-		worked |= review(ep);
+		if (review(ep)) {
+			ep->worked_ns = ep->env.clock.now_ns;
+			worked = true;
+		} else if (ep->env.clock.now_ns > ep->worked_ns + UNATTENDED_NS) {
+			sluice_ep_set_unattended(ep, 0);
+		}
 		sluice_ep_unlock(ep);
 	}
 	sluice_unlock(&domain->endpoints.lock);
@@ -163,7 +176,7 @@ bool sluice_ep_review(struct sluice_ep *ep)
 {
 	bool worked = review(ep);
 
-	sluice_ep_set_unattended(ep, false);
+	sluice_ep_set_unattended(ep, 0);
 	if (unlikely(atomic_load_explicit(&ep->domain->unattended, memory_order_relaxed)))
 		worked |= review_unattended(ep->domain);
 	return worked;

@@ -17,8 +17,11 @@ void sluice_ep_progress_close(struct sluice_ep *ep);
  */
 bool sluice_ep_review(struct sluice_ep *ep);
 
-/* Under its lock. The reviews of other endpoints in its domain also poll one that is unattended. */
-void sluice_ep_set_unattended(struct sluice_ep *ep, bool unattended);
+/*
+ * Under its lock. For a while from `worked_ns`, when it last had work that nobody was polling for,
+ * the reviews of the domain's other endpoints poll this one too. A time of 0 ends that.
+ */
+void sluice_ep_set_unattended(struct sluice_ep *ep, uint64_t worked_ns);
 
 /* An application that has missed this many reviews has been computing. */
 #define SLUICE_REVIEWS_MISSED_WHEN_AWAY 5

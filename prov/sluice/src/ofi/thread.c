@@ -30,6 +30,8 @@
 #define LONGEST_PAUSE_NS (640 * SLUICE_US)
 /* During a transfer the next event comes within this time, so spinning is cheaper than sleeping. */
 #define SPIN_NS (25 * SLUICE_US)
+/* The thread pauses each time that it has added this much to the unexpected messages. */
+#define HELD_PER_PAUSE (64 * SLUICE_KIB)
 /* The shortest time slice that the kernel allows. */
 #define SLICE_NS (100 * SLUICE_US)
 
@@ -48,6 +50,25 @@ static struct {
 	     .lock = PTHREAD_MUTEX_INITIALIZER,
 	     .endpoints = { &thread.endpoints, &thread.endpoints } };
 
+/*
+ * Holding a message costs a second copy, which a receive that is about to come would save. So the
+ * thread makes way for an application that is working through its unexpected messages, and pauses
+ * now and then in a flood, since the application may be waiting for this core.
+ */
+static bool application_should_run(struct sluice_ep *ep)
+{
+	struct sluice_engine *engine = &ep->engine;
+	struct sluice_service *service = &ep->service;
+
+	service->held_bytes = sluice_min(service->held_bytes, engine->held_bytes);
+	if (engine->held_bytes < service->held_bytes + HELD_PER_PAUSE &&
+	    !(engine->held_bytes && sluice_engine_is_receiving(engine)))
+		return false;
+	service->held_bytes = engine->held_bytes;
+	sluice_engine_set_receiving(engine, 0);
+	return true;
+}
+
 /* Polls once in the application's place. False if the application is polling or holds the lock. */
 static bool serve(struct sluice_ep *ep, uint64_t now_ns)
 {
@@ -56,7 +77,10 @@ static bool serve(struct sluice_ep *ep, uint64_t now_ns)
 
 	if (sluice_ep_is_polled(ep, now_ns) || !sluice_trylock(&ep->lock))
 		return false;
-	sluice_ep_set_unattended(ep, true);
+	if (application_should_run(ep)) {
+		sluice_ep_unlock(ep);
+		return false;
+	}
 	if (now_ns < service->spin_until_ns) {
 		worked = sluice_engine_serve(&ep->engine);
 		service->signalled = true;
@@ -64,6 +88,8 @@ static bool serve(struct sluice_ep *ep, uint64_t now_ns)
 		worked = !sluice_ep_prepare_sleep(ep, false);
 		service->signalled = worked;
 	}
+	if (worked)
+		sluice_ep_set_unattended(ep, now_ns);
 	sluice_ep_unlock(ep);
 	if (worked)
 		service->spin_until_ns = sluice_monotonic_ns() + SPIN_NS;

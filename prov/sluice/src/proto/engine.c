@@ -14,6 +14,8 @@
  */
 #define QUIET_NS (25 * SLUICE_US)
 #define QUIET_READINGS 400
+/* An application that receives in a loop posts again within this time, page faults included. */
+#define RECEIVING_NS (200 * SLUICE_US)
 
 int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 		       struct sluice_pools *pools)
@@ -81,6 +83,8 @@ static bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
 		sluice_pipeline_spill(engine);
 	list_busy(engine);
 	engine->polled_ns = now_ns;
+	if (engine->polled_recvs != env->counters.recvs)
+		sluice_engine_set_receiving(engine, env->away ? 0 : now_ns + RECEIVING_NS);
 	if (now_ns >= engine->tick_ns) {
 		engine->tick_ns = sluice_next_tick(now_ns);
 		sluice_peers_check(engine);

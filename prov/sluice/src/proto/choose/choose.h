@@ -90,6 +90,8 @@ static inline uint64_t sluice_answer_delay_ns(const struct sluice_cost_inputs *i
 void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind);
 /* Counts a long send to the peer. Returns whether it is one of a wide fan-out. */
 bool sluice_learn_fan_out(const struct sluice_peer *peer);
+/* Counts a long send that might be copied. False if the copy would only slow a stream down. */
+bool sluice_learn_copy_pays(const struct sluice_peer *peer, size_t len);
 void sluice_learn_returned(struct sluice_engine *engine);
 /* Starts timing a send. A receiver that is not late would answer within `expected_ns`. */
 void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns);

@@ -11,6 +11,8 @@
 /* This many overlapping long sends, each to another peer, are taken for a collective. */
 #define WIDE_FAN_OUT 8
 
+#define FRESH_COPIES_PER_STREAM 2
+
 static void estimate_add(struct sluice_estimate *estimate, uint64_t ns)
 {
 	ns = ns < SHORTEST_ABSENCE_NS ? 0 : sluice_min(ns, LONGEST_ABSENCE_NS);
@@ -35,6 +37,23 @@ bool sluice_learn_fan_out(const struct sluice_peer *peer)
 	engine->last_long_peer = peer;
 	engine->fan_out = overlaps ? engine->fan_out + 1 : 1;
 	return engine->fan_out >= WIDE_FAN_OUT;
+}
+
+/*
+ * A copy into new memory takes page faults, which cost several times the copy. A program that
+ * streams to a peer waits for that peer anyway, so each stream may add only a few buffers to the
+ * pool.
+ */
+bool sluice_learn_copy_pays(const struct sluice_peer *peer, size_t len)
+{
+	struct sluice_engine *engine = peer->engine;
+
+	if (!peer->unfetched) {
+		engine->fresh_copies = 0;
+		return true;
+	}
+	return sluice_buffers_have(&engine->pools->buffers, len) ||
+	       engine->fresh_copies++ < FRESH_COPIES_PER_STREAM;
 }
 
 void sluice_learn_returned(struct sluice_engine *engine)

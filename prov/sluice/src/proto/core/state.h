@@ -95,10 +95,13 @@ struct sluice_engine {
 	uint32_t just_posted;  /* kinds of long operation posted since the last progress, as bits */
 	uint32_t long_receive; /* from this length on, a receive is worth an invite */
 	uint32_t fan_out;      /* long sends in a row, each to another peer, that overlap */
+	uint32_t fresh_copies; /* see sluice_learn_copy_pays() */
 	const struct sluice_peer *last_long_peer;
 	uint64_t posted_ns, polled_ns, tick_ns;
+	uint64_t polled_recvs; /* counters.recvs after the last poll that read the clock */
+	uint64_t receiving_until_ns;
 	struct sluice_estimate away[2]; /* from a long send's or receive's post to the next poll */
-	size_t held_bytes, copied_bytes, raised_bytes, held_count;
+	size_t held_bytes, copied_bytes, raised_bytes, read_ahead_bytes, held_count;
 	struct sluice_overdraft overdraft;
 	struct sluice_pipeline pipeline;
 	bool closing;
@@ -138,6 +141,19 @@ typedef bool sluice_handler(struct sluice_peer *peer, const void *envelope, size
 static inline struct sluice_counters *sluice_counters_of(struct sluice_engine *engine)
 {
 	return &engine->env->counters;
+}
+
+/* Whether the application has just had a receive matched, so that it is likely to post another. */
+static inline bool sluice_engine_is_receiving(const struct sluice_engine *engine)
+{
+	return engine->polled_recvs != engine->env->counters.recvs ||
+	       engine->env->clock.now_ns < engine->receiving_until_ns;
+}
+
+static inline void sluice_engine_set_receiving(struct sluice_engine *engine, uint64_t until_ns)
+{
+	engine->polled_recvs = engine->env->counters.recvs;
+	engine->receiving_until_ns = until_ns;
 }
 
 /* Polls the carriers that are not idle. Returns whether anything happened. */

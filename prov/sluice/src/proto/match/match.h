@@ -27,6 +27,7 @@ struct sluice_unexpected {
 	char tiny[SLUICE_TINY];
 	struct sluice_wire_rts rts;
 	bool came_whole; /* the payload came in the envelope, and is in `tiny` */
+	bool read_ahead; /* the payload is here, and its sender still awaits the FIN */
 	struct sluice_peer *peer;
 	struct sluice_list link;
 	struct sluice_index_node node; /* in the first view; once it is claimed, by its context */

@@ -119,8 +119,13 @@ bool sluice_budget_admit_inject(struct sluice_engine *engine, size_t len)
 		}
 		if (now_ns < overdraft->stalled_ns + stall_before_overdraft(engine))
 			return false;
-		*overdraft = (struct sluice_overdraft){ .allowed_bytes = OVERDRAFT };
+		overdraft->allowed_bytes = OVERDRAFT;
+		overdraft->stalled_ns = now_ns;
 	}
+	/*
+	 * The time spent filling an overdraft counts toward the next stall, if nothing is fetched.
+	 */
+	overdraft->stalled_bytes += len;
 	overdraft->allowed_bytes -= len;
 	return true;
 }

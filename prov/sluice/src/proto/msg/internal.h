@@ -118,6 +118,15 @@ void sluice_unexpected_free(struct sluice_unexpected *message);
 int sluice_unexpected_probe(struct sluice_engine *engine, uint64_t source,
 			    struct sluice_request *request);
 
+/* readahead.c */
+
+/*
+ * For a message that has just left the matcher's queue, and whose link still names its neighbours.
+ */
+void sluice_read_ahead(struct sluice_matcher *matcher, struct sluice_unexpected *message);
+/* Lets the sender of a message that was read ahead free its copy. */
+void sluice_read_ahead_finish(struct sluice_unexpected *message);
+
 /* invite.c and rtr.c */
 
 /* Sends an RTR for a receive that was just posted, if that is safe and worthwhile. */

@@ -115,13 +115,16 @@ static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluic
 	sluice_learn_posted(engine, SLUICE_OP_RECV);
 }
 
-static SLUICE_INLINE void give(struct sluice_unexpected *message, struct sluice_op *op)
+static SLUICE_INLINE void give(struct sluice_matcher *matcher, struct sluice_unexpected *message,
+			       struct sluice_op *op)
 {
 	struct sluice_engine *engine = op->engine;
 	size_t len = message->rts.len;
 
 	if (unlikely(!message->came_whole || engine->trace ||
 		     !sluice_recv_is_plain(engine, op, len))) {
+		if (!message->payload)
+			sluice_read_ahead(matcher, message);
 		sluice_unexpected_deliver(message, op);
 		return;
 	}
@@ -141,7 +144,7 @@ static SLUICE_NOINLINE bool place_by_search(struct sluice_matcher *matcher, stru
 		return false;
 	}
 	sluice_match_release(matcher, message);
-	give(message, op);
+	give(matcher, message, op);
 	return true;
 }
 
@@ -151,7 +154,7 @@ bool sluice_recv_search(struct sluice_matcher *matcher, struct sluice_op *op)
 
 	if (!message)
 		return place_by_search(matcher, op);
-	give(message, op);
+	give(matcher, message, op);
 	return true;
 }
 

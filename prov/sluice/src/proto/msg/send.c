@@ -73,6 +73,8 @@ static void gather_inputs(struct sluice_long_send *send, struct sluice_op *op,
 		.fans_out = len > SLUICE_ALWAYS_BUFFERED && !sluice_scheme_needed(op) &&
 			    sluice_learn_fan_out(peer),
 	};
+	if (send->inputs.may_copy && len > SLUICE_ALWAYS_BUFFERED)
+		send->inputs.may_copy = sluice_learn_copy_pays(peer, len);
 	if (!send->inputs.budgeted)
 		send->rts.message.flags |=
 			SLUICE_WIRE_STARVED | (needs_budget(peer, request) ? SLUICE_WIRE_ASK : 0) |

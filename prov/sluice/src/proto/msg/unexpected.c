@@ -48,6 +48,19 @@ static bool add_holder(struct sluice_unexpected *message)
 	return true;
 }
 
+/*
+ * Whether the application takes its messages one receive at a time, and waits for nothing else from
+ * the peer. Further messages are then better left in the route: each that we hold is copied twice,
+ * which would put the application further behind.
+ */
+static bool runs_ahead(const struct sluice_peer *peer)
+{
+	const struct sluice_engine *engine = peer->engine;
+
+	return sluice_engine_is_receiving(engine) && !peer->outgoing &&
+	       !engine->matchers[0].posted_count && !engine->matchers[1].posted_count;
+}
+
 bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_rts *rts,
 			    const void *payload)
 {
@@ -62,6 +75,7 @@ bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_r
 	message->holder = NULL;
 	message->err = 0;
 	message->rts = *rts;
+	message->read_ahead = false;
 	message->came_whole = payload && rts->len <= SLUICE_TINY;
 	if (payload ? !add_payload(message) : comes_unasked(rts) && !add_holder(message)) {
 		sluice_slab_put(&engine->pools->unexpected, message);
@@ -75,7 +89,10 @@ bool sluice_unexpected_hold(struct sluice_peer *peer, const struct sluice_wire_r
 	sluice_match_hold(&engine->matchers[rts->message.flags & SLUICE_WIRE_TAGGED], message);
 	sluice_counters_of(engine)->unexpected++;
 	engine->held_count++;
-	if (!peer->reviewed && rts->len > SLUICE_TINY)
+	if (rts->len <= SLUICE_TINY)
+		return true;
+	engine->env->ran_ahead = message->payload && runs_ahead(peer);
+	if (!peer->reviewed)
 		sluice_budget_review(peer);
 	return true;
 }
@@ -134,6 +151,8 @@ void sluice_unexpected_deliver(struct sluice_unexpected *message, struct sluice_
 	}
 	if (rts->protocol == SLUICE_EAGER)
 		sluice_budget_refund(peer, rts->len);
+	else if (message->read_ahead)
+		sluice_read_ahead_finish(message);
 	sluice_unexpected_free(message);
 }
 
@@ -142,6 +161,8 @@ static bool fetch_all(struct sluice_list *messages, struct sluice_peer *peer)
 	struct sluice_unexpected *message;
 
 	sluice_list_for_each(messages, message, link) {
+		if (message->peer == peer && message->read_ahead)
+			sluice_read_ahead_finish(message);
 		if (message->peer != peer || message->payload ||
 		    message->rts.protocol != SLUICE_HYBRID)
 			continue;

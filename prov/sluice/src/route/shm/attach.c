@@ -8,6 +8,7 @@
 
 #define BLOCKS_PER_CALL 256
 #define BYTES_PER_CALL ((size_t)1 << 30)
+#define VERIFIED_NS SLUICE_MS
 
 /*
  * Reads the peer's incarnation from its memory as a check: across PID namespaces, or after the
@@ -46,10 +47,21 @@ static int expose(struct sluice_path *path, struct sluice_layout *layout, size_t
 	return 0;
 }
 
-static bool still_exposed(const struct shm_route *route)
+static bool is_open(const struct shm_route *route)
 {
-	return route->in.home && !atomic_load(&route->in.home->closed) &&
-	       sluice_shm_can_attach(route);
+	return route->header && !atomic_load(&route->header->closed) &&
+	       (!route->in.home || !atomic_load(&route->in.home->closed));
+}
+
+/* Checking takes a system call, and a PID cannot be freed and reused within VERIFIED_NS. */
+static bool is_same_process(struct shm_route *route, uint64_t now_ns)
+{
+	if (now_ns < route->verified_ns + VERIFIED_NS)
+		return true;
+	if (!sluice_shm_can_attach(route))
+		return false;
+	route->verified_ns = now_ns;
+	return true;
 }
 
 static bool move(const struct shm_route *route, struct sluice_copy *copy)
@@ -74,33 +86,29 @@ static bool move(const struct shm_route *route, struct sluice_copy *copy)
 	return true;
 }
 
-static bool timed_move(struct shm_route *route, struct sluice_copy *copy)
-{
-	uint64_t began_ns = sluice_monotonic_ns();
-	bool moved;
-
-	shm_set_copying(route, true);
-	moved = move(route, copy);
-	shm_set_copying(route, false);
-	if (!moved)
-		return false;
-	if (copy->len >= SHM_TIMED_FROM / 2 && copy->layout->kind == SLUICE_CONTIGUOUS &&
-	    !copy->remote)
-		sluice_costs_timed_copy(&route->costs, copy->len, sluice_monotonic_ns() - began_ns);
-	return true;
-}
-
 /*
  * The peer is verified before a write, which could do harm, and after a read, which could be stale.
  */
 static int start_copy(struct sluice_path *path, struct sluice_copy *copy)
 {
 	struct shm_route *route = shm_route_of(path->route);
+	struct sluice_env *env = path->route->carrier->env;
+	uint64_t began_ns = sluice_clock_refresh(&env->clock);
+	bool moved;
 
-	if (route->err || (copy->write && !still_exposed(route)) || !timed_move(route, copy) ||
-	    (!copy->write && !still_exposed(route)))
+	if (route->err || (copy->write && !(is_open(route) && is_same_process(route, began_ns))))
 		return -EIO;
-	path->route->carrier->env->counters.cma_bytes += copy->len;
+	shm_set_copying(route, true);
+	moved = move(route, copy);
+	shm_set_copying(route, false);
+	sluice_clock_refresh(&env->clock);
+	if (!moved ||
+	    (!copy->write && !(is_open(route) && is_same_process(route, env->clock.now_ns))))
+		return -EIO;
+	if (copy->len >= SHM_TIMED_FROM / 2 && copy->layout->kind == SLUICE_CONTIGUOUS &&
+	    !copy->remote)
+		sluice_costs_timed_copy(&route->costs, copy->len, env->clock.now_ns - began_ns);
+	env->counters.cma_bytes += copy->len;
 	copy->done(copy, 0);
 	return 0;
 }

@@ -66,9 +66,10 @@ struct shm_route {
 	bool active;		 /* the peer has written since the last tick */
 	bool doorbell_requested; /* the peer has been asked to ring our doorbell */
 	bool unreadable;
-	uint16_t mapped_pages; /* none of the peer's later pages has been touched here */
+	uint16_t mapped_pages;	/* none of the peer's later pages has been touched here */
+	uint16_t visited_pages; /* lent pages that the last visit read */
 	pid_t pid;
-	uint64_t cookie_at;
+	uint64_t cookie_at, verified_ns; /* see attach.c */
 
 	struct sluice_costs costs;
 	struct sluice_path path; /* by cross-memory attach */

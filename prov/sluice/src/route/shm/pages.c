@@ -47,12 +47,13 @@ static bool back_pages(struct shm *shm, uint32_t end)
 	return true;
 }
 
-/* What one reader may hold is backed now, so that a first burst does not wait for it. */
 void sluice_shm_pages_init(struct shm *shm)
 {
 	memset(shm->free_pages, 0xff, sizeof(shm->free_pages));
 	shm->free_page_count = SHM_PAGES;
-	back_pages(shm, SHM_PAGES * 2 / 3);
+	back_pages(shm, SHM_FIRST_PAGES);
+	shm_populate((char *)shm->header + SHM_RINGS_OFFSET, SHM_FIRST_RINGS * SHM_LARGEST_RING,
+		     MADV_POPULATE_WRITE);
 }
 
 uint16_t sluice_shm_pages_lend(struct shm_route *route, uint32_t pages, uint32_t until)

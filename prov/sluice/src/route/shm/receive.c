@@ -70,6 +70,18 @@ static void land(struct shm_route *route, const struct shm_bulk *bulk, const cha
 				      memory_order_relaxed);
 }
 
+/* Each call at least doubles what is mapped, as far as the pages that every writer has backed. */
+static void map_pages(struct shm_route *route, const struct shm_bulk *bulk, const char *payload)
+{
+	size_t ahead = sluice_min(bulk->first_page,
+				  SHM_FIRST_PAGES - sluice_min(bulk->first_page, SHM_FIRST_PAGES));
+
+	shm_set_copying(route, true);
+	route->mapped_pages =
+		bulk->first_page +
+		shm_populate(payload, sluice_max(bulk->len, ahead * SHM_PAGE), MADV_POPULATE_READ);
+}
+
 static SLUICE_NOINLINE bool deliver_bulk(struct shm_route *route, union shm_tag tag,
 					 const char *body)
 {
@@ -88,8 +100,8 @@ static SLUICE_NOINLINE bool deliver_bulk(struct shm_route *route, union shm_tag 
 		payload = (const char *)route->header + SHM_PAGES_OFFSET +
 			  (size_t)bulk.first_page * SHM_PAGE;
 		if (bulk.first_page >= route->mapped_pages && bulk.len)
-			route->mapped_pages = bulk.first_page +
-					      shm_populate(payload, bulk.len, MADV_POPULATE_READ);
+			map_pages(route, &bulk, payload);
+		route->visited_pages += sluice_align(bulk.len, SHM_PAGE) / SHM_PAGE;
 	}
 	if (bulk.len)
 		land(route, &bulk, payload);
@@ -231,22 +243,30 @@ static SLUICE_INLINE uint32_t visit_bytes(union shm_tag tag)
 		       sluice_max(tag.len, BYTES_PER_VISIT / RECORDS_PER_VISIT);
 }
 
+/* Whether a visit has taken all that can have been waiting when it began, at `began`. */
+static bool has_caught_up(const struct shm_route *route, uint32_t began)
+{
+	return route->in.position - began >= route->in.lines ||
+	       route->visited_pages > SHM_FIRST_PAGES;
+}
+
 static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool thorough)
 {
 	union shm_tag tag;
-	uint32_t count = 0, bytes = 0;
+	uint32_t began = route->in.position, bytes = 0;
 
 	if (!next_tag(&route->in, &tag))
 		return false;
 	if (unlikely(!route->route.peer || route->unreadable) &&
 	    (route->unreadable || !shm->carrier.up->meet(shm->carrier.owner, &route->route)))
 		return false;
+	shm->carrier.env->ran_ahead = false;
+	route->visited_pages = 0;
 	while (consume(shm, route, tag)) {
-		count++;
-		if (!next_tag(&route->in, &tag))
+		if (!next_tag(&route->in, &tag) || shm->carrier.env->ran_ahead)
 			break;
 		bytes += visit_bytes(tag);
-		if (shm->carrier.env->catching_up || thorough ? count >= route->in.lines :
+		if (shm->carrier.env->catching_up || thorough ? has_caught_up(route, began) :
 								bytes >= BYTES_PER_VISIT)
 			break;
 	}
@@ -259,7 +279,7 @@ static SLUICE_INLINE bool visit(struct shm *shm, struct shm_route *route, bool t
 	}
 	if (unlikely(atomic_load_explicit(&route->in.ring->writer_waits, memory_order_relaxed)))
 		tell_writer(route);
-	return count;
+	return route->in.position != began;
 }
 
 static void notice_close(struct shm_route *route)

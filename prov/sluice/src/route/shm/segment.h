@@ -15,6 +15,9 @@
 #define SHM_APART 128
 #define SHM_PAGE 4096
 #define SHM_PAGES 192
+/* What one reader may hold, and the first rings, are backed at once: first contact would wait. */
+#define SHM_FIRST_PAGES (SHM_PAGES * 2 / 3)
+#define SHM_FIRST_RINGS 4
 
 #define SHM_PAGES_OFFSET SHM_PAGE
 /* Large rings that the owner lends to the routes that outgrow their own. */
