@@ -153,6 +153,64 @@ static void a_basic_region_gets_a_key_of_its_own(void **state)
 	fi_freeinfo(hints);
 }
 
+/* ADIOS2 sets these modes after fi_getinfo(), and requests key 0 for every region. */
+static void provider_keys_never_collide(void **state)
+{
+	struct fid_mr *regions[3];
+	struct fid_domain *domain;
+	char window[8];
+
+	a = node_open((struct node_options){ 0 });
+	a->info->domain_attr->mr_mode = FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_LOCAL;
+	assert_int_equal(fi_domain(a->fabric, a->info, &domain, NULL), 0);
+	for (int i = 0; i < 3; i++) {
+		assert_int_equal(fi_mr_reg(domain, window, 8, REMOTE, 0, 0, 0, &regions[i], NULL),
+				 0);
+		for (int j = 0; j < i; j++)
+			assert_int_not_equal(fi_mr_key(regions[i]), fi_mr_key(regions[j]));
+	}
+	assert_int_equal(fi_mr_key(regions[0]), 0);
+	for (int i = 0; i < 3; i++)
+		assert_int_equal(fi_close(&regions[i]->fid), 0);
+	assert_int_equal(fi_close(&domain->fid), 0);
+}
+
+/*
+ * The target names no kind of transfer, has no completion queue and gives its region an offset,
+ * and the write's span is too long. The manual allows none of that, and programs may rely on it.
+ */
+static void a_lax_program_keeps_working(void **state)
+{
+	struct fi_info *hints = rig_hints(), *info;
+	uint64_t window[2] = { 0 }, value = 7;
+	struct fi_rma_iov span = { 4096, sizeof(window), KEY };
+	struct iovec word = { &value, 8 };
+	struct fi_msg_rma msg = { &word, NULL, 1, 0, &span, 1, CONTEXT(DONE), 0 };
+	size_t len = RIG_NAME_SIZE;
+	char name[RIG_NAME_SIZE];
+	struct fid_mr *mr;
+	struct fid_ep *ep;
+
+	open_pair();
+	hints->caps = FI_LOCAL_COMM;
+	assert_int_equal(fi_getinfo(RIG_API, NULL, NULL, 0, hints, &info), 0);
+	assert_int_equal(fi_endpoint(b->domain, info, &ep, NULL), 0);
+	assert_int_equal(fi_ep_bind(ep, &b->av->fid, 0), 0);
+	assert_int_equal(fi_enable(ep), 0);
+	assert_int_equal(fi_getname(&ep->fid, name, &len), 0);
+	assert_int_equal(
+		fi_mr_reg(b->domain, window, sizeof(window), REMOTE, span.addr, KEY, 0, &mr, NULL),
+		0);
+	msg.addr = node_insert(a, name);
+	post(fi_writemsg(a->ep, &msg, 0));
+	await(a, DONE);
+	assert_int_equal(fi_close(&ep->fid) | fi_close(&mr->fid), 0);
+	assert_int_equal(window[0], 7);
+	assert_int_equal(window[1], 0);
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
 static void objects_refuse_attributes_that_they_lack(void **state)
 {
 	struct fid_cntr *cntr;
@@ -194,7 +252,59 @@ static void bindings_are_checked(void **state)
 	assert_int_equal(fi_ep_bind(ep, &a->cntr->fid, FI_SEND), 0);
 	assert_int_equal(fi_ep_bind(ep, &a->cntr->fid, FI_SEND), -FI_EINVAL);
 	assert_int_equal(fi_ep_bind(ep, &a->domain->fid, 0), -FI_EINVAL);
+	assert_int_equal(fi_ep_bind(ep, NULL, 0), -FI_EINVAL);
+	assert_int_equal(fi_domain_bind(a->domain, NULL, 0), -FI_EINVAL);
+	assert_int_equal(fi_mr_bind(rig_register(a, rig_buffer(8), 8, REMOTE, KEY), NULL, 0),
+			 -FI_EINVAL);
 	assert_int_equal(fi_close(&ep->fid), 0);
+}
+
+/* Sandia OpenSHMEM binds its counters late, and makes progress by reading only them. */
+static void a_counter_may_be_bound_after_enabling(void **state)
+{
+	uint64_t *window = rig_buffer(8), value = 7;
+
+	open_pair();
+	rig_register(b, window, 8, REMOTE, KEY);
+	/* These give the thread the lock's bias, and with it the fast path for sends. */
+	for (int i = 0; i < 300; i++)
+		post(fi_tinject(a->ep, NULL, 0, b->addr, 0));
+	round_trip(a, b);
+	assert_int_equal(fi_cntr_open(a->domain, &(struct fi_cntr_attr){ 0 }, &a->cntr, NULL), 0);
+	assert_int_equal(fi_ep_bind(a->ep, &a->cntr->fid, FI_SEND | FI_WRITE), 0);
+	assert_int_equal(fi_ep_bind(a->ep, &a->cntr->fid, FI_WRITE), -FI_EINVAL);
+	a->busy = true;
+	post(fi_tinject(a->ep, NULL, 0, b->addr, 0));
+	post(fi_inject_write(a->ep, &value, 8, b->addr, 0, KEY));
+	poll_until(fi_cntr_read(a->cntr) == 2);
+	assert_int_equal(*window, 7);
+}
+
+static void commit_complete_waits_for_delivery(void **state)
+{
+	uint64_t flags = FI_TRANSMIT | FI_COMMIT_COMPLETE;
+
+	open_pair();
+	assert_int_equal(fi_control(&a->ep->fid, FI_SETOPSFLAG, &flags), 0);
+	flags = FI_TRANSMIT;
+	assert_int_equal(fi_control(&a->ep->fid, FI_GETOPSFLAG, &flags), 0);
+	assert_int_equal(flags, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+}
+
+static void an_ignored_flag_is_reported_once(void **state)
+{
+	struct fi_msg_tagged msg = { .addr = 1, .context = CONTEXT(DONE) };
+	const char *said;
+
+	open_pair();
+	stderr_capture();
+	for (int i = 0; i < 2; i++) {
+		post(fi_tsendmsg(a->ep, &msg, FI_TRIGGER));
+		await(a, DONE);
+	}
+	said = stderr_release();
+	assert_int_equal(count_lines(said), 1);
+	assert_non_null(strstr(said, "FI_TRIGGER"));
 }
 
 static void a_malformed_post_starts_nothing(void **state)
@@ -229,8 +339,13 @@ int main(int argc, char **argv)
 		rig_test(default_flags_can_be_read_and_changed),
 		rig_test(every_form_of_rma_and_atomic_call_reaches_a_region),
 		rig_test(a_basic_region_gets_a_key_of_its_own),
+		rig_test(provider_keys_never_collide),
+		rig_test(a_lax_program_keeps_working),
 		rig_test(objects_refuse_attributes_that_they_lack),
 		rig_test(bindings_are_checked),
+		rig_test(a_counter_may_be_bound_after_enabling),
+		rig_test(commit_complete_waits_for_delivery),
+		rig_test(an_ignored_flag_is_reported_once),
 		rig_test(a_malformed_post_starts_nothing),
 	};
 

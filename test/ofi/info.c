@@ -33,16 +33,26 @@ static void assert_refused(struct fi_info *hints)
 	fi_freeinfo(hints);
 }
 
+static bool only_shm(void)
+{
+	const char *links = getenv("FI_SLUICE_LINKS");
+
+	return links && !strcmp(links, "shm");
+}
+
 static void the_first_answer_lists_everything_and_serves_as_hints(void **state)
 {
 	const uint64_t caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV |
-			      FI_MULTI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM;
+			      FI_MULTI_RECV | FI_LOCAL_COMM;
 	const uint32_t intel_mpi = 0, versions[] = { intel_mpi, FI_VERSION(1, 5), fi_version() };
 
 	for (size_t i = 0; i < ARRAY_SIZE(versions); i++) {
 		struct fi_info *info = answer(versions[i], NULL);
 
 		assert_int_equal(info->caps & caps, caps);
+		assert_int_equal(info->caps & FI_REMOTE_COMM, only_shm() ? 0 : FI_REMOTE_COMM);
+		assert_int_equal(info->domain_attr->caps & FI_REMOTE_COMM,
+				 info->caps & FI_REMOTE_COMM);
 		assert_int_equal(info->tx_attr->msg_order & ATOMIC_ORDER, ATOMIC_ORDER);
 		assert_true(info->tx_attr->msg_order & info->rx_attr->msg_order & FI_ORDER_SAS);
 		assert_true(info->tx_attr->iov_limit >= 32 && info->rx_attr->iov_limit >= 32);
@@ -104,6 +114,89 @@ static void mpich_gets_what_it_asks_for(void **state)
 	assert_int_equal(info->domain_attr->av_type, FI_AV_TABLE);
 	assert_int_equal(info->domain_attr->mr_mode, 0);
 	assert_int_equal(info->ep_attr->tx_ctx_cnt, 1);
+	fi_freeinfo(info);
+}
+
+static struct fi_info *answer_for_handles(struct fid_fabric *fabric, struct fid_domain *domain)
+{
+	struct fi_info *hints = rig_hints();
+
+	hints->fabric_attr->fabric = fabric;
+	hints->domain_attr->domain = domain;
+	return answer(RIG_API, hints);
+}
+
+static void expect_handles(struct fi_info *info, struct fid_fabric *fabric,
+			   struct fid_domain *domain)
+{
+	assert_ptr_equal(info->fabric_attr->fabric, fabric);
+	assert_ptr_equal(info->domain_attr->domain, domain);
+	assert_true(!domain || !info->next);
+	fi_freeinfo(info);
+}
+
+/* This is how Open MPI 5 shares one domain between its messages and its windows. */
+static void open_handles_in_the_hints_come_back(void **state)
+{
+	struct fid_fabric foreign_fabric = { 0 };
+	struct fid_domain foreign_domain = { 0 };
+
+	open_pair();
+	expect_handles(answer_for_handles(b->fabric, b->domain), b->fabric, b->domain);
+	expect_handles(answer_for_handles(NULL, a->domain), a->fabric, a->domain);
+	expect_handles(answer_for_handles(a->fabric, NULL), a->fabric, NULL);
+	expect_handles(answer_for_handles(NULL, NULL), NULL, NULL);
+	expect_handles(answer_for_handles(&foreign_fabric, &foreign_domain), NULL, NULL);
+}
+
+static void no_kind_of_transfer_is_added_to_the_hints(void **state)
+{
+	const uint64_t transfers = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
+	struct fi_info *hints = rig_hints(), *info;
+
+	hints->caps = FI_LOCAL_COMM;
+	info = answer(RIG_API, hints);
+	assert_false((info->caps | info->tx_attr->caps | info->rx_attr->caps) & transfers);
+	fi_freeinfo(info);
+
+	hints = rig_hints();
+	hints->caps = FI_RMA;
+	hints->tx_attr->caps = FI_WRITE;
+	info = answer(RIG_API, hints);
+	assert_int_equal(info->tx_attr->caps, FI_RMA | FI_WRITE);
+	fi_freeinfo(info);
+}
+
+static void object_counts_meet_the_hints(void **state)
+{
+	struct fi_info *hints = rig_hints(), *info;
+
+	hints->domain_attr->mr_cnt = 1000000;
+	hints->domain_attr->cq_cnt = 2000000;
+	hints->domain_attr->ep_cnt = 1;
+	hints->domain_attr->max_err_data = 64;
+	info = answer(RIG_API, hints);
+	assert_int_equal(info->domain_attr->mr_cnt, 1000000);
+	assert_int_equal(info->domain_attr->cq_cnt, 2000000);
+	assert_true(info->domain_attr->ep_cnt > 1);
+	assert_int_equal(info->domain_attr->max_err_data, 64);
+	fi_freeinfo(info);
+}
+
+static void the_answer_has_the_traffic_class_in_use(void **state)
+{
+	struct fi_info *hints = rig_hints(), *info;
+
+	hints->domain_attr->tclass = FI_TC_LOW_LATENCY;
+	info = answer(RIG_API, hints);
+	assert_int_equal(info->domain_attr->tclass, FI_TC_BEST_EFFORT);
+	fi_freeinfo(info);
+
+	setenv("FI_SLUICE_TCLASS", "106", 1);
+	info = answer(RIG_API, NULL);
+	unsetenv("FI_SLUICE_TCLASS");
+	assert_int_equal(info->domain_attr->tclass, fi_tc_dscp_set(26));
+	assert_int_equal(info->tx_attr->tclass, fi_tc_dscp_set(26));
 	fi_freeinfo(info);
 }
 
@@ -213,6 +306,7 @@ static void unknown_requests_are_declined(void **state)
 {
 	size_t value = 0, len = sizeof(value);
 	struct fid_pep *pep;
+	struct fid_ep *alias;
 
 	open_pair();
 	assert_int_equal(fi_setopt(&a->ep->fid, FI_OPT_ENDPOINT, 999, &value, len),
@@ -221,6 +315,7 @@ static void unknown_requests_are_declined(void **state)
 			 -FI_ENOPROTOOPT);
 	assert_int_equal(fi_passive_ep(a->fabric, a->info, &pep, NULL), -FI_ENOSYS);
 	assert_int_equal(fi_connect(a->ep, b->name, NULL, 0), -FI_ENOSYS);
+	assert_int_equal(fi_ep_alias(a->ep, &alias, FI_TRANSMIT), -FI_ENOSYS);
 	assert_int_equal(fi_shutdown(a->ep, 0), -FI_ENOSYS);
 }
 
@@ -231,6 +326,10 @@ int main(int argc, char **argv)
 		rig_test(a_host_may_be_named_but_not_a_service),
 		rig_test(open_mpi_gets_what_it_asks_for),
 		rig_test(mpich_gets_what_it_asks_for),
+		rig_test(open_handles_in_the_hints_come_back),
+		rig_test(no_kind_of_transfer_is_added_to_the_hints),
+		rig_test(object_counts_meet_the_hints),
+		rig_test(the_answer_has_the_traffic_class_in_use),
 		rig_test(what_does_not_work_is_not_offered),
 		rig_test(the_name_has_a_size_query),
 		rig_test(an_address_vector_keeps_and_checks_names),

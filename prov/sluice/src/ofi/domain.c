@@ -26,7 +26,7 @@ static int domain_close(struct fid *fid)
 /* An event queue may be bound, though registration never reports to it. */
 static int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
-	if (bound->fclass != FI_CLASS_EQ)
+	if (!bound || bound->fclass != FI_CLASS_EQ)
 		return -FI_EINVAL;
 	return flags ? -FI_ENOSYS : 0;
 }
@@ -52,6 +52,11 @@ static struct fi_ops_domain domain_ops = {
 	.query_atomic = sluice_query_atomic,
 	.query_collective = SLUICE_NOSYS,
 };
+
+struct sluice_domain *sluice_domain_from(struct fid_domain *fid)
+{
+	return fid && fid->ops == &domain_ops ? container_of(fid, struct sluice_domain, fid) : NULL;
+}
 
 static int choose_device(struct sluice_domain *domain, const char *name)
 {
@@ -90,7 +95,10 @@ int sluice_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
 	domain->fid.mr = &sluice_mr_ops;
 	domain->fabric = container_of(fabric, struct sluice_fabric, fid);
 	domain->fabric->users++;
-	domain->basic_mr = info->domain_attr->mr_mode == SLUICE_MR_BASIC;
+	/* fi_getinfo() never answers with FI_MR_PROV_KEY, but ADIOS2 sets it afterwards. */
+	domain->mr_mode = info->domain_attr->mr_mode;
+	if (domain->mr_mode != SLUICE_MR_BASIC)
+		domain->mr_mode &= FI_MR_PROV_KEY;
 	domain->cpus = sluice_host_cpus();
 	domain->local_ranks = sluice_host_local_ranks();
 	domain->pid = getpid();

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/notice.h"
 #include "ofi/poll_set.h"
+#include "ofi/post.h"
 #include "ofi/status_server.h"
 #include "ofi/thread.h"
 
@@ -60,7 +61,7 @@ static int bind_cq(struct sluice_ep *ep, struct sluice_cq *cq, uint64_t flags)
 	return 0;
 }
 
-static int bind_cntr(struct sluice_ep *ep, struct sluice_cntr *cntr, uint64_t flags)
+static int check_cntr(const struct sluice_ep *ep, const struct sluice_cntr *cntr, uint64_t flags)
 {
 	uint64_t unknown = flags;
 
@@ -69,8 +70,14 @@ static int bind_cntr(struct sluice_ep *ep, struct sluice_cntr *cntr, uint64_t fl
 			return -FI_EINVAL;
 		unknown &= ~counted_as[kind];
 	}
-	if (unknown || cntr->domain != ep->domain)
-		return unknown ? -FI_EBADFLAGS : -FI_EINVAL;
+	if (unknown)
+		return -FI_EBADFLAGS;
+	return cntr->domain == ep->domain ? 0 : -FI_EINVAL;
+}
+
+static void start_counting(struct sluice_ep *ep, struct sluice_cntr *cntr, uint64_t flags)
+{
+	sluice_lock(&ep->lock);
 	for (int kind = 0; kind < SLUICE_OP_OWN; kind++) {
 		if (flags & counted_as[kind]) {
 			ep->cntrs[kind] = cntr;
@@ -78,7 +85,25 @@ static int bind_cntr(struct sluice_ep *ep, struct sluice_cntr *cntr, uint64_t fl
 			cntr->users++;
 		}
 	}
-	return 0;
+	/* The fast path for sends does not count. */
+	if (flags & FI_SEND)
+		ep->fast_slots = 0;
+	sluice_ep_unlock(ep);
+}
+
+/* fi_endpoint(3) forbids this after fi_enable(), but Sandia OpenSHMEM does it then. */
+static int bind_cntr(struct sluice_ep *ep, struct sluice_cntr *cntr, uint64_t flags)
+{
+	int err;
+
+	sluice_lock(&ep->domain->endpoints.lock);
+	err = check_cntr(ep, cntr, flags);
+	if (!err && ep->enabled && flags)
+		err = sluice_cntr_attach(cntr, ep);
+	if (!err)
+		start_counting(ep, cntr, flags);
+	sluice_unlock(&ep->domain->endpoints.lock);
+	return err;
 }
 
 static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
@@ -86,6 +111,10 @@ static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	struct sluice_ep *ep = ep_of(fid);
 	int err;
 
+	if (!bound)
+		return -FI_EINVAL;
+	if (bound->fclass == FI_CLASS_CNTR)
+		return bind_cntr(ep, container_of(bound, struct sluice_cntr, fid.fid), flags);
 	sluice_lock(&ep->lock);
 	if (ep->enabled)
 		err = -FI_EOPBADSTATE;
@@ -93,8 +122,6 @@ static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 		err = bind_av(ep, container_of(bound, struct sluice_av, fid.fid));
 	else if (bound->fclass == FI_CLASS_CQ)
 		err = bind_cq(ep, container_of(bound, struct sluice_cq, fid.fid), flags);
-	else if (bound->fclass == FI_CLASS_CNTR)
-		err = bind_cntr(ep, container_of(bound, struct sluice_cntr, fid.fid), flags);
 	else
 		err = bound->fclass == FI_CLASS_EQ ? 0 : -FI_EINVAL;
 	sluice_ep_unlock(ep);
@@ -194,6 +221,11 @@ static int ep_enable(struct sluice_ep *ep)
 	return 0;
 }
 
+static uint64_t tx_defaults(uint64_t flags)
+{
+	return sluice_post_rare_flags(flags) & SLUICE_TX_OP_FLAGS;
+}
+
 static int default_flags(struct sluice_ep *ep, int command, uint64_t *flags)
 {
 	bool tx = *flags & FI_TRANSMIT;
@@ -206,7 +238,7 @@ static int default_flags(struct sluice_ep *ep, int command, uint64_t *flags)
 		*flags = *defaults;
 		return 0;
 	}
-	*defaults = (*flags & (tx ? SLUICE_TX_OP_FLAGS : SLUICE_RX_OP_FLAGS)) | always;
+	*defaults = (tx ? tx_defaults(*flags) : *flags & SLUICE_RX_OP_FLAGS) | always;
 	set_fast_receive_limit(ep);
 	return 0;
 }
@@ -371,6 +403,14 @@ static struct fi_ops_cm cm_ops = {
 	.join = SLUICE_NOSYS,
 };
 
+/* Capabilities that name no kind of transfer allow every kind. */
+static uint64_t effective_caps(uint64_t caps)
+{
+	const uint64_t transfers = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
+
+	return !caps || caps & transfers ? caps : caps | transfers;
+}
+
 static uint64_t remote_access_of(uint64_t caps)
 {
 	if (caps & (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE))
@@ -409,13 +449,14 @@ int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_e
 	ep->fid.tagged = &sluice_tagged_ops;
 	ep->fid.rma = &sluice_rma_ops;
 	ep->fid.atomic = &sluice_atomic_ops;
-	ep->tx_flags = info->tx_attr ? info->tx_attr->op_flags & SLUICE_TX_OP_FLAGS : 0;
+	ep->tx_flags = info->tx_attr ? tx_defaults(info->tx_attr->op_flags) : 0;
 	ep->rx_flags = info->rx_attr ? info->rx_attr->op_flags & SLUICE_RX_OP_FLAGS : 0;
 	ep->directed = info->caps & FI_DIRECTED_RECV;
 	ep->engine.min_multi_recv = DEFAULT_MIN_MULTI_RECV;
-	ep->engine.remote_access = remote_access_of(info->caps);
+	ep->engine.remote_access = remote_access_of(effective_caps(info->caps));
 	ep->domain->users++;
-	sluice_notice_endpoint(ep->domain->settings.notify, info->caps & (FI_MSG | FI_TAGGED));
+	sluice_notice_endpoint(ep->domain->settings.notify,
+			       effective_caps(info->caps) & (FI_MSG | FI_TAGGED));
 	*fid = &ep->fid;
 	return 0;
 

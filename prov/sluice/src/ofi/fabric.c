@@ -47,6 +47,11 @@ static struct fi_ops_fabric fabric_ops = {
 	.trywait = fabric_trywait,
 };
 
+struct sluice_fabric *sluice_fabric_from(struct fid_fabric *fid)
+{
+	return fid && fid->ops == &fabric_ops ? container_of(fid, struct sluice_fabric, fid) : NULL;
+}
+
 int sluice_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context)
 {
 	struct sluice_fabric *fabric = calloc(1, sizeof(*fabric));

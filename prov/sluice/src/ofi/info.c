@@ -9,6 +9,7 @@
 
 #define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
 #define ACCESS_CAPS (FI_RMA | FI_ATOMIC)
+#define TRANSFER_CAPS (MESSAGE_CAPS | ACCESS_CAPS)
 #define MESSAGE_DIRECTIONS (FI_SEND | FI_RECV)
 #define ACCESS_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
@@ -77,19 +78,34 @@ static bool hints_fit(const struct fi_info *hints)
 	       domain_fits(hints->domain_attr);
 }
 
-static uint64_t caps_for(uint64_t asked)
+/* A kind of transfer with no direction has all of its directions. */
+static uint64_t with_directions(uint64_t caps)
 {
-	uint64_t caps = asked | DOMAIN_CAPS;
-
-	if (!asked)
-		return ALL_CAPS;
-	if (!(asked & (MESSAGE_CAPS | ACCESS_CAPS)))
-		caps |= MESSAGE_CAPS | ACCESS_CAPS;
-	if (caps & MESSAGE_CAPS && !(asked & MESSAGE_DIRECTIONS))
+	if (caps & MESSAGE_CAPS && !(caps & MESSAGE_DIRECTIONS))
 		caps |= MESSAGE_DIRECTIONS;
-	if (caps & ACCESS_CAPS && !(asked & ACCESS_DIRECTIONS))
+	if (caps & ACCESS_CAPS && !(caps & ACCESS_DIRECTIONS))
 		caps |= ACCESS_DIRECTIONS;
 	return caps;
+}
+
+/*
+ * FI_REMOTE_COMM needs a network link. A caller that asks for it gets it anyway, since Open MPI
+ * asks even for a job on one host.
+ */
+static uint64_t caps_for(const struct fi_info *hints, const struct sluice_settings *settings)
+{
+	uint64_t asked = hints ? hints->caps : 0;
+	uint64_t caps = asked ? with_directions(asked) : ALL_CAPS & ~FI_REMOTE_COMM;
+
+	if (hints && hints->domain_attr)
+		caps |= hints->domain_attr->caps;
+	return caps | (settings->links & ~SLUICE_LINK_SHM ? DOMAIN_CAPS : FI_LOCAL_COMM);
+}
+
+/* A transmit or receive context that names no kind of transfer has the endpoint's. */
+static uint64_t context_caps(uint64_t asked, uint64_t ep_caps)
+{
+	return with_directions(asked & TRANSFER_CAPS ? asked : asked | (ep_caps & TRANSFER_CAPS));
 }
 
 static void fill_offer(struct fi_info *info, uint64_t caps)
@@ -119,7 +135,7 @@ static void fill_offer(struct fi_info *info, uint64_t caps)
 	info->ep_attr->tx_ctx_cnt = 1;
 	info->ep_attr->rx_ctx_cnt = 1;
 
-	domain->caps = DOMAIN_CAPS;
+	domain->caps = caps & DOMAIN_CAPS;
 	domain->threading = FI_THREAD_SAFE;
 	domain->control_progress = FI_PROGRESS_AUTO;
 	/* The progress thread makes progress too, but polling is faster. */
@@ -146,6 +162,20 @@ static void fill_offer(struct fi_info *info, uint64_t caps)
 			info->attr->field = hints->attr->field; \
 	} while (0)
 
+#define RAISE(field) (offer->field = sluice_max(offer->field, asked->field))
+
+/* Only memory limits the number of objects, and no error has data, so any such hint is met. */
+static void raise_limits(struct fi_domain_attr *offer, const struct fi_domain_attr *asked)
+{
+	RAISE(cq_cnt);
+	RAISE(cntr_cnt);
+	RAISE(ep_cnt);
+	RAISE(tx_ctx_cnt);
+	RAISE(rx_ctx_cnt);
+	RAISE(mr_cnt);
+	RAISE(max_err_data);
+}
+
 /* MPICH checks that it gets back what it asked for. */
 static void echo_hints(struct fi_info *info, const struct fi_info *hints)
 {
@@ -159,10 +189,12 @@ static void echo_hints(struct fi_info *info, const struct fi_info *hints)
 	ECHO(domain_attr, data_progress);
 	ECHO(domain_attr, resource_mgmt);
 	ECHO(domain_attr, av_type);
+	if (hints->domain_attr)
+		raise_limits(info->domain_attr, hints->domain_attr);
 	if (hints->tx_attr && hints->tx_attr->caps)
-		info->tx_attr->caps = caps_for(hints->tx_attr->caps) & TX_CAPS;
+		info->tx_attr->caps = context_caps(hints->tx_attr->caps, info->caps) & TX_CAPS;
 	if (hints->rx_attr && hints->rx_attr->caps)
-		info->rx_attr->caps = caps_for(hints->rx_attr->caps) & RX_CAPS;
+		info->rx_attr->caps = context_caps(hints->rx_attr->caps, info->caps) & RX_CAPS;
 }
 
 /* Intel MPI first asks with version 0, which is not an old caller. */
@@ -189,7 +221,17 @@ static bool fill_source(struct fi_info *info)
 	return true;
 }
 
-static struct fi_info *info_new(uint32_t version, const struct fi_info *hints, const char *domain,
+/*
+ * The site's setting decides the traffic class, and not the hints: on RoCE it selects the lossless
+ * queue. Its top six bits are the DSCP.
+ */
+static uint32_t tclass_of(const struct sluice_settings *settings)
+{
+	return settings->tclass >> 2 ? fi_tc_dscp_set(settings->tclass >> 2) : FI_TC_BEST_EFFORT;
+}
+
+static struct fi_info *info_new(uint32_t version, const struct fi_info *hints,
+				const struct sluice_settings *settings, const char *domain,
 				const struct sluice_device_info *device)
 {
 	struct fi_info *info = fi_allocinfo();
@@ -197,7 +239,9 @@ static struct fi_info *info_new(uint32_t version, const struct fi_info *hints, c
 
 	if (!info)
 		return NULL;
-	fill_offer(info, caps_for(hints ? hints->caps : 0));
+	fill_offer(info, caps_for(hints, settings));
+	info->domain_attr->tclass = tclass_of(settings);
+	info->tx_attr->tclass = info->domain_attr->tclass;
 	info->domain_attr->mr_mode = mr_mode_for(version, hints);
 	info->domain_attr->name = strdup(domain);
 	info->fabric_attr->name = strdup(FABRIC_NAME);
@@ -245,10 +289,46 @@ static bool asks_as_rank(const struct fi_info *hints)
 	return hints && hints->caps && sluice_host_local_rank() >= 0;
 }
 
+static const char *name_of(const struct sluice_domain *domain)
+{
+	return domain->device.name[0] ? domain->device.name : plain_domain_name(&domain->settings);
+}
+
+/*
+ * The open domain that the hints name, if the caller can use it. Any other handle is ignored, and
+ * the caller then opens a domain of its own.
+ */
+static struct sluice_domain *domain_to_share(const struct fi_info *hints)
+{
+	const struct fi_domain_attr *attr = hints ? hints->domain_attr : NULL;
+	struct sluice_domain *domain = attr ? sluice_domain_from(attr->domain) : NULL;
+
+	if (!domain || sluice_domain_inherited(domain) || domain->mr_mode & ~attr->mr_mode)
+		return NULL;
+	return !attr->name || !strcmp(attr->name, name_of(domain)) ? domain : NULL;
+}
+
+/*
+ * Only the handles that were asked for are returned. Open MPI 5 adopts any that it is given, and
+ * would close those of another library in the process.
+ */
+static void fill_handles(struct fi_info *info, const struct fi_info *hints,
+			 struct sluice_domain *domain)
+{
+	if (domain) {
+		info->domain_attr->domain = &domain->fid;
+		info->domain_attr->mr_mode = domain->mr_mode;
+		info->fabric_attr->fabric = &domain->fabric->fid;
+	} else if (hints && hints->fabric_attr && sluice_fabric_from(hints->fabric_attr->fabric)) {
+		info->fabric_attr->fabric = hints->fabric_attr->fabric;
+	}
+}
+
 int sluice_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		   const struct fi_info *hints, struct fi_info **list)
 {
 	const char *wanted = hints && hints->domain_attr ? hints->domain_attr->name : NULL;
+	struct sluice_domain *shared = domain_to_share(hints);
 	struct sluice_device_info devices[SLUICE_MAX_DEVICES];
 	struct sluice_settings settings;
 	struct sluice_udp_iface iface;
@@ -266,6 +346,8 @@ int sluice_getinfo(uint32_t version, const char *node, const char *service, uint
 	if (settings.iface && settings.links & SLUICE_LINK_UDP &&
 	    sluice_udp_choose(&settings, &iface))
 		return -FI_ENODATA;
+	if (shared)
+		wanted = name_of(shared);
 	count = sluice_info_devices(&settings, devices);
 	if (count > 1 && !wanted && asks_as_rank(hints))
 		count = 1;
@@ -274,12 +356,13 @@ int sluice_getinfo(uint32_t version, const char *node, const char *service, uint
 
 		if (wanted && strcmp(wanted, name) != 0)
 			continue;
-		*tail = info_new(version, hints, name, count ? &devices[i] : NULL);
+		*tail = info_new(version, hints, &settings, name, count ? &devices[i] : NULL);
 		if (!*tail) {
 			fi_freeinfo(*list);
 			*list = NULL;
 			return -FI_ENOMEM;
 		}
+		fill_handles(*tail, hints, shared);
 		tail = &(*tail)->next;
 	}
 	return *list ? 0 : -FI_ENODATA;

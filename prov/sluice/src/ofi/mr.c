@@ -61,8 +61,11 @@ static int poll_every_endpoint(struct sluice_cntr *cntr)
 static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
 	struct mr *mr = container_of(fid, struct mr, fid.fid);
-	struct sluice_cntr *cntr = container_of(bound, struct sluice_cntr, fid.fid);
+	struct sluice_cntr *cntr;
 
+	if (!bound)
+		return -FI_EINVAL;
+	cntr = container_of(bound, struct sluice_cntr, fid.fid);
 	if (bound->fclass == FI_CLASS_EP)
 		return 0;
 	if (bound->fclass != FI_CLASS_CNTR || cntr->domain != mr->domain || mr->cntr)
@@ -90,13 +93,17 @@ static int publish(struct sluice_domain *domain, struct sluice_region *region)
 {
 	int err;
 
-	if (domain->basic_mr) {
+	if (domain->mr_mode == SLUICE_MR_BASIC) {
 		region->key = domain->next_key++;
 		region->start = (uintptr_t)region->base;
 	}
 	if (!region->access)
 		return 0;
 	sluice_domain_lock_all(domain);
+	/* The requested key is kept where it is free, for callers that never ask fi_mr_key(). */
+	while (domain->mr_mode == FI_MR_PROV_KEY &&
+	       sluice_table_find(&domain->regions, region->key))
+		region->key = domain->next_key++;
 	err = sluice_table_find(&domain->regions, region->key) ?
 		      -FI_ENOKEY :
 		      sluice_table_insert(&domain->regions, region->key, region);
@@ -104,6 +111,7 @@ static int publish(struct sluice_domain *domain, struct sluice_region *region)
 	return err;
 }
 
+/* fi_mr(3) reserves `offset`. Here it is the address by which peers name the first byte. */
 static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,
 		  uint64_t key, uint64_t flags, struct fid_mr **made, void *context)
 {

@@ -123,6 +123,8 @@ static uint64_t rx_defaults(struct fid_ep *fid)
 
 static uint64_t rx_given(struct fid_ep *fid, uint64_t flags)
 {
+	if (unlikely(flags & SLUICE_IGNORED_FLAGS))
+		flags = sluice_post_rare_flags(flags);
 	return (flags & RX_FLAGS) | sluice_ep_of(fid)->rx_always;
 }
 

@@ -77,7 +77,7 @@ struct sluice_domain {
 	struct sluice_settings settings;
 	struct sluice_profile profile;
 	struct sluice_device_info device; /* the name is empty if there is no device */
-	bool basic_mr;
+	int mr_mode;			  /* SLUICE_MR_BASIC, FI_MR_PROV_KEY or 0 */
 	_Atomic uint64_t next_key;
 	unsigned int cpus, local_ranks;
 	uint64_t review_interval_ns, review_interval_cycles, least_grace_ns;
@@ -252,6 +252,10 @@ int sluice_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struc
 		     void *context);
 int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
 		   void *context);
+
+/* The object behind a handle, or NULL if the handle is NULL or another provider's. */
+struct sluice_fabric *sluice_fabric_from(struct fid_fabric *fid);
+struct sluice_domain *sluice_domain_from(struct fid_domain *fid);
 
 extern struct fi_ops_mr sluice_mr_ops;
 extern struct fi_ops_msg sluice_msg_ops;

@@ -2,6 +2,18 @@
 
 #include <stdlib.h>
 
+#include "base/log.h"
+
+uint64_t sluice_post_rare_flags(uint64_t flags)
+{
+	if (flags & SLUICE_IGNORED_FLAGS)
+		sluice_log_once("FI_TRIGGER and FI_MULTICAST are not supported, so the operation "
+				"starts at once and has one peer; ask fi_getinfo() for the "
+				"capability, to get a provider that has it");
+	/* No region is persistent, so data is committed as far as it can be once delivered. */
+	return flags & FI_COMMIT_COMPLETE ? flags | FI_DELIVERY_COMPLETE : flags;
+}
+
 int sluice_post_first_contact(struct sluice_ep *ep, fi_addr_t addr, struct sluice_peer **peer)
 {
 	struct sluice_av *av = ep->av;

@@ -3,16 +3,24 @@
 
 #include "ofi/progress.h"
 
-#define SLUICE_TX_FLAGS (SLUICE_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE)
+#define SLUICE_TX_FLAGS (SLUICE_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE)
+/* These belong to capabilities that fi_getinfo() refuses. */
+#define SLUICE_IGNORED_FLAGS (FI_TRIGGER | FI_MULTICAST)
+#define SLUICE_RARE_FLAGS (SLUICE_IGNORED_FLAGS | FI_COMMIT_COMPLETE)
 
 static inline struct sluice_ep *sluice_ep_of(struct fid_ep *fid)
 {
 	return container_of(fid, struct sluice_ep, fid);
 }
 
+/* Warns of the flags that are ignored, and returns `flags` with the nearest completion level. */
+__attribute__((cold)) uint64_t sluice_post_rare_flags(uint64_t flags);
+
 /* The effective flags of a transmit call that has a flags argument. */
 static inline uint64_t sluice_post_flags(struct fid_ep *fid, uint64_t flags)
 {
+	if (unlikely(flags & SLUICE_RARE_FLAGS))
+		flags = sluice_post_rare_flags(flags);
 	return (flags & SLUICE_TX_FLAGS) | sluice_ep_of(fid)->tx_always;
 }
 
