@@ -247,10 +247,12 @@ static void too_few_address_handles_are_named(void **state)
 	sluice_settings_default(&settings);
 	for (uint16_t lid = 1; lid <= 3; lid++) {
 		struct sluice_addr peer = { .lid = lid };
+		struct sluice_destination *destination;
 
 		assert_string_equal(said, "");
-		assert_non_null(sluice_device_reach(
-			device, sluice_device_destination(device, &settings, &peer)));
+		destination = sluice_device_destination(device, &settings, &peer);
+		sluice_device_reach(destination, true);
+		assert_non_null(destination->handle);
 	}
 	assert_contains(said, "8 address handles, too few for 4 ranks to reach 3 hosts");
 	sluice_device_put(device);

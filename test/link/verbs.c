@@ -43,7 +43,7 @@ static void buffers_start_small_and_grow_within_the_limit(void **state)
 
 	while (end_burst(a, 64, a->path.mtu))
 		;
-	assert_int_equal(a->sent - a->reaped, 224);
+	assert_int_equal(a->sent - a->reaped, UD_MAX_SLOTS);
 	assert_false(end_send(a, a->path.mtu));
 	end_deliver(a, b);
 
@@ -64,7 +64,7 @@ static void the_receive_queue_is_sized_from_the_job(void **state)
 		{ "32", RLIM_INFINITY, SLUICE_PIN_LIMIT_LINK, 200 },
 		{ "768", 8 * SLUICE_MIB, 5 * SLUICE_MIB, 768 },
 		{ "19200", 8 * SLUICE_MIB, 5 * SLUICE_MIB, 768 },
-		{ "19200", RLIM_INFINITY, SLUICE_PIN_LIMIT_LARGE - SLUICE_MIB, 3000 },
+		{ "19200", RLIM_INFINITY, SLUICE_PIN_LIMIT_LARGE - 6 * SLUICE_MIB, 2000 },
 	};
 	struct rlimit before;
 

@@ -283,13 +283,13 @@ static void a_full_node_connects_no_faster_than_its_device_can(void **state)
 	world.connect_ns = SLUICE_MS;
 	for (int to = 1; to <= 3; to++)
 		connect_pair(0, to);
-	assert_int_equal(counters(0)->rc_pairs, 2);
+	assert_int_equal(counters(0)->rc_pairs, 1);
+	world.now_ns += 192 * SLUICE_MS;
+	connect_pair(0, 3);
+	assert_int_equal(counters(0)->rc_pairs, 1);
 	world.now_ns += 192 * SLUICE_MS;
 	connect_pair(0, 3);
 	assert_int_equal(counters(0)->rc_pairs, 2);
-	world.now_ns += 192 * SLUICE_MS;
-	connect_pair(0, 3);
-	assert_int_equal(counters(0)->rc_pairs, 3);
 }
 
 static void peer_that_cannot_pin_declines_for_now(void **state)

@@ -237,7 +237,7 @@ void sluice_rc_port_destroy(struct ibv_qp *qp)
 int sluice_rc_port_post(struct ibv_qp *qp, const struct sluice_rc_work *work)
 {
 	assert_non_null(qp->peer);
-	assert_in_range(work->len, 1, MAX_WORK);
+	assert_in_range(work->len, 0, MAX_WORK);
 	assert_in_range(++qp->uncovered, 1, SLUICE_RC_PAIR_DEPTH);
 	if (fails())
 		return -ENOMEM;
@@ -245,8 +245,33 @@ int sluice_rc_port_post(struct ibv_qp *qp, const struct sluice_rc_work *work)
 	return 0;
 }
 
-int sluice_rc_port_poll(struct sluice_rc_port *port, struct sluice_rc_outcome *outcomes)
+/* Its routes take no connection, so its pairs have no rings. */
+int sluice_rc_port_map(struct sluice_rc_port *port, struct sluice_rc_slots *slots, size_t len,
+		       unsigned int rights)
 {
+	fail();
+	return -ENOMEM;
+}
+
+void sluice_rc_port_unmap(struct sluice_rc_port *port, struct sluice_rc_slots *slots)
+{
+	assert_null(slots->region);
+}
+
+int sluice_rc_port_post_receives(struct ibv_qp *qp, uint64_t id, uint32_t count)
+{
+	fail();
+	return -EINVAL;
+}
+
+void sluice_rc_port_arm_rings(struct sluice_rc_port *port, enum sluice_events events)
+{
+	fail();
+}
+
+int sluice_rc_port_poll(struct ibv_cq *cq, struct sluice_rc_outcome *outcomes)
+{
+	struct sluice_rc_port *port = (struct sluice_rc_port *)cq;
 	struct item item;
 	int count = 0;
 
@@ -302,7 +327,8 @@ static bool execute(struct ibv_qp *qp)
 		memcpy(work->local, (void *)work->remote, work->len);
 	qp->broken |= fails();
 	result = push(&qp->node->outcomes);
-	result->outcome = (struct sluice_rc_outcome){ work->id, qp->broken ? "broken" : NULL };
+	result->outcome = (struct sluice_rc_outcome){ .id = work->id,
+						      .failure = qp->broken ? "broken" : NULL };
 	result->qp_number = qp->number;
 	return true;
 }

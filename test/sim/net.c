@@ -416,7 +416,7 @@ void sim_net_like_h4d(uint32_t hold_ns)
 		.max_depth = 297,
 		.hold_ns = hold_ns,
 		.slots = 256,
-		.send_depth = 224,
+		.send_depth = 128,
 		.reports_drops = true,
 		.cpu_packet_ns = 150,
 		.cpu_ps_per_byte = 100,

@@ -112,7 +112,7 @@ static bool poll_as_application(struct sim_rank *rank)
 
 	/* The polls that the simulator skipped found nothing. */
 	if (sim_now_ns > rank->since_ns + SPIN_NS)
-		rank->engine.polled_ns = sim_now_ns - SPIN_NS;
+		rank->env.polled_ns = sim_now_ns - SPIN_NS;
 	worked = sluice_engine_progress_by_clock(&rank->engine, true);
 	postpone_watchdog(rank);
 	if (sim_world.polled)

@@ -3,7 +3,7 @@
 
 #include "base/compiler.h"
 
-#define SLUICE_WIRE_VERSION 3
+#define SLUICE_WIRE_VERSION 4
 
 struct sluice_addr {
 	uint8_t version;

@@ -53,7 +53,8 @@
 	X(atomic_bytes)                                                             \
 	X(rma_served) /* peers' writes, reads and atomics on our memory */          \
 	X(rma_served_bytes)                                                         \
-	X(link_moves) /* times that a peer's traffic went to another link */
+	X(link_moves) /* times that a peer's traffic went to another link */        \
+	X(rc_packets) /* those of packets_sent that went by RC, and took no UD slot */
 
 struct sluice_counters {
 #define X(name) uint64_t name;

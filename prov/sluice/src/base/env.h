@@ -4,22 +4,18 @@
 #include "base/addr.h"
 #include "base/clock.h"
 #include "base/counters.h"
+#include "base/pin_limit.h"
 #include "base/settings.h"
 #include "base/watchdog.h"
-
-/*
- * Of the 3 MiB that an endpoint may pin, the verbs link has this much and RC the rest. In a large
- * job the link may add to its receive queue, up to a total of SLUICE_PIN_LIMIT_LARGE.
- */
-#define SLUICE_PIN_LIMIT (3 * SLUICE_MIB)
-#define SLUICE_PIN_LIMIT_LARGE (16 * SLUICE_MIB)
-#define SLUICE_PIN_LIMIT_LINK (2304 * SLUICE_KIB)
 
 struct sluice_env {
 	struct sluice_clock clock;
 	const struct sluice_settings *settings;
-	size_t job_size;	   /* addresses that the application has inserted */
+	size_t job_size; /* addresses that the application has inserted */
+	/* Lists those: the nth, with no incarnation if it was removed, or NULL. May be NULL. */
+	const struct sluice_addr *(*address)(struct sluice_env *env, size_t n);
 	size_t extra_pinned_bytes; /* what the verbs link may pin beyond SLUICE_PIN_LIMIT_LINK */
+	uint64_t polled_ns;	   /* when the last poll that read the clock began */
 	unsigned int host_peers;   /* other processes on this machine that are its peers */
 	struct sluice_watchdog *watchdog; /* NULL where there is no progress thread */
 	bool away;	  /* the application is not polling: this poll is the progress thread's */

@@ -2,11 +2,16 @@
 
 #include <link.h>
 #include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#include "base/compiler.h"
+#include "base/clock.h"
 
 /* Leaves room for the application's fault handlers. Untouched pages cost nothing. */
 #define STACK_BYTES SLUICE_MIB
+/* The shortest time slice that the kernel allows. */
+#define SLICE_NS (100 * SLUICE_US)
 
 static int add_thread_local_bytes(struct dl_phdr_info *object, size_t size, void *sum)
 {
@@ -36,7 +41,8 @@ static sigset_t all_but_faults(void)
 	return signals;
 }
 
-int sluice_thread_start(pthread_t *thread, void *(*run)(void *unused), const char *name)
+int sluice_thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument,
+			const char *name)
 {
 	sigset_t blocked = all_but_faults(), saved;
 	size_t stack_bytes = STACK_BYTES;
@@ -48,10 +54,27 @@ int sluice_thread_start(pthread_t *thread, void *(*run)(void *unused), const cha
 	pthread_attr_init(&attr);
 	pthread_attr_setstacksize(&attr, stack_bytes);
 	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
-	err = pthread_create(thread, &attr, run, NULL);
+	err = pthread_create(thread, &attr, run, argument);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	pthread_attr_destroy(&attr);
 	if (!err)
 		pthread_setname_np(*thread, name);
 	return -err;
+}
+
+void sluice_thread_ask_for_prompt_scheduling(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime_ns, deadline_ns, period_ns;
+	} attr = { 0 };
+
+	prctl(PR_SET_TIMERSLACK, SLUICE_US);
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
+		return;
+	attr.runtime_ns = SLICE_NS;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
 }

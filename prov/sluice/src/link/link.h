@@ -55,6 +55,11 @@ struct sluice_link_ops {
 	/* -EHOSTUNREACH if this link cannot reach the address. */
 	int (*resolve)(struct sluice_link *link, const struct sluice_addr *addr,
 		       struct sluice_dest *dest);
+	/*
+	 * Whether a send to the destination would return at once. If not, what it needs is being
+	 * made in the background, and no event tells when that is over. May be NULL.
+	 */
+	bool (*prepare)(struct sluice_link *link, struct sluice_dest *dest);
 	/* Copies and sends one datagram. Returns 0, or -EAGAIN when the link is full. */
 	int (*send)(struct sluice_link *link, struct sluice_dest *dest, const void *data,
 		    size_t len);

@@ -15,6 +15,10 @@
 #define QUEUE_RESERVE (512 * SLUICE_KIB)
 /* However high the limit, the ranks of a node together pin at most this share of its memory. */
 #define MEMORY_DIVISOR 2
+/* However slow registration is, a buffer is pinned after this many uses. */
+#define MOST_USES 64
+/* After the device has refused a registration, this many lookups pass before the next. */
+#define LOOKUPS_AFTER_REFUSAL 32
 
 struct sluice_cache {
 	struct sluice_cache_attr attr;
@@ -22,8 +26,10 @@ struct sluice_cache {
 	struct sluice_list by_age, retired;
 	struct sluice_reuse reuse;
 	struct sluice_monitor_reader reader;
-	bool blind;    /* the monitor cannot run */
-	uint64_t uses; /* counts lookups; the logical clock for LRU */
+	bool blind;	 /* the monitor cannot run */
+	uint64_t pin_ns; /* the least that a registration has taken; 0 until one has been timed */
+	uint64_t refused_until; /* in uses */
+	uint64_t uses;		/* counts lookups; the logical clock for LRU */
 };
 
 /* What the caches of this process have pinned or reserved. */
@@ -55,8 +61,11 @@ static struct sluice_registration *entry_of(struct sluice_span *span)
 
 static void destroy(struct sluice_cache *cache, struct sluice_registration *entry)
 {
-	if (!sluice_monitor_inherited(&cache->reader))
-		cache->attr.unpin(cache->attr.owner, entry->handle);
+	if (!sluice_monitor_inherited(&cache->reader)) {
+		sluice_task_wait(cache->attr.executor, &entry->task, true);
+		if (entry->handle)
+			cache->attr.unpin(cache->attr.owner, entry->handle);
+	}
 	committed -= charge(entry->span);
 	sluice_list_remove(&entry->link);
 	free(entry);
@@ -200,6 +209,31 @@ static struct sluice_span absorb(struct sluice_cache *cache, struct sluice_span 
 	return merged;
 }
 
+static void run_pin(struct sluice_task *task)
+{
+	struct sluice_registration *entry = container_of(task, struct sluice_registration, task);
+	const struct sluice_cache_attr *attr = &entry->cache->attr;
+
+	entry->handle = attr->pin(attr->owner, entry->span, entry->rights);
+}
+
+/* Whether the entry has been pinned by now. One that could not be is dropped. */
+static bool settle(struct sluice_cache *cache, struct sluice_registration *entry)
+{
+	if (likely(entry->usable) || sluice_task_is_pending(&entry->task))
+		return entry->usable;
+	if (!entry->handle) {
+		if (cache->attr.executor)
+			cache->refused_until = cache->uses + LOOKUPS_AFTER_REFUSAL;
+		retire(cache, entry);
+		return false;
+	}
+	entry->usable = true;
+	cache->pin_ns = sluice_min(cache->pin_ns ?: entry->task.took_ns, entry->task.took_ns);
+	cache->attr.counters->registrations++;
+	return true;
+}
+
 /* Watches the span before pinning it, so that no unmapping in between can be missed. */
 static struct sluice_registration *insert(struct sluice_cache *cache, struct sluice_span wanted,
 					  unsigned int rights, uint64_t since)
@@ -212,22 +246,30 @@ static struct sluice_registration *insert(struct sluice_cache *cache, struct slu
 	entry = malloc(sizeof(*entry));
 	if (!entry || sluice_monitor_watch(span, &watched))
 		goto refund;
-	*entry = (struct sluice_registration){ .span = span, .rights = rights };
+	*entry = (struct sluice_registration){ .span = span,
+					       .rights = rights,
+					       .cache = cache,
+					       .task.run = run_pin,
+					       .last_use = cache->uses };
 	if (!sluice_span_set_add(&cache->entries, &entry->span))
 		goto refund;
-	entry->handle = cache->attr.pin(cache->attr.owner, span, rights);
-	if (!entry->handle)
-		goto unlist;
 	sluice_list_append(&cache->by_age, &entry->link);
-	cache->attr.counters->registrations++;
-	return entry;
+	sluice_task_submit(cache->attr.executor, &entry->task);
+	return cache->attr.executor || settle(cache, entry) ? entry : NULL;
 
-unlist:
-	sluice_span_set_remove(&cache->entries, &entry->span);
 refund:
 	free(entry);
 	committed -= charge(span);
 	return NULL;
+}
+
+/* Whether the copies made so far have cost as much as a registration, at least, does. */
+static bool would_have_repaid(const struct sluice_cache *cache, const struct sluice_candidate *hot)
+{
+	const uint16_t *copy_ps = cache->attr.copy_ps_per_byte;
+
+	return !copy_ps || hot->uses >= MOST_USES ||
+	       sluice_span_len(hot->span) * hot->uses * *copy_ps / 1000 >= cache->pin_ns;
 }
 
 static struct sluice_registration *miss(struct sluice_cache *cache, struct sluice_span wanted,
@@ -238,7 +280,7 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
 	size_t max_len;
 
 	cache->attr.counters->cache_misses++;
-	if (!hot)
+	if (!hot || cache->uses < cache->refused_until || !would_have_repaid(cache, hot))
 		return NULL;
 	max_len = longest_run(cache, hot->since);
 	sluice_reuse_widen(&cache->reuse, hot, max_len);
@@ -251,7 +293,7 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
 		sluice_reuse_pinned(&cache->reuse, hot);
 	else
 		sluice_reuse_refused(hot);
-	return entry;
+	return entry && entry->usable ? entry : NULL;
 }
 
 /*
@@ -276,10 +318,15 @@ static struct sluice_registration *look_up(struct sluice_cache *cache, const voi
 	}
 	cache->uses++;
 	sluice_cache_sweep(cache);
-	if (!find(cache, wanted, rights)) {
+	entry = find(cache, wanted, rights);
+	if (!entry) {
 		entry = miss(cache, wanted, rights);
 	} else {
-		entry = confirm(cache, wanted) ? find(cache, wanted, rights) : NULL;
+		entry = settle(cache, entry) && confirm(cache, wanted) ?
+				find(cache, wanted, rights) :
+				NULL;
+		if (entry && !entry->usable)
+			entry = NULL;
 		if (entry)
 			cache->attr.counters->cache_hits++;
 		else
@@ -322,6 +369,12 @@ struct sluice_cache *sluice_cache_open(const struct sluice_cache_attr *attr)
 	sluice_reuse_init(&cache->reuse);
 	committed += attr->reserved;
 	return cache;
+}
+
+void sluice_cache_reserve(struct sluice_cache *cache, size_t bytes)
+{
+	cache->attr.reserved += bytes;
+	committed += bytes;
 }
 
 void sluice_cache_close(struct sluice_cache *cache)

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/counters.h"
-#include "base/list.h"
+#include "base/executor.h"
 #include "mem/span.h"
 
 #define SLUICE_CACHE_ENTRIES 1024
@@ -24,6 +24,9 @@ struct sluice_registration {
 	void *handle; /* from pin() */
 
 	/* Private to the cache. */
+	struct sluice_cache *cache;
+	struct sluice_task task; /* pins it */
+	bool usable;		 /* that task has been seen to succeed */
 	struct sluice_list link;
 	uint64_t last_use;
 	unsigned int holders;
@@ -37,6 +40,9 @@ struct sluice_cache_attr {
 	void *owner;
 	size_t reserved; /* bytes of the limit to leave for the owner's own buffers */
 	struct sluice_counters *counters;
+	/* Runs pin(), and lookups fail until it has. With NULL, the lookup itself does. */
+	struct sluice_executor *executor;
+	const uint16_t *copy_ps_per_byte; /* what the caller pays for a miss; may be NULL */
 };
 
 struct sluice_cache;
@@ -45,6 +51,9 @@ struct sluice_cache;
 struct sluice_cache *sluice_cache_open(const struct sluice_cache_attr *attr);
 /* Unpins everything, held or not. */
 void sluice_cache_close(struct sluice_cache *cache);
+
+/* Adds to attr.reserved. */
+void sluice_cache_reserve(struct sluice_cache *cache, size_t bytes);
 
 /* Counts a use of the buffer, and returns a registration to hold, or NULL: copy instead. */
 struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const void *base,

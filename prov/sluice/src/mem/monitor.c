@@ -178,7 +178,7 @@ static int start(void)
 		err = -errno;
 		goto close_fd;
 	}
-	err = sluice_thread_start(&monitor.thread, run, "sluice-unmap");
+	err = sluice_thread_start(&monitor.thread, run, NULL, "sluice-unmap");
 	if (err)
 		goto close_stop_fd;
 	return 0;

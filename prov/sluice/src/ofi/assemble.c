@@ -81,12 +81,20 @@ static int try_link(struct sluice_ep *ep, enum sluice_link_kind kind, bool named
 	return named || links != SLUICE_UNSET ? err : 0;
 }
 
+static const struct sluice_addr *address(struct sluice_env *env, size_t n)
+{
+	const struct sluice_av *av = container_of(env, struct sluice_ep, env)->av;
+
+	return av && n < av->count ? &av->addrs[n] : NULL;
+}
+
 int sluice_ep_assemble(struct sluice_ep *ep)
 {
 	const struct sluice_settings *settings = &ep->domain->settings;
 	int err;
 
 	ep->env.settings = settings;
+	ep->env.address = address;
 	ep->env.watchdog = &ep->watchdog;
 	ep->env.clock.read = sluice_clock_system;
 	sluice_clock_time_itself(&ep->env.clock);

@@ -13,8 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #include "base/log.h"
 #include "base/thread.h"
@@ -32,8 +30,6 @@
 #define SPIN_NS (25 * SLUICE_US)
 /* The thread pauses each time that it has added this much to the unexpected messages. */
 #define HELD_PER_PAUSE (64 * SLUICE_KIB)
-/* The shortest time slice that the kernel allows. */
-#define SLICE_NS (100 * SLUICE_US)
 
 static struct {
 	pthread_mutex_t life; /* starting and stopping; taken before `lock` */
@@ -178,27 +174,6 @@ static void make_room(struct sluice_sleep *sleep)
 	sleep->room = thread.fd_count + 1;
 }
 
-/*
- * The thread usually shares its core with the application. From Linux 6.12 it preempts the
- * application at once only if its time slice is the shorter; earlier kernels ignore the request.
- */
-static void ask_for_prompt_scheduling(void)
-{
-	struct {
-		uint32_t size, policy;
-		uint64_t flags;
-		int32_t nice;
-		uint32_t priority;
-		uint64_t runtime_ns, deadline_ns, period_ns;
-	} attr = { 0 };
-
-	prctl(PR_SET_TIMERSLACK, SLUICE_US);
-	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
-		return;
-	attr.runtime_ns = SLICE_NS;
-	syscall(SYS_sched_setattr, 0, &attr, 0);
-}
-
 static void *run(void *unused)
 {
 	/* Static, so that a forked child, which has no such thread, does not leak the array. */
@@ -207,7 +182,7 @@ static void *run(void *unused)
 	uint64_t tick_ns = 0;
 
 	sleep.count = 0;
-	ask_for_prompt_scheduling();
+	sluice_thread_ask_for_prompt_scheduling();
 	for (;;) {
 		uint64_t now_ns = sluice_monotonic_ns();
 		bool ticks = now_ns >= tick_ns;
@@ -273,7 +248,8 @@ static int start(void)
 	thread.stopping = false;
 	thread.kick_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	/* Scripts may know the thread by this name. */
-	err = thread.kick_fd < 0 ? -errno : sluice_thread_start(&thread.id, run, "sluice-backstop");
+	err = thread.kick_fd < 0 ? -errno :
+				   sluice_thread_start(&thread.id, run, NULL, "sluice-backstop");
 	if (err) {
 		sluice_log_once("cannot start the progress thread: %s; raise ulimit -u, ulimit -v, "
 				"ulimit -n or the container's process limit",
@@ -283,7 +259,8 @@ static int start(void)
 		return -FI_ENOMEM;
 	}
 	thread.running = true;
-	thread.has_registrar = !sluice_thread_start(&thread.registrar, allow_bias, "sluice-start");
+	thread.has_registrar =
+		!sluice_thread_start(&thread.registrar, allow_bias, NULL, "sluice-start");
 	return 0;
 }
 

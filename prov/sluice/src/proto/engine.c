@@ -56,6 +56,7 @@ void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carri
 	assert(engine->carrier_count < SLUICE_MAX_CARRIERS);
 	carrier->up = &sluice_engine_upcalls;
 	carrier->owner = engine;
+	carrier->connect_peer = sluice_peer_connect;
 	carrier->busy = &engine->busy;
 	if (carrier->lane)
 		carrier->lane->tell = sluice_peer_tell_lane;
@@ -70,8 +71,8 @@ static bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
 	bool worked = false;
 
 	env->catching_up =
-		thorough || now_ns - engine->polled_ns >
-				    sluice_max(QUIET_NS, QUIET_READINGS * env->clock.cost_ns);
+		thorough ||
+		now_ns - env->polled_ns > sluice_max(QUIET_NS, QUIET_READINGS * env->clock.cost_ns);
 	for (int i = 0; i < engine->carrier_count; i++) {
 		struct sluice_carrier *carrier = engine->carriers[i];
 
@@ -82,7 +83,7 @@ static bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
 	if (unlikely(now_ns >= sluice_pipeline_due_ns(&engine->pipeline)))
 		sluice_pipeline_spill(engine);
 	list_busy(engine);
-	engine->polled_ns = now_ns;
+	env->polled_ns = now_ns;
 	if (engine->polled_recvs != env->counters.recvs)
 		sluice_engine_set_receiving(engine, env->away ? 0 : now_ns + RECEIVING_NS);
 	if (now_ns >= engine->tick_ns) {

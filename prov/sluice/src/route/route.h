@@ -22,6 +22,7 @@ struct sluice_peer;
 struct sluice_route;
 struct sluice_carrier;
 struct sluice_lane;
+struct sluice_connection;
 
 /*
  * A bulk is payload that the receiver places by name and offset: in any order, each byte once, and
@@ -97,6 +98,11 @@ struct sluice_route_ops {
 	void (*expect)(struct sluice_route *route);
 	/* Gives the peer up: lost() follows from the next poll. */
 	void (*abandon)(struct sluice_route *route, int err);
+	/*
+	 * Optional: a lane offers a connection beside the verbs link, or with NULL withdraws it.
+	 * Nothing is sent from inside this call.
+	 */
+	void (*offer)(struct sluice_route *route, struct sluice_connection *connection);
 };
 
 /* Lives until its carrier closes. */
@@ -105,6 +111,7 @@ struct sluice_route {
 	struct sluice_peer *peer; /* set by the carrier's owner */
 	void *reserved; /* NULL, or what reserve() would return for up to SLUICE_RESERVED_BYTES */
 	uint16_t max_envelope;
+	bool hot;	/* many of the link's recent packets have been this peer's */
 	bool congested; /* the backlog is long, so new messages should wait; `reserved` is NULL */
 	bool overdue;	/* set by commit(): the envelope is queued, and a poll may release it */
 	bool peer_away; /* the peer's progress thread has answered; cleared by the owner */
@@ -158,8 +165,9 @@ struct sluice_carrier_ops {
 
 struct sluice_carrier {
 	const struct sluice_carrier_ops *ops;
-	const struct sluice_upcalls *up; /* the owner sets these three */
+	const struct sluice_upcalls *up; /* the owner sets these four */
 	void *owner;
+	void (*connect_peer)(struct sluice_peer *peer); /* has the lanes look at a hot route */
 	struct sluice_carrier **busy; /* the list of non-idle carriers; the owner prunes it */
 	struct sluice_carrier *next_busy;
 	struct sluice_env *env;

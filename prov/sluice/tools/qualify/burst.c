@@ -110,8 +110,10 @@ static void meet_target(struct prober *prober, const struct sluice_settings *set
 			 prober->job->order->args[SLUICE_BURST_TARGET], 1);
 	destination = made(prober, "an address",
 			   sluice_device_destination(prober->device, settings, &target.addr));
-	prober->ah =
-		made(prober, "ibv_create_ah", sluice_device_reach(prober->device, destination));
+	sluice_device_reach(destination, true);
+	prober->ah = destination->handle;
+	if (!prober->ah)
+		require(prober, "ibv_create_ah", EHOSTUNREACH);
 	prober->target_qpn = target.addr.qpn;
 	prober->mtu = sluice_min(sluice_min(own.mtu, target.mtu), MTU_MAX);
 }

@@ -28,14 +28,13 @@ struct open_device {
 	struct sluice_list link;
 	unsigned int references;
 	pid_t owner;
-	atomic_uint next_vector;
+	atomic_uint next_vector, handles;
 	/* Looked up by name, so that sluice still loads with an old libibverbs. */
 	struct ibv_mr *(*reg_mr_iova2)(struct ibv_pd *pd, void *start, size_t len, uint64_t iova,
 				       unsigned int access);
 
 	pthread_mutex_t lock; /* for what follows */
 	struct sluice_table destinations;
-	uint32_t handles;
 	int64_t queue_events;
 	bool gone;
 };
@@ -110,7 +109,8 @@ static int device_open(const struct sluice_device_info *info, struct sluice_devi
 		return -err;
 	}
 	fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
-	opened->device = (struct sluice_device){ *info, context, pd };
+	opened->device =
+		(struct sluice_device){ *info, context, pd, .executor = sluice_executor_open() };
 	opened->references = 1;
 	opened->owner = getpid();
 	opened->next_vector =
@@ -162,12 +162,15 @@ static void device_close(struct open_device *opened)
 	sluice_table_for_each(&opened->destinations, destination) {
 		for (; destination; destination = next) {
 			next = destination->next;
+			sluice_task_wait(opened->device.executor, &destination->task, true);
 			if (destination->handle)
 				ibv_destroy_ah(destination->handle);
 			free(destination);
 		}
 	}
 	sluice_table_free(&opened->destinations);
+	if (opened->device.executor)
+		sluice_executor_close(opened->device.executor);
 	ibv_dealloc_pd(opened->device.pd);
 	ibv_close_device(opened->device.context);
 	pthread_mutex_destroy(&opened->lock);
@@ -248,6 +251,8 @@ struct sluice_destination *sluice_device_destination(struct sluice_device *devic
 
 	pthread_mutex_lock(&opened->lock);
 	destination = find_or_add(&opened->destinations, &attr);
+	if (destination && !destination->device)
+		destination->device = device;
 	pthread_mutex_unlock(&opened->lock);
 	return destination;
 }
@@ -266,14 +271,15 @@ static void check_handle_limit(struct open_device *opened)
 			info->name, info->max_handles, ranks, opened->handles + 1);
 }
 
-static void make_handle(struct sluice_device *device, struct sluice_destination *destination)
+static void make_handle(struct sluice_task *task)
 {
+	struct sluice_destination *destination =
+		container_of(task, struct sluice_destination, task);
+	struct sluice_device *device = destination->device;
 	uint64_t start_ns = sluice_monotonic_ns();
 	char gid[INET6_ADDRSTRLEN];
 	int err;
 
-	if (destination->handle || start_ns < destination->retry_ns)
-		return;
 	check_handle_limit(open_of(device));
 	destination->handle = ibv_create_ah(device->pd, &destination->attr);
 	if (destination->handle) {
@@ -281,7 +287,7 @@ static void make_handle(struct sluice_device *device, struct sluice_destination 
 		return;
 	}
 	err = errno;
-	/* A failed neighbour lookup blocks for a second and stalls other peers, so back off. */
+	/* A failed neighbour lookup holds the executor for a second, so back off. */
 	destination->retry_ns = start_ns + 100 * SLUICE_MS + 5 * (sluice_monotonic_ns() - start_ns);
 	sluice_log_once("%s finds no way to %s (%s) and will keep trying; check the route between "
 			"the hosts, or choose another with FI_SLUICE_DEVICE or FI_SLUICE_GID",
@@ -290,13 +296,24 @@ static void make_handle(struct sluice_device *device, struct sluice_destination 
 			strerror(err));
 }
 
-struct ibv_ah *sluice_device_reach(struct sluice_device *device,
-				   struct sluice_destination *destination)
+bool sluice_device_reach(struct sluice_destination *destination, bool wait)
 {
+	struct sluice_device *device = destination->device;
+	struct sluice_task *task = &destination->task;
+	bool first;
+
 	pthread_mutex_lock(&open_of(device)->lock);
-	make_handle(device, destination);
+	if (!sluice_task_is_pending(task) && !destination->handle &&
+	    sluice_monotonic_ns() >= destination->retry_ns) {
+		task->run = make_handle;
+		task->urgent = !destination->retry_ns;
+		sluice_task_submit(device->executor, task);
+	}
+	first = task->urgent;
 	pthread_mutex_unlock(&open_of(device)->lock);
-	return destination->handle;
+	if (first && wait)
+		sluice_task_wait(device->executor, task, false);
+	return !first || !sluice_task_is_pending(task);
 }
 
 /*
@@ -380,7 +397,7 @@ int64_t sluice_device_watch(struct sluice_device *device)
 	struct ibv_async_event event;
 	int64_t result;
 
-	/* The lock's holder may be blocked in ibv_create_ah(); the caller asks again soon. */
+	/* Another thread is at it, and the caller asks again soon. */
 	if (pthread_mutex_trylock(&opened->lock))
 		return 0;
 	while (!ibv_get_async_event(device->context, &event)) {

@@ -10,7 +10,9 @@
 struct sluice_destination {
 	struct ibv_ah *_Atomic handle; /* NULL until the first send, and while it cannot be made */
 	struct ibv_ah_attr attr;
-	uint64_t retry_ns;
+	struct sluice_device *device;
+	struct sluice_task task;	 /* makes the handle */
+	uint64_t retry_ns;		 /* after a failure; 0 before the first try */
 	struct sluice_destination *next; /* with the same hash */
 };
 
@@ -19,9 +21,11 @@ struct sluice_destination *sluice_device_destination(struct sluice_device *devic
 						     const struct sluice_settings *settings,
 						     const struct sluice_addr *addr);
 
-/* Makes the address handle, which can take the kernel a while. Logs why it gives NULL. */
-struct ibv_ah *sluice_device_reach(struct sluice_device *device,
-				   struct sluice_destination *destination);
+/*
+ * Has the executor make the address handle, which can take the kernel a while, and log a failure.
+ * Returns whether the first try is over. With `wait`, it is.
+ */
+bool sluice_device_reach(struct sluice_destination *destination, bool wait);
 
 /*
  * Reads the device's asynchronous events. Returns the running count of QP and CQ errors, 0 if

@@ -131,21 +131,15 @@ bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth)
 	return true;
 }
 
-/*
- * Receives to add so that every rank of the job has a place, with a quarter to spare. They take at
- * most half of what the locked-memory limit leaves, so that the registration cache keeps the rest.
- */
+/* Receives to add so that every rank of the job has a place, with a quarter to spare. */
 static uint32_t extra_receives(const struct ud_link *ud)
 {
-	int ranks = sluice_host_ranks();
-	uint64_t wanted = ranks > 0 ? (uint64_t)ranks + ranks / 4 + UD_MAX_UNPOSTED : 0;
-	size_t room_bytes = SLUICE_PIN_LIMIT_LARGE - SLUICE_PIN_LIMIT;
-	struct rlimit limit;
+	size_t ranks = sluice_max(sluice_host_ranks(), 0);
+	uint64_t wanted = ranks + ranks / 4 + UD_MAX_UNPOSTED;
+	size_t room_bytes = sluice_pin_extra(ranks).receive_bytes;
 
-	if (wanted <= ud->max_receives || getrlimit(RLIMIT_MEMLOCK, &limit) ||
-	    limit.rlim_cur < SLUICE_PIN_LIMIT)
+	if (wanted <= ud->max_receives)
 		return 0;
-	room_bytes = sluice_min(room_bytes, (limit.rlim_cur - SLUICE_PIN_LIMIT) / 2);
 	return sluice_min(sluice_align(wanted - ud->max_receives, CHUNK_RECEIVES),
 			  room_bytes / (receive_stride(ud) + RING_BYTES_PER_RECEIVE) /
 				  CHUNK_RECEIVES * CHUNK_RECEIVES);

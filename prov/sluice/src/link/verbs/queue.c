@@ -33,6 +33,8 @@ static bool create_qp(struct ud_link *ud)
 		ud->qp = ibv_create_qp(ud->device->pd, &attr);
 		ud->inline_bytes = inline_sizes[i];
 	}
+	if (ud->qp)
+		ud->device->inline_bytes = ud->inline_bytes;
 	return ud->qp;
 }
 

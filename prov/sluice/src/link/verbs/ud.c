@@ -59,10 +59,16 @@ static struct ibv_ah *handle_of(const struct sluice_dest *dest)
 	return atomic_load_explicit(&destination->handle, memory_order_acquire);
 }
 
+static bool ud_prepare(struct sluice_link *link, struct sluice_dest *dest)
+{
+	return handle_of(dest) || sluice_device_reach(dest->handle, false);
+}
+
 /* Returns whether the destination has an address handle now. If not, `count` datagrams are lost. */
 static SLUICE_COLD bool reach_or_lose(struct ud_link *ud, struct sluice_dest *dest, uint32_t count)
 {
-	if (sluice_device_reach(ud->device, dest->handle))
+	sluice_device_reach(dest->handle, true);
+	if (handle_of(dest))
 		return true;
 	ud->unsent += count;
 	return false;
@@ -370,6 +376,7 @@ static void ud_close(struct sluice_link *link)
 
 static const struct sluice_link_ops ud_ops = {
 	.resolve = ud_resolve,
+	.prepare = ud_prepare,
 	.send = ud_send,
 	.send_waking = ud_send_waking,
 	.claim = ud_claim,

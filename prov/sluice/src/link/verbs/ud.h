@@ -5,7 +5,7 @@
 
 #define UD_QKEY 0x51ce51ce
 #define UD_SEND_DEPTH 256
-#define UD_MAX_SLOTS 224
+#define UD_MAX_SLOTS 128
 #define UD_MAX_CHUNKS 48
 
 /* The device writes the 40-byte GRH first; the datagram starts on the next cache line. */

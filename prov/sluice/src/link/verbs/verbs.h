@@ -1,6 +1,7 @@
 /* The verbs UD link and its devices. Usable without the verbs headers. */
 #pragma once
 
+#include "base/executor.h"
 #include "link/link.h"
 
 #define SLUICE_MAX_DEVICES 16
@@ -37,6 +38,8 @@ struct sluice_device {
 	struct sluice_device_info info;
 	struct ibv_context *context;
 	struct ibv_pd *pd;
+	_Atomic uint32_t inline_bytes;	  /* what it took for a UD queue pair */
+	struct sluice_executor *executor; /* for control operations; NULL runs them at once */
 };
 
 /*

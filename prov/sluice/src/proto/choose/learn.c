@@ -80,7 +80,7 @@ void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns)
 /* Measures up to the last poll that found no answer, since any delay after that may be our own. */
 void sluice_learn_answered(struct sluice_op *op)
 {
-	uint64_t silent_ns = op->engine->polled_ns, late_ns;
+	uint64_t silent_ns = op->engine->env->polled_ns, late_ns;
 
 	if (!op->due_ns)
 		return;

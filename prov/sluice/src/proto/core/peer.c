@@ -99,6 +99,14 @@ struct sluice_paths *sluice_peer_paths(struct sluice_peer *peer)
 	return paths;
 }
 
+void sluice_peer_connect(struct sluice_peer *peer)
+{
+	struct sluice_paths *paths = sluice_peer_paths(peer);
+
+	for (struct sluice_path *path = paths ? paths->first : NULL; path; path = path->next)
+		sluice_path_connect(path);
+}
+
 struct sluice_path *sluice_peer_best_path(struct sluice_peer *peer)
 {
 	struct sluice_paths *paths = sluice_peer_paths(peer);

@@ -14,6 +14,8 @@ int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags);
 
 /* Asks the lanes for paths if need be. NULL without memory. */
 struct sluice_paths *sluice_peer_paths(struct sluice_peer *peer);
+/* Lets each of the peer's paths begin to connect, if the traffic has earned that. */
+void sluice_peer_connect(struct sluice_peer *peer);
 /* The usable path whose copies cost least, or NULL. */
 struct sluice_path *sluice_peer_best_path(struct sluice_peer *peer);
 /* The path on the lane that a key names, or NULL. */

@@ -97,7 +97,7 @@ struct sluice_engine {
 	uint32_t fan_out;      /* long sends in a row, each to another peer, that overlap */
 	uint32_t fresh_copies; /* see sluice_learn_copy_pays() */
 	const struct sluice_peer *last_long_peer;
-	uint64_t posted_ns, polled_ns, tick_ns;
+	uint64_t posted_ns, tick_ns;
 	uint64_t polled_recvs; /* counters.recvs after the last poll that read the clock */
 	uint64_t receiving_until_ns;
 	struct sluice_estimate away[2]; /* from a long send's or receive's post to the next poll */

@@ -116,20 +116,34 @@ static uint32_t fill_burst(struct flow *flow, struct flow_route *route, struct s
 	return count;
 }
 
+/* Room in the link for up to `want` packets, and the transmit credit for them. */
+static struct sluice_burst claim_link(struct flow *flow, struct flow_route *route, uint32_t want)
+{
+	struct sluice_burst burst = flow->link->ops->claim(flow->link, &route->dest, want);
+
+	if (burst.count)
+		burst.count = flow_take_credits(flow, burst.count);
+	else if (flow->link->ops->reap)
+		sluice_flow_reap(&flow->spender, flow_now(flow));
+	return burst;
+}
+
 static bool send_burst(struct flow *flow, struct flow_route *route)
 {
 	uint32_t want =
 		sluice_min(sluice_min(flow_window(route), flow_queued_packets(route)), BURST_LIMIT);
-	struct sluice_burst burst = flow->link->ops->claim(flow->link, &route->dest, want);
-	uint32_t taken = burst.count ? flow_take_credits(flow, burst.count) : 0, count, sent = 0;
+	struct sluice_burst burst = { 0 };
 	struct flow_packet *packets[BURST_LIMIT];
-	bool urgent = false;
+	bool urgent = false, connected;
+	uint32_t count, sent = 0;
 
-	if (!burst.count && flow->link->ops->reap)
-		sluice_flow_reap(&flow->spender, flow_now(flow));
-	if (!taken)
+	if (route->use == FLOW_CONNECTED)
+		burst = flow->connections->claim(route->connection, route->dest.mtu, want);
+	connected = burst.count;
+	if (!connected)
+		burst = claim_link(flow, route, want);
+	if (!burst.count)
 		return false;
-	burst.count = taken;
 	count = fill_burst(flow, route, burst, packets, &urgent);
 	if (count) {
 		struct sluice_wire_packet *last =
@@ -140,9 +154,17 @@ static bool send_burst(struct flow *flow, struct flow_route *route)
 		last->flags |= flow_ack_request(route, route->next_seq, left,
 						urgent || (!left && last->backlog),
 						route->awaited && !last->backlog);
-		sent = flow->link->ops->flush(flow->link, &route->dest, count, last->len);
+		if (connected)
+			flow->connections->flush(route->connection,
+						 (char *)last + last->len - burst.base);
+		sent = connected ?
+			       count :
+			       flow->link->ops->flush(flow->link, &route->dest, count, last->len);
 	}
-	flow_settle_credits(flow, taken, sent);
+	if (connected)
+		flow_count_connected(flow, sent);
+	else
+		flow_settle_credits(flow, burst.count, sent);
 	for (uint32_t i = sent; i < count; i++)
 		packet_hold_back(route, packets[i]);
 	if (sent) {
@@ -165,7 +187,7 @@ static bool resend_packet(struct flow *flow, struct flow_route *route, struct fl
 	packet_write(flow, route, packet, datagram, flow_queued_packets(route));
 	((struct sluice_wire_packet *)datagram)->flags |= SLUICE_PACKET_ACK_NOW;
 	if (datagram == flow->scratch)
-		return flow_send_scratch(flow, &route->dest, len, false);
+		return flow_send_packet(flow, route, len, false);
 	sent = sluice_flow_send_fragments(flow, route, packet, datagram);
 	free(datagram);
 	return sent;

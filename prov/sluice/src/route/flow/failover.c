@@ -49,6 +49,7 @@ static bool can_reach(struct flow *flow, const struct flow_route *route, struct 
 
 static void leave(struct flow *flow, struct flow_route *route)
 {
+	sluice_flow_disconnect(route);
 	sluice_flow_note_demand(route, 0);
 	sluice_flow_make_idle(route);
 	sluice_flow_cancel_timer(route);
@@ -65,6 +66,7 @@ static void join(struct flow *flow, struct flow_route *route, const struct sluic
 	enum flow_wants wants = route->wants | WANTS_PROBE | WANTS_WAKE;
 
 	route->dest = *dest;
+	route->unprepared = flow->link->ops->prepare;
 	route->route.carrier = &flow->carrier;
 	route->route.costs = &flow->costs;
 	route->route.max_envelope = flow_max_envelope(dest);
@@ -78,6 +80,7 @@ static void join(struct flow *flow, struct flow_route *route, const struct sluic
 
 	route->wants = 0;
 	sluice_flow_want(route, wants);
+	sluice_flow_switch(route);
 	/* What was under way is probably lost, so probe as quickly as after a loss. */
 	sluice_flow_saw_loss(flow);
 	flow_restart_probe(flow, route);

@@ -11,6 +11,7 @@ static const struct sluice_route_ops flow_route_ops = {
 	.await = sluice_flow_await,
 	.expect = sluice_flow_expect,
 	.abandon = sluice_flow_abandon,
+	.offer = sluice_flow_offer,
 };
 
 int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
@@ -37,6 +38,8 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 		.addr = *addr,
 	};
 	route->unheard = true;
+	route->unprepared = flow->link->ops->prepare;
+	route->hot_mark = flow_counters(flow)->packets_received;
 	route->next_expected = flow->first_seq;
 	route->wake_ns = SLUICE_NEVER;
 	route->heard_ns = flow_now(flow);
@@ -66,6 +69,8 @@ void sluice_flow_route_end(struct flow_route *route)
 {
 	struct flow *flow = flow_of(route);
 
+	route->connection = NULL;
+	sluice_flow_disconnect(route);
 	route_clear(flow, route);
 	sluice_flow_note_demand(route, 0);
 	sluice_flow_make_idle(route);
@@ -131,7 +136,7 @@ static int flow_connect(struct sluice_carrier *carrier, const struct sluice_addr
 static bool flow_drained(struct sluice_carrier *carrier)
 {
 	struct flow *flow = flow_of_carrier(carrier);
-	bool drained = sluice_list_empty(&flow->control);
+	bool drained = sluice_list_empty(&flow->control) && sluice_list_empty(&flow->unprepared);
 	struct flow_route *route;
 
 	sluice_peer_table_for_each(&flow->group->routes, route) {
@@ -248,6 +253,8 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 	flow->costs = (struct sluice_costs){ .latency_ns = link->latency_ns,
 					     .bulk_ps_per_byte = link->ps_per_byte };
 	flow->spender.reap = sluice_flow_reap;
+	sluice_list_init(&flow->connected);
+	sluice_list_init(&flow->unprepared);
 	sluice_list_init(&flow->echoes);
 	sluice_list_init(&flow->control);
 	sluice_list_init(&flow->ready);

@@ -46,7 +46,7 @@ bool sluice_flow_send_fragments(struct flow *flow, struct flow_route *route,
 		*fragment = (struct sluice_wire_fragment){ index, total };
 		memcpy(fragment + 1, datagram + header_len + at, len);
 		header->len = header_len + sizeof(*fragment) + len;
-		if (!flow_send_scratch(flow, &route->dest, header->len, false))
+		if (!flow_send_packet(flow, route, header->len, false))
 			return false;
 	}
 	return true;

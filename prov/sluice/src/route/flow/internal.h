@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/peer_table.h"
+#include "link/connection.h"
 #include "mem/buffers.h"
 #include "mem/slab.h"
 #include "route/backlog.h"
@@ -17,6 +18,10 @@
 #define FLOW_BUSY_PEERS 32
 /* A peer is offered a busy peer's window at each multiple of this many packets. */
 #define FLOW_BUSY_PACKETS 8
+/* As datagrams, this many hold UD slots for about as long as connecting holds the command queue. */
+#define FLOW_HOT_PACKETS 64
+/* The most arrivals of one poll: the link's, and its connections'. */
+#define FLOW_POLL_MAX (2 * SLUICE_LINK_POLL_MAX)
 #define FLOW_ACK_LATE_NS SLUICE_MS
 
 /* A data packet that has not been acknowledged: enough to build it again. */
@@ -59,9 +64,18 @@ enum flow_state {
 	FLOW_ENDED	/* it holds nothing, and at most answers a BYE */
 };
 
+/* How much of its link a route uses, which decides the receive window that we give the peer. */
+enum flow_use {
+	FLOW_IDLE,
+	FLOW_BUSY,	/* it is in its flow's `busy_routes` */
+	FLOW_CONNECTED, /* its packets take the connection */
+	FLOW_USES
+};
+
 struct flow_route {
 	struct sluice_route route;
 	struct sluice_dest dest;
+	struct sluice_connection *connection; /* what a lane has offered, or NULL */
 
 	/* Each of these three unions is 0 in the common case, so one test covers its fields. */
 	union {
@@ -72,8 +86,11 @@ struct flow_route {
 			bool unheard : 1;      /* no word from the peer: it may lack our address */
 			bool demand_known : 1; /* the peer knows we have packets queued */
 			bool peer_congested : 1; /* its last packet had the CONGESTED flag */
-			bool starved : 1; /* a send was refused for lack of transmit credit */
-			uint8_t byes_sent;
+			bool starved : 1;    /* a send was refused for lack of transmit credit */
+			bool unprepared : 1; /* the link cannot send to `dest` yet */
+			bool switching : 1;  /* to `connection`, once nothing is in flight */
+			bool answer_by_link : 1; /* the probe that we owe an answer came that way */
+			uint8_t byes_sent : 5;
 			int16_t err; /* from FLOW_FAILED on */
 			uint16_t lost_count;
 		};
@@ -99,7 +116,7 @@ struct flow_route {
 	};
 	uint8_t reordering, backoff;
 	uint8_t deferrals; /* of the probe timer, since it was set */
-	bool busy;	   /* in its flow's `busy_routes` */
+	uint8_t use;	   /* of enum flow_use */
 	bool displaced;	   /* it has left a link that is preferred */
 	uint8_t short_run; /* short packets sent in a row with others in flight */
 
@@ -112,11 +129,12 @@ struct flow_route {
 	uint16_t cwnd, ssthresh, cwnd_credit;
 	uint32_t short_sent_at;
 	uint32_t timed_seq, timed_at, rtt_ns;
+	uint32_t hot_mark; /* counters.packets_received when the route was last judged */
 	struct flow_packet *first, *last;
 	struct sluice_backlog backlog;
 	struct sluice_list bulks; /* fully sent bulks, then from `current` the rest */
 	struct sluice_bulk *current;
-	struct sluice_list turn; /* in flow->control or flow->ready */
+	struct sluice_list turn; /* in one of its flow's lines */
 
 	/* Receiving. */
 	uint32_t next_expected;
@@ -149,9 +167,12 @@ struct flow {
 	struct sluice_costs costs;
 	struct flow_group *group;
 	struct flow *next;
-	uint32_t route_count, displaced_count;	   /* of the routes that send on this link */
-	struct flow_route *recent;		   /* of those, the one last heard from */
-	struct sluice_list echoes, control, ready; /* what waits to be sent, in this order */
+	uint32_t route_count, displaced_count;	/* of the routes that send on this link */
+	struct flow_route *recent;		/* of those, the one last heard from */
+	struct sluice_connections *connections; /* NULL until a lane first offers one */
+	/* What waits to be sent, in this order. Connected routes need no transmit credit. */
+	struct sluice_list connected, echoes, control, ready;
+	struct sluice_list unprepared; /* routes that wait for the link's prepare() */
 	uint32_t echo_count;
 	union {
 		struct {
@@ -162,12 +183,13 @@ struct flow {
 	};
 	bool waiting; /* one of those lists, or `grant_queue`, may not be empty */
 	uint32_t first_seq, first_depth;
-	uint32_t posted, judged_posted; /* packets posted: now, and at the last idle check */
+	uint32_t sent, judged_sent; /* packets: now, and at the last idle check */
+	uint32_t posted;	    /* those of them that the link took */
 	uint32_t counted_drops;
 	uint32_t generation;	     /* of the link, when its address was last announced */
 	atomic_uint reaped, dropped; /* a sibling endpoint's thread may reap */
 
-	uint32_t windows[2]; /* for use without asking, by route->busy */
+	uint32_t windows[FLOW_USES]; /* for use without asking, by route->use */
 	struct flow_route *busy_routes[FLOW_BUSY_PEERS];
 	uint32_t busy_count;
 	uint32_t depth, granted, peers_with_demand;
@@ -180,6 +202,10 @@ struct flow {
 	uint64_t slow_probe_ns;
 	uint64_t congested_until_ns; /* peers do not wake us before this, so the watchdog must */
 	uint64_t waking_until_ns;    /* no route is due to wake its peer later than this */
+
+	/* After an overflow: see overflow.c. */
+	size_t notify_next; /* the next address to tell, plus 1; 0 if none */
+	uint64_t overflow_ns, notify_again_ns;
 
 	char *scratch; /* one datagram */
 };
@@ -320,6 +346,29 @@ void sluice_flow_drop_echoes(struct flow *flow);
 void sluice_flow_on_echo(struct flow *arrived_on, struct flow_route *route,
 			 const struct sluice_wire_packet *header);
 
+/* connect.c */
+
+void sluice_flow_offer(struct sluice_route *base, struct sluice_connection *connection);
+/*
+ * Moves the route to its connection, if it has one on this link, as soon as nothing is in flight.
+ */
+void sluice_flow_switch(struct flow_route *route);
+/* Moves the route back to its link. */
+void sluice_flow_disconnect(struct flow_route *route);
+/* Called at each multiple of FLOW_HOT_PACKETS received. */
+void sluice_flow_judge_traffic(struct flow_route *route);
+/* Whether the link can send on the route now. If not, it is getting ready. */
+bool sluice_flow_prepare(struct flow_route *route);
+
+/* overflow.c */
+
+/* The link's receive queue has been found full. */
+void sluice_flow_overflowed(struct flow *flow, uint64_t found_ns);
+/* Tells a few more peers of that. */
+void sluice_flow_notify_of_overflow(struct flow *flow);
+/* The peer's receive queue has overflowed. */
+void sluice_flow_on_overflow(struct flow_route *route);
+
 /* fragment.c */
 
 /* Sends what is left of a datagram that exceeds the MTU. False if it must be called again. */
@@ -352,6 +401,8 @@ bool sluice_flow_retire_bulks(struct flow_route *route);
 void sluice_flow_schedule(struct flow_route *route);
 void sluice_flow_want(struct flow_route *route, enum flow_wants wants);
 void sluice_flow_transmit(struct flow *flow);
+/* Puts the routes back in line whose destinations the link has prepared. */
+void sluice_flow_resume_prepared(struct flow *flow);
 /* Sends one of the route's packets ahead of the line, and leaves it in its place. */
 void sluice_flow_transmit_first(struct flow *flow, struct flow_route *route, bool header_only);
 
@@ -419,16 +470,20 @@ void sluice_flow_end_stagger(struct flow_route *route);
 /* Called for each packet that is delivered in order. */
 static SLUICE_INLINE void flow_advance_expected(struct flow_route *route)
 {
-	if (unlikely(!(++route->next_expected % FLOW_BUSY_PACKETS)) && !route->busy)
+	if (likely(++route->next_expected % FLOW_BUSY_PACKETS))
+		return;
+	if (route->use == FLOW_IDLE)
 		sluice_flow_make_busy(route);
+	if (!(route->next_expected % FLOW_HOT_PACKETS))
+		sluice_flow_judge_traffic(route);
 }
 
 static inline uint16_t flow_receive_window(const struct flow *flow, const struct flow_route *route)
 {
-	uint32_t allow = flow->windows[0];
+	uint32_t allow = flow->windows[FLOW_IDLE];
 
-	if (likely(!route->peer_demand && !route->sack))
-		return flow->windows[route->busy];
+	if (likely(!route->peer_demand && !route->sack) || route->use == FLOW_CONNECTED)
+		return flow->windows[route->use];
 	/*
 	 * When we are short of buffers, a peer that holds or awaits a grant gets no default window
 	 * on top.
@@ -437,8 +492,8 @@ static inline uint16_t flow_receive_window(const struct flow *flow, const struct
 		allow = 0;
 	allow += route->grant;
 	/* In an incast, grants alone share out the queue. */
-	if (route->busy && flow->peers_with_demand <= FLOW_BUSY_PEERS / 8)
-		allow = sluice_max(allow, flow->windows[1]);
+	if (route->use == FLOW_BUSY && flow->peers_with_demand <= FLOW_BUSY_PEERS / 8)
+		allow = sluice_max(allow, flow->windows[FLOW_BUSY]);
 	return sluice_min(allow + (route->sack ? route->sack->count : 0), SLUICE_MAX_WINDOW);
 }
 

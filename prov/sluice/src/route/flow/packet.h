@@ -15,11 +15,23 @@ static SLUICE_INLINE uint32_t flow_take_credits(struct flow *flow, uint32_t want
 	return taken;
 }
 
+static SLUICE_INLINE void flow_count_sent(struct flow *flow, uint32_t count)
+{
+	flow->sent += count;
+	flow_counters(flow)->packets_sent += count;
+	sluice_carrier_mark_busy(&flow->carrier);
+}
+
+static SLUICE_INLINE void flow_count_connected(struct flow *flow, uint32_t count)
+{
+	flow_counters(flow)->rc_packets += count;
+	flow_count_sent(flow, count);
+}
+
 static SLUICE_INLINE void flow_settle_credits(struct flow *flow, uint32_t taken, uint32_t used)
 {
 	flow->posted += used;
-	flow_counters(flow)->packets_sent += used;
-	sluice_carrier_mark_busy(&flow->carrier);
+	flow_count_sent(flow, used);
 	if (likely(used == taken))
 		return;
 	if (flow->credits)
@@ -41,6 +53,17 @@ static SLUICE_INLINE bool flow_send_scratch(struct flow *flow, struct sluice_des
 		return false;
 	}
 	flow_settle_credits(flow, 1, 1);
+	return true;
+}
+
+/* Sends the scratch datagram by the route's connection, or if that is full by the link. */
+static SLUICE_INLINE bool flow_send_packet(struct flow *flow, struct flow_route *route, size_t len,
+					   bool waking)
+{
+	if (route->use != FLOW_CONNECTED ||
+	    !flow->connections->send(route->connection, flow->scratch, len, waking))
+		return flow_send_scratch(flow, &route->dest, len, waking);
+	flow_count_connected(flow, 1);
 	return true;
 }
 
@@ -79,7 +102,7 @@ static SLUICE_INLINE void flow_write_plain_header(const struct flow *flow,
 	header->seq = route->next_seq;
 	header->to = route->route.addr.incarnation;
 	header->ack = route->next_expected;
-	header->windows = flow->windows[route->busy];
+	header->windows = flow->windows[route->use];
 }
 
 static SLUICE_INLINE void flow_write_header(const struct flow *flow, const struct flow_route *route,
@@ -90,7 +113,9 @@ static SLUICE_INLINE void flow_write_header(const struct flow *flow, const struc
 
 	flow_write_plain_header(flow, route, header, len);
 	header->kind = kind;
-	header->flags = flags | (unlikely(flow->stalled) ? SLUICE_PACKET_CONGESTED : 0);
+	header->flags = flags | (unlikely(flow->stalled) && route->use != FLOW_CONNECTED ?
+					 SLUICE_PACKET_CONGESTED :
+					 0);
 	header->seq = seq;
 	header->from = flow->carrier.env->addr.incarnation;
 	header->allow = flow_receive_window(flow, route);

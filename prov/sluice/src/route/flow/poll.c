@@ -10,7 +10,8 @@
 /* A longer gap between polls means that the application was away. */
 #define ABSENCE_NS (100 * SLUICE_US)
 /*
- * How long we may sleep when out of transmit credit: other processes return it without waking us.
+ * How long we may sleep when out of transmit credit, or while the link prepares a destination.
+ * Neither wait ends with an event.
  */
 #define STALLED_NAP_NS (100 * SLUICE_US)
 
@@ -32,11 +33,21 @@ void sluice_flow_reap(struct sluice_spender *spender, uint64_t now_ns)
 	reap(container_of(spender, struct flow, spender), now_ns);
 }
 
+/* Returns how many arrivals, at most FLOW_POLL_MAX. */
+static SLUICE_INLINE int take_arrivals(struct flow *flow, struct sluice_arrival *arrivals)
+{
+	int count = flow->link->ops->poll(flow->link, arrivals);
+
+	if (flow->connections)
+		count += flow->connections->poll(flow->connections, arrivals + count);
+	return count;
+}
+
 /* Every arrival is acknowledged, so checking for sends, made or due, covers both directions. */
 static bool is_quiet(const struct flow *flow)
 {
-	return flow->posted == flow->judged_posted && !flow->stalled &&
-	       !(flow->recent && flow->recent->ack_due_ns);
+	return flow->sent == flow->judged_sent && !flow->stalled &&
+	       sluice_list_empty(&flow->unprepared) && !(flow->recent && flow->recent->ack_due_ns);
 }
 
 /* Does all the time-driven work, once for each new reading of the clock. */
@@ -57,6 +68,10 @@ static void keep_time(struct flow *flow)
 	if (flow->depth != flow->link->depth)
 		sluice_flow_set_default_window(flow);
 	sluice_flow_run_timers(flow);
+	if (unlikely(!sluice_list_empty(&flow->unprepared)))
+		sluice_flow_resume_prepared(flow);
+	if (unlikely(flow->notify_next))
+		sluice_flow_notify_of_overflow(flow);
 	if (flow->credits)
 		sluice_credits_tick(flow->credits, env->host_peers, now_ns);
 	if (unlikely(dropped != flow->counted_drops)) {
@@ -69,7 +84,7 @@ static void keep_time(struct flow *flow)
 			flow->carrier.idle = true;
 		else
 			sluice_carrier_mark_busy(&flow->carrier);
-		flow->judged_posted = flow->posted;
+		flow->judged_sent = flow->sent;
 		sluice_flow_review_busy(flow);
 		sluice_flow_retry_links(flow);
 		sluice_flow_drop_fragments(flow->group, false);
@@ -152,40 +167,42 @@ static SLUICE_NOINLINE void receive_rounds(struct flow *flow, struct sluice_arri
 					   int count, bool catching_up)
 {
 	const struct sluice_counters *counters = flow_counters(flow);
-	uint64_t end = counters->packets_received + flow->depth;
+	uint64_t end = counters->packets_received + flow->depth, began_ns = flow_now(flow);
 
 	for (uint32_t round = 1; count > 0; round++) {
 		for (int i = 0; i < count; i++)
 			sluice_flow_receive(flow, &arrivals[i]);
-		if (catching_up && (counters->packets_received >= end || round >= flow->depth))
+		if (catching_up && (counters->packets_received >= end || round >= flow->depth)) {
+			sluice_flow_overflowed(flow, began_ns);
 			break;
+		}
 		/* The application may have what it waits for; polling again would delay it. */
 		if (!catching_up && (round == POLL_ROUNDS ||
 				     (!flow->peers_with_demand && count < SLUICE_LINK_POLL_MAX)))
 			break;
 		send_waiting(flow);
 		sluice_clock_refresh(&flow->carrier.env->clock);
-		count = flow->link->ops->poll(flow->link, arrivals);
+		count = take_arrivals(flow, arrivals);
 	}
 }
 
 /* Returns whether anything happened. */
 static SLUICE_NOINLINE bool run_deferred(struct flow *flow, bool thorough)
 {
-	uint32_t posted = flow->posted;
+	uint32_t sent = flow->sent;
 
 	flow->polling = true;
 	if (flow->polled_ns != flow_now(flow) || thorough)
 		keep_time(flow);
 	flow->polling = false;
 	send_waiting(flow);
-	return posted != flow->posted;
+	return sent != flow->sent;
 }
 
 static SLUICE_NOINLINE bool catch_up(struct flow *flow)
 {
-	struct sluice_arrival arrivals[SLUICE_LINK_POLL_MAX];
-	int count = flow->link->ops->poll(flow->link, arrivals);
+	struct sluice_arrival arrivals[FLOW_POLL_MAX];
+	int count = take_arrivals(flow, arrivals);
 
 	if (count > 0)
 		sluice_carrier_mark_busy(&flow->carrier);
@@ -199,12 +216,12 @@ static SLUICE_NOINLINE bool catch_up(struct flow *flow)
 bool sluice_flow_poll(struct sluice_carrier *carrier, bool thorough)
 {
 	struct flow *flow = flow_of_carrier(carrier);
-	struct sluice_arrival arrivals[SLUICE_LINK_POLL_MAX];
+	struct sluice_arrival arrivals[FLOW_POLL_MAX];
 	int count;
 
 	if (unlikely(thorough || carrier->env->catching_up))
 		return catch_up(flow);
-	count = flow->link->ops->poll(flow->link, arrivals);
+	count = take_arrivals(flow, arrivals);
 	if (count > 0) {
 		struct flow_route *route = flow->recent;
 
@@ -238,14 +255,19 @@ uint64_t sluice_flow_arm(struct sluice_carrier *carrier, enum sluice_events even
 		wake_ns = sluice_min(wake_ns,
 				     sluice_credits_tick(flow->credits, carrier->env->host_peers,
 							 flow_now(flow)));
-	return flow->stalled ? sluice_min(wake_ns, flow_now(flow) + STALLED_NAP_NS) : wake_ns;
+	if (flow->notify_next && !flow->stalled)
+		return flow_now(flow);
+	return flow->stalled || !sluice_list_empty(&flow->unprepared) ?
+		       sluice_min(wake_ns, flow_now(flow) + STALLED_NAP_NS) :
+		       wake_ns;
 }
 
 uint64_t sluice_flow_grace(struct sluice_carrier *carrier)
 {
 	struct flow *flow = flow_of_carrier(carrier);
 
-	if (flow->waiting || flow->polled_ns < flow->congested_until_ns ||
+	if (flow->waiting || flow->notify_next || !sluice_list_empty(&flow->unprepared) ||
+	    flow->polled_ns < flow->congested_until_ns ||
 	    (flow->credits && sluice_credits_sharing(flow->credits)))
 		return SLUICE_GRACE_LOCAL_NS;
 	if (flow->waking_until_ns >= flow->polled_ns)

@@ -233,12 +233,15 @@ static SLUICE_NOINLINE void on_control(struct flow *arrived_on, struct flow_rout
 			sluice_flow_want(route, WANTS_ACK);
 		if (header->flags & SLUICE_PACKET_ANSWER)
 			route->unanswered = 0;
+		if (header->flags & SLUICE_PACKET_OVERFLOWED)
+			sluice_flow_on_overflow(route);
 		if (header->ack == route->acked)
 			sluice_flow_sacked(route, header, (const uint8_t *)body, len);
 		break;
 	case SLUICE_PACKET_PROBE:
 		route->probe_seq = header->seq;
 		route->ack_flags |= SLUICE_PACKET_ANSWER;
+		route->answer_by_link = !(header->flags & SLUICE_PACKET_CONNECTED);
 		on_demand(flow, route, header);
 		sluice_flow_want(route, WANTS_ACK);
 		if (route->sack)
@@ -327,9 +330,11 @@ static SLUICE_INLINE void on_packet(struct flow *flow, struct flow *arrived_on,
 	/* An ECHO's acknowledgement would hide that the route's own link brings none. */
 	if (likely(!sluice_before(header->ack, route->acked) &&
 		   header->kind != SLUICE_PACKET_ECHO)) {
-		route->limit = header->ack + header->allow;
+		route->limit = route->switching ? route->next_seq : header->ack + header->allow;
 		if (header->ack != route->acked)
 			sluice_flow_acked(route, header->ack);
+		if (unlikely(route->switching))
+			sluice_flow_switch(route);
 	}
 	if (likely(header->kind == SLUICE_PACKET_DATA))
 		on_data(flow, route, header, body, len);

@@ -57,14 +57,14 @@ static bool has_credit(struct flow *flow)
  */
 static bool may_queue_completed(struct flow *flow, struct flow_route *route, unsigned int flags)
 {
-	if (route->state == FLOW_STAGGERED)
+	if (route->state == FLOW_STAGGERED || route->unprepared)
 		return false;
 	if (flags & SLUICE_COMMIT_MORE &&
 	    sluice_bulks_unsent(&route->bulks, route->current) >= SLUICE_MAX_UNSENT_BULKS)
 		return false;
 	/* A peer that does not know our demand must be told, even if it is congested. */
 	route->peer_congested &= route->demand_known;
-	if (route->demand_known || has_credit(flow))
+	if (route->demand_known || route->use == FLOW_CONNECTED || has_credit(flow))
 		return true;
 	route->starved = true;
 	return false;
@@ -78,6 +78,8 @@ static SLUICE_NOINLINE bool queue_record(struct flow *flow, struct flow_route *r
 
 	if (route->err)
 		return true;
+	if (route->unprepared)
+		sluice_flow_prepare(route);
 	route->demand_known &= flow_has_queue(route);
 	if (flags & SLUICE_COMMIT_COMPLETES && !may_queue_completed(flow, route, flags))
 		return false;
@@ -100,7 +102,7 @@ static SLUICE_NOINLINE bool queue_record(struct flow *flow, struct flow_route *r
 /* Whether a record may bypass the queue, in a packet with a plain header. */
 static SLUICE_INLINE bool is_clear(const struct flow *flow, const struct flow_route *route)
 {
-	return !flow->holding_back &&
+	return (!flow->holding_back || (route->use == FLOW_CONNECTED && !flow->polling)) &&
 	       !(route->send_slow_path | route->receive_slow_path | route->backlog.bytes |
 		 (uintptr_t)route->current | (uintptr_t)route->sack);
 }
@@ -113,7 +115,7 @@ static SLUICE_INLINE bool send_alone(struct flow *flow, struct flow_route *route
 	flow_write_plain_header(flow, route, header, FLOW_HEADER_LEN + len);
 	if (flags)
 		header->flags = flags;
-	return flow_send_scratch(flow, &route->dest, FLOW_HEADER_LEN + len, false);
+	return flow_send_packet(flow, route, FLOW_HEADER_LEN + len, false);
 }
 
 /* There was no transmit credit, or the link was full. */

@@ -14,6 +14,7 @@ static bool send_control(struct flow *flow, struct flow_route *route)
 	uint8_t kind = SLUICE_PACKET_ACK, flags = route->ack_flags, sent = WANTS_ACK;
 	uint16_t backlog = flow_queued_packets(route);
 	uint32_t seq = route->probe_seq;
+	bool waking;
 
 	if (route->wants & WANTS_BYE) {
 		kind = SLUICE_PACKET_BYE;
@@ -21,17 +22,22 @@ static bool send_control(struct flow *flow, struct flow_route *route)
 		sent = WANTS_BYE | WANTS_ACK | WANTS_PROBE | WANTS_WAKE;
 	} else if (!(route->wants & WANTS_ACK)) {
 		kind = SLUICE_PACKET_PROBE;
-		flags = 0;
+		flags = route->use == FLOW_CONNECTED ? SLUICE_PACKET_CONNECTED : 0;
 		seq = route->next_order;
 		sent = WANTS_PROBE | WANTS_WAKE;
 	} else {
 		flags |= (must_ask_for_ack(route) ? SLUICE_PACKET_ACK_NOW : 0) |
 			 (flow->carrier.env->away ? SLUICE_PACKET_AWAY : 0);
+		if (flags & SLUICE_PACKET_OVERFLOWED && !(route->wants & WANTS_PROBE))
+			sent |= WANTS_WAKE;
 		if (route->sack)
 			len += sluice_flow_write_sack(route, (uint8_t *)flow->scratch + len);
 	}
 	flow_write_header(flow, route, flow->scratch, kind, flags, seq, len, backlog);
-	if (!flow_send_scratch(flow, &route->dest, len, route->wants & sent & WANTS_WAKE))
+	waking = route->wants & sent & WANTS_WAKE;
+	/* A peer that probes by the link may have lost its end of the connection. */
+	if (route->answer_by_link ? !flow_send_scratch(flow, &route->dest, len, waking) :
+				    !flow_send_packet(flow, route, len, waking))
 		return false;
 	route->demand_known = backlog;
 	if (flags & SLUICE_PACKET_ACK_NOW)
@@ -47,16 +53,22 @@ static bool send_control(struct flow *flow, struct flow_route *route)
 	} else {
 		flow_counters(flow)->acks++;
 		route->ack_flags = 0;
+		route->answer_by_link = false;
 		route->ack_due_ns = 0;
 	}
 	return true;
+}
+
+static struct sluice_list *line_of(struct flow_route *route, struct sluice_list *on_link)
+{
+	return route->use == FLOW_CONNECTED ? &flow_of(route)->connected : on_link;
 }
 
 void sluice_flow_schedule(struct flow_route *route)
 {
 	if (!sluice_list_empty(&route->turn) || !flow_can_send_data(route))
 		return;
-	sluice_list_append(&flow_of(route)->ready, &route->turn);
+	sluice_list_append(line_of(route, &flow_of(route)->ready), &route->turn);
 	flow_of(route)->waiting = true;
 }
 
@@ -64,7 +76,7 @@ void sluice_flow_want(struct flow_route *route, enum flow_wants wants)
 {
 	if (!route->wants) {
 		sluice_list_remove(&route->turn);
-		sluice_list_append(&flow_of(route)->control, &route->turn);
+		sluice_list_append(line_of(route, &flow_of(route)->control), &route->turn);
 	}
 	route->wants |= wants;
 	flow_of(route)->waiting = true;
@@ -82,6 +94,8 @@ static bool take_turn(struct flow *flow, struct flow_route *route)
 
 void sluice_flow_transmit_first(struct flow *flow, struct flow_route *route, bool header_only)
 {
+	if (route->unprepared && !sluice_flow_prepare(route))
+		return;
 	if (!header_only) {
 		take_turn(flow, route);
 		return;
@@ -98,8 +112,52 @@ static void stall(struct flow *flow)
 	flow_rely_on_watchdog(flow);
 }
 
+static void end_turn(struct flow *flow, struct flow_route *route)
+{
+	if (route->wants)
+		return;
+	sluice_list_detach(&route->turn);
+	sluice_flow_schedule(route);
+	flow_counters(flow)->window_stalls +=
+		flow_has_queue(route) && sluice_list_empty(&route->turn);
+}
+
+static void change_line(struct flow_route *route, struct sluice_list *line)
+{
+	sluice_list_remove(&route->turn);
+	sluice_list_append(line, &route->turn);
+}
+
+/* A route whose connection is full, and that finds no credit either, joins the link's line. */
+static void transmit_connected(struct flow *flow)
+{
+	while (!sluice_list_empty(&flow->connected)) {
+		struct flow_route *route =
+			sluice_list_first(&flow->connected, struct flow_route, turn);
+
+		if (take_turn(flow, route))
+			end_turn(flow, route);
+		else
+			change_line(route, &flow->control);
+	}
+}
+
+/* Destinations are prepared in the order of asking. */
+void sluice_flow_resume_prepared(struct flow *flow)
+{
+	struct flow_route *route;
+
+	sluice_list_for_each_safe(&flow->unprepared, route, turn) {
+		if (!sluice_flow_prepare(route))
+			return;
+		change_line(route, &flow->control);
+		flow->waiting = true;
+	}
+}
+
 void sluice_flow_transmit(struct flow *flow)
 {
+	transmit_connected(flow);
 	if (unlikely(flow->echo_count) && !sluice_flow_send_echoes(flow)) {
 		stall(flow);
 		return;
@@ -116,15 +174,17 @@ void sluice_flow_transmit(struct flow *flow)
 			flow->waiting = !sluice_list_empty(&flow->grant_queue);
 			return;
 		}
+		if (unlikely(route->unprepared) && !sluice_flow_prepare(route)) {
+			change_line(route, &flow->unprepared);
+			sluice_carrier_mark_busy(&flow->carrier);
+			flow_rely_on_watchdog(flow);
+			continue;
+		}
 		if (!take_turn(flow, route)) {
 			stall(flow);
 			return;
 		}
-		if (route->wants)
-			continue;
-		sluice_list_detach(&route->turn);
-		sluice_flow_schedule(route);
-		flow_counters(flow)->window_stalls +=
-			flow_has_queue(route) && sluice_list_empty(&route->turn);
+		end_turn(flow, route);
+		transmit_connected(flow);
 	}
 }

@@ -41,9 +41,9 @@ void sluice_flow_set_default_window(struct flow *flow)
 		link->ops->deepen(link, sluice_min(wanted_depth, link->max_depth));
 	flow->depth = link->depth;
 	flow->short_of_buffers = peers > flow->depth / 2;
-	flow->windows[0] = sluice_clamp(flow->depth / 2 / peers, 1, SLUICE_MAX_WINDOW / 2);
-	flow->windows[1] = sluice_clamp(flow->depth / 4 / sluice_max(flow->busy_count, 1),
-					flow->windows[0], SLUICE_MAX_WINDOW / 2);
+	flow->windows[FLOW_IDLE] = sluice_clamp(flow->depth / 2 / peers, 1, SLUICE_MAX_WINDOW / 2);
+	flow->windows[FLOW_BUSY] = sluice_clamp(flow->depth / 4 / sluice_max(flow->busy_count, 1),
+						flow->windows[FLOW_IDLE], SLUICE_MAX_WINDOW / 2);
 }
 
 void sluice_flow_make_idle(struct flow_route *route)
@@ -51,12 +51,12 @@ void sluice_flow_make_idle(struct flow_route *route)
 	struct flow *flow = flow_of(route);
 	struct flow_route **at = flow->busy_routes;
 
-	if (!route->busy)
+	if (route->use != FLOW_BUSY)
 		return;
 	while (*at != route)
 		at++;
 	*at = flow->busy_routes[--flow->busy_count];
-	route->busy = false;
+	route->use = FLOW_IDLE;
 	sluice_flow_set_default_window(flow);
 }
 
@@ -91,7 +91,7 @@ void sluice_flow_make_busy(struct flow_route *route)
 	if (flow->busy_count == FLOW_BUSY_PEERS)
 		return;
 	flow->busy_routes[flow->busy_count++] = route;
-	route->busy = true;
+	route->use = FLOW_BUSY;
 	sluice_flow_set_default_window(flow);
 }
 
@@ -134,7 +134,7 @@ static uint32_t fair_grant(const struct flow *flow, const struct flow_route *rou
 {
 	uint32_t share =
 		sluice_max(flow->depth / 2 / sluice_max(flow->peers_with_demand, 1), LEAST_GRANT);
-	uint32_t base = flow->short_of_buffers ? 0 : flow->windows[0];
+	uint32_t base = flow->short_of_buffers ? 0 : flow->windows[FLOW_IDLE];
 
 	share = sluice_min(share, sluice_min(flow->depth / 2, SLUICE_MAX_WINDOW / 2));
 	return sluice_min(share, route->peer_demand - sluice_min(route->peer_demand, base));
@@ -144,6 +144,11 @@ void sluice_flow_note_demand(struct flow_route *route, uint16_t backlog)
 {
 	struct flow *flow = flow_of(route);
 
+	/* A connection has its own buffers, so its demand takes no part in the grants. */
+	if (route->use == FLOW_CONNECTED) {
+		route->peer_demand = backlog;
+		return;
+	}
 	flow->peers_with_demand += !!backlog - !!route->peer_demand;
 	route->peer_demand = backlog;
 	if (!backlog) {

@@ -22,6 +22,9 @@ enum sluice_packet_flags {
 	SLUICE_PACKET_AWAY = 1 << 5,	  /* sent by the progress thread: no RTT sample */
 	SLUICE_PACKET_CONGESTED =
 		1 << 6, /* the sender is short of credit, so it is slow though awake */
+	SLUICE_PACKET_CONNECTED = 1 << 7, /* of a PROBE: its answer may take the connection */
+	SLUICE_PACKET_OVERFLOWED = 1
+				   << 7, /* of an ACK: the sender's receive queue has overflowed */
 };
 
 struct SLUICE_PACKED sluice_wire_packet {

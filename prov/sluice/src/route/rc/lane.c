@@ -13,16 +13,10 @@
  */
 #define EARNING_BYTES (256 * SLUICE_KIB)
 #define CHECK_NS SLUICE_SECOND
-
-/* Estimates for the chooser. Bulk pays for a copy on top of the wire. */
-#define LATENCY_NS 5000
-#define COPY_SETUP_NS 2000
-/* A block costs one SGE if local, one work request if remote, or one entry of an indirect key. */
-#define LOCAL_BLOCK_NS 70
-#define REMOTE_BLOCK_NS 280
-#define WINDOW_BLOCK_NS 17
-#define MEMCPY_PS_PER_BYTE 100
-#define DEFAULT_SPEED_BPS 25000000000
+/* A pair fails once its device has finished nothing for this many checks. */
+#define SILENT_CHECKS 4
+/* How often a computing rank looks for the end of a pair's task. No traffic waits for that. */
+#define TASK_NAP_NS SLUICE_MS
 
 static struct sluice_rc_lane *lane_of(struct sluice_lane *base)
 {
@@ -45,11 +39,28 @@ static bool user_forces_rdma(const struct sluice_settings *settings)
 	       settings->layout == SLUICE_SGL || settings->layout == SLUICE_UMR;
 }
 
-/* Every entry point that can start or end work finishes with this. */
+static bool has_transfers(const struct sluice_rc_lane *lane)
+{
+	return lane->busy_requests || lane->closing || lane->ring_failed ||
+	       !sluice_list_empty(&lane->ready);
+}
+
+/*
+ * Every entry point that can start or end work finishes with this. Nobody waits for a task, nor for
+ * the completion of a write to a ring, so those need polls but no prompt progress thread.
+ */
 static void update_active(struct sluice_rc_lane *lane)
 {
-	sluice_lane_set_active(&lane->carrier, lane->busy_requests || lane->closing ||
-						       !sluice_list_empty(&lane->ready));
+	struct sluice_carrier *carrier = &lane->carrier;
+	bool working = !sluice_list_empty(&lane->working);
+
+	carrier->look_ns = sluice_list_empty(&lane->wanted) ? SLUICE_NEVER : lane->ask_at_ns;
+	if (has_transfers(lane) || !(working || lane->signaled_rings))
+		sluice_lane_set_active(carrier, has_transfers(lane));
+	else
+		sluice_carrier_mark_busy(carrier);
+	if (working)
+		sluice_env_poll_within(lane->env, SLUICE_GRACE_LOSS_NS);
 }
 
 /* A route that takes another link may do so because the two devices are not joined. */
@@ -148,6 +159,7 @@ static void lane_control(struct sluice_path *path, const void *data, size_t len)
 		lane->env->counters.malformed++;
 		sluice_rc_pair_fail(lane, pair_of(path), "the peer sent a malformed note");
 	}
+	sluice_rc_pairs_advance(lane);
 	update_active(lane);
 }
 
@@ -157,27 +169,54 @@ static void lane_lost(struct sluice_path *path, int err)
 	update_active(lane_of(path->lane));
 }
 
-/* Has the routes check that peers which owe us a RESET are alive. */
+/*
+ * Has the routes check that peers which owe us a RESET are alive, and fails the pairs that have
+ * gone silent. Silence is counted in checks, so time that this process spent suspended is not.
+ */
 static void check_pairs(struct sluice_rc_lane *lane)
 {
 	struct sluice_rc_pair *pair;
 
 	lane->check_at_ns = lane->env->clock.now_ns + CHECK_NS;
 	sluice_list_for_each(&lane->pairs, pair, link) {
+		const struct sluice_rc_ring *ring = pair->ring;
+
 		if (pair->state == SLUICE_RC_CLOSING)
 			pair->path.route->ops->expect(pair->path.route);
+		else if (pair->state != SLUICE_RC_UP ||
+			 !(pair->in_flight ||
+			   (ring && ring->finished_writes != ring->signaled_writes)))
+			pair->silent_checks = 0;
+		else if (pair->silent_checks++ == SILENT_CHECKS)
+			sluice_rc_pair_fail(lane, pair, "the peer's device does not answer");
+	}
+}
+
+static void fail_rings(struct sluice_rc_lane *lane)
+{
+	lane->ring_failed = false;
+	for (uint32_t i = 0; i < lane->port.max_rings; i++) {
+		struct sluice_rc_ring *ring = &lane->rings[i];
+
+		if (ring->pair && ring->failure)
+			sluice_rc_pair_fail(lane, ring->pair, ring->failure);
 	}
 }
 
 static bool lane_poll(struct sluice_carrier *carrier, bool thorough)
 {
 	struct sluice_rc_lane *lane = lane_of_carrier(carrier);
+	uint64_t now_ns = lane->env->clock.now_ns;
 	bool progress;
 
-	if (carrier->idle)
+	if (carrier->idle && now_ns < carrier->look_ns)
 		return false;
-	progress = sluice_rc_transfer_poll(lane);
-	if (lane->closing && lane->env->clock.now_ns >= lane->check_at_ns)
+	progress = sluice_rc_transfer_poll(lane) | sluice_rc_pairs_advance(lane);
+	if (unlikely(lane->ring_failed)) {
+		fail_rings(lane);
+		progress = true;
+	}
+	if (now_ns >= lane->check_at_ns)
 		check_pairs(lane);
 	if (progress)
 		update_active(lane);
@@ -187,19 +226,28 @@ static bool lane_poll(struct sluice_carrier *carrier, bool thorough)
 static uint64_t lane_arm(struct sluice_carrier *carrier, enum sluice_events events)
 {
 	struct sluice_rc_lane *lane = lane_of_carrier(carrier);
+	bool all = events == SLUICE_ALL_EVENTS;
 
-	carrier->armed_fds = events == SLUICE_ALL_EVENTS;
-	/* The application is polling for these requests, and a sweep would only delay it. */
-	if (events != SLUICE_ALL_EVENTS && !carrier->idle)
-		return SLUICE_NEVER;
-	sluice_cache_sweep(lane->cache);
-	sluice_rc_port_arm(&lane->port, lane->busy_requests);
-	return lane->closing ? lane->check_at_ns : SLUICE_NEVER;
+	/*
+	 * Otherwise the application is polling for its requests, and a sweep would only delay it.
+	 */
+	if (all || !has_transfers(lane))
+		sluice_cache_sweep(lane->cache);
+	sluice_rc_port_arm(&lane->port, all && lane->busy_requests);
+	if (lane->started && lane->ring_count)
+		sluice_rc_port_arm_rings(&lane->port, events);
+	if (!sluice_list_empty(&lane->working))
+		return lane->env->clock.now_ns + TASK_NAP_NS;
+	return carrier->idle ? SLUICE_NEVER : lane->check_at_ns;
 }
 
 static uint64_t lane_grace(struct sluice_carrier *carrier)
 {
-	return carrier->idle ? SLUICE_NEVER : SLUICE_GRACE_LOCAL_NS;
+	struct sluice_rc_lane *lane = lane_of_carrier(carrier);
+
+	if (has_transfers(lane))
+		return SLUICE_GRACE_LOCAL_NS;
+	return sluice_list_empty(&lane->working) ? SLUICE_NEVER : SLUICE_GRACE_LOSS_NS;
 }
 
 static void lane_close(struct sluice_carrier *carrier)
@@ -210,13 +258,17 @@ static void lane_close(struct sluice_carrier *carrier)
 	if (sluice_rc_port_inherited(&lane->port))
 		return;
 	sluice_list_for_each_safe(&lane->pairs, pair, link) {
+		sluice_task_wait(lane->port.device->executor, &pair->task, true);
 		if (pair->qp)
 			sluice_rc_port_destroy(pair->qp);
 		sluice_rc_transfer_end(lane, pair, 0);
 		free(pair);
 	}
 	sluice_cache_close(lane->cache);
+	for (int i = 0; i < SLUICE_RC_RING_CHUNKS; i++)
+		sluice_rc_port_unmap(&lane->port, &lane->ring_chunks[i]);
 	sluice_rc_port_close(&lane->port);
+	lane->env->counters.pinned_bytes -= lane->pinned_bytes;
 	free(lane);
 }
 
@@ -239,23 +291,6 @@ static const struct sluice_carrier_ops carrier_ops = {
 	.close = lane_close,
 };
 
-static struct sluice_costs estimate_costs(const struct sluice_rc_lane *lane)
-{
-	uint64_t speed_bps = lane->port.device->info.speed_bps ?: DEFAULT_SPEED_BPS;
-	uint32_t wire_ps = sluice_clamp(8000 * SLUICE_SECOND / speed_bps, 1, UINT16_MAX);
-
-	return (struct sluice_costs){
-		.latency_ns = LATENCY_NS,
-		.bulk_ps_per_byte = wire_ps + MEMCPY_PS_PER_BYTE,
-		.copy_ps_per_byte = sluice_rc_cap(lane) ? wire_ps : 0,
-		.copy_setup_ns = COPY_SETUP_NS,
-		.local_block_ns = LOCAL_BLOCK_NS,
-		.remote_block_ns = REMOTE_BLOCK_NS,
-		.window_block_ns = lane->port.umr ? WINDOW_BLOCK_NS : 0,
-		.offloaded = true,
-	};
-}
-
 static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 		     struct sluice_device *device)
 {
@@ -269,6 +304,11 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 		.owner = &lane->port,
 		.reserved = SLUICE_PIN_LIMIT + env->extra_pinned_bytes,
 		.counters = &env->counters,
+		/*
+		 * A user who forces RDMA wants no transfer copied while its buffer is being pinned.
+		 */
+		.executor = user_forces_rdma(env->settings) ? NULL : device->executor,
+		.copy_ps_per_byte = &lane->costs.memcpy_ps_per_byte,
 	});
 	if (!lane->cache) {
 		sluice_rc_port_close(&lane->port);
@@ -283,13 +323,18 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 						 .idle = true,
 						 .look_ns = SLUICE_NEVER,
 						 .fds = { fd },
-						 .fd_count = 1 };
+						 .fd_count = 1,
+						 .armed_fds = 1 };
 	lane->base = (struct sluice_lane){ .ops = &lane_ops,
 					   .id = SLUICE_LANE_RC,
 					   .link_kind = SLUICE_LINK_VERBS,
 					   .bounce_count = SLUICE_RC_SHARED_BOUNCE_SLOTS,
 					   .chunk_bytes = SLUICE_RC_CHUNK };
-	lane->costs = estimate_costs(lane);
+	lane->affordable_pairs = SLUICE_PIN_LIMIT_PAIRS / SLUICE_PINNED_PER_PAIR;
+	sluice_rc_costs_init(lane);
+	sluice_rc_rings_init(lane);
+	sluice_list_init(&lane->wanted);
+	sluice_list_init(&lane->working);
 	sluice_list_init(&lane->pairs);
 	sluice_list_init(&lane->ready);
 	return 0;

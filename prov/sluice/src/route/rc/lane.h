@@ -4,27 +4,31 @@
  */
 #pragma once
 
+#include "link/connection.h"
 #include "mem/cache.h"
 #include "route/path.h"
 #include "route/rc/port.h"
 
 /*
- * state      | when                  | sends        | becomes
- * DOWN       | enough large traffic  | ASK          | ASKING
- * DOWN       | ASK                   | HELLO        | GREETING
- * ASKING     | ASK, which crossed    | HELLO        | GREETING
- * ASKING     | HELLO                 | HELLO, READY | CONNECTING
- * GREETING   | HELLO                 | READY        | CONNECTING
- * CONNECTING | READY                 |              | UP
- * any other  | error, refusal, RESET | RESET        | CLOSING
- * UP         | idle at the cap       | EVICT        | CLOSING
- * CLOSING    | RESET                 |              | DOWN
- * any        | the peer is lost      |              | GONE
+ * state      | when                   | sends  | becomes
+ * DOWN       | enough traffic         | ASK    | ASKING
+ * DOWN       | ASK                    |        | CREATING
+ * ASKING     | HELLO, or a crossed ASK|        | CREATING
+ * CREATING   | the task is over        | HELLO  | GREETING
+ * GREETING   | HELLO has come         |        | JOINING
+ * JOINING    | the task is over        | READY  | CONNECTING
+ * CONNECTING | READY has come         |        | UP
+ * any other  | error, refusal, RESET  | RESET  | CLOSING
+ * UP         | idle at the cap        | EVICT  | CLOSING
+ * CLOSING    | RESET                  |        | DOWN
+ * any        | the peer is lost       |        | GONE
  */
 enum sluice_rc_state {
 	SLUICE_RC_DOWN,
 	SLUICE_RC_ASKING,
+	SLUICE_RC_CREATING,
 	SLUICE_RC_GREETING,
+	SLUICE_RC_JOINING,
 	SLUICE_RC_CONNECTING,
 	SLUICE_RC_UP,
 	SLUICE_RC_CLOSING,
@@ -41,13 +45,38 @@ struct sluice_rc_transfer {
 	struct sluice_rc_scatter *scatter;	  /* if not contiguous: replaces the two above */
 };
 
+/* A pair's two message rings: the peer writes `in`, and `out` mirrors the peer's. See ring.c. */
+struct sluice_rc_ring {
+	struct sluice_connection connection;
+	struct sluice_rc_pair *pair; /* NULL while it is free */
+	uint64_t id;
+	char *in, *out;
+	struct ibv_mr *region;
+
+	/* Counts of lines and of writes since the start. */
+	uint32_t out_lines, out_writes, peer_freed_lines, peer_freed_writes;
+	uint32_t signaled_writes, finished_writes;
+	uint32_t in_lines, in_writes, reposted_writes, told_lines, told_writes;
+	uint32_t out_at, in_at; /* bytes */
+	const char *failure;	/* for the lane's next poll to act on */
+};
+
 struct sluice_rc_pair {
 	struct sluice_path path;
 	struct sluice_list link; /* in the lane's pairs */
 	enum sluice_rc_state state;
 	struct ibv_qp *qp;
-	struct sluice_rc_hello ours;
+	struct sluice_rc_ring *ring;
+	struct sluice_rc_hello ours, theirs; /* `theirs` has no type until it has come */
+	bool peer_ready;
+	uint8_t silent_checks; /* in a row, with requests out and none finishing */
 	uint64_t backoff_ns, create_ns;
+	struct sluice_list wanted_link; /* in the lane's `wanted` or `working` */
+
+	/* While CREATING or JOINING, `qp`, `ours` and these belong to the executor. */
+	struct sluice_task task;
+	struct sluice_addr addr;
+	int task_err;
 
 	/* Transfers, which finish in order. */
 	struct sluice_list unposted, posted;
@@ -60,9 +89,14 @@ struct sluice_rc_request {
 	uint64_t id;
 	struct sluice_rc_pair *pair;
 	struct sluice_rc_transfer *transfer;
-	uint32_t len;
+	uint64_t posted_ns;
+	uint32_t len; /* 0 if it only times a round trip */
 	uint8_t slot;
 };
+
+/* Rings are pinned in chunks of 1, 2, 4 and so on, since each chunk is a control operation. */
+#define SLUICE_RC_RING_CHUNKS 5
+static_assert(SLUICE_MAX_RINGS < 1 << SLUICE_RC_RING_CHUNKS, "the chunks hold every ring");
 
 struct sluice_rc_lane {
 	struct sluice_carrier carrier;
@@ -75,9 +109,29 @@ struct sluice_rc_lane {
 	uint32_t places; /* pairs that count against the cap: ASKING to UP */
 	uint32_t closing;
 	uint32_t earning_bytes; /* the demand at which a pair is asked for */
-	uint64_t connect_ns;	/* the least time that making and connecting a pair has taken */
-	uint64_t ask_at_ns;	/* no pair is asked for before this */
+	uint32_t affordable_pairs;
+	bool sized, started; /* the port: its share of pinned memory is fixed; it has been made */
+	size_t pinned_bytes;
 	uint64_t check_at_ns;
+
+	/* Making and connecting a pair: the least and the most time that it has taken. */
+	uint64_t connect_ns, longest_connect_ns;
+	uint64_t paid_until_ns;	    /* the end of the spacing that the pairs so far call for */
+	uint64_t ask_at_ns;	    /* no pair is asked for before this */
+	struct sluice_list wanted;  /* pairs to hot peers, which wait for that time */
+	struct sluice_list working; /* pairs whose tasks the executor has, oldest first */
+
+	struct sluice_connections connections;
+	struct sluice_rc_ring rings[SLUICE_MAX_RINGS];
+	struct sluice_rc_slots ring_chunks[SLUICE_RC_RING_CHUNKS];
+	uint32_t ring_count;	 /* of those that have a pair */
+	uint32_t counted_chunks; /* a bit for each that is in pinned_bytes */
+	uint32_t signaled_rings; /* a bit for each that awaits a completion */
+	uint32_t polled_rings;	 /* a bit for each that the last poll took from */
+	bool ring_failed;
+
+	uint32_t round_trip_ns, lone_requests;
+	uint64_t unfinished_ns, finished_ns; /* the last request finished between these times */
 
 	struct sluice_list ready; /* pairs with unposted transfers, in turn */
 	uint64_t busy_requests;	  /* a bit for each */
@@ -95,12 +149,39 @@ static inline char *sluice_rc_block(struct sluice_layout *layout, size_t len)
 	return block.iov_base;
 }
 
+/* costs.c */
+void sluice_rc_costs_init(struct sluice_rc_lane *lane);
+/* Whether a request on an idle lane should have one before it that only times a round trip. */
+bool sluice_rc_costs_want_round_trip(struct sluice_rc_lane *lane);
+/* A request of that length has just been seen to finish. */
+void sluice_rc_costs_finished(struct sluice_rc_lane *lane, uint64_t posted_ns, uint32_t len);
+/* A copy to or from a bounce buffer has just ended. */
+void sluice_rc_costs_copied(struct sluice_rc_lane *lane, uint64_t began_ns, size_t len);
+
+/* ring.c */
+void sluice_rc_rings_init(struct sluice_rc_lane *lane);
+/* Gives the pair a ring, if one is free. */
+void sluice_rc_ring_take(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
+/* On the executor: pins the ring if need be, and names it in the pair's HELLO. */
+void sluice_rc_ring_map(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
+/* Once that task is over: counts the memory, or frees a ring that got none. */
+void sluice_rc_ring_mapped(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
+/* Before READY is sent, and then when the pair is up. */
+int sluice_rc_ring_listen(struct sluice_rc_pair *pair);
+void sluice_rc_ring_offer(struct sluice_rc_pair *pair);
+/* Frees the pair's ring, if it has one, and moves its route back to the link. */
+void sluice_rc_ring_free(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
+/* Takes the outcome if it is of a write to a ring. */
+bool sluice_rc_ring_finished(struct sluice_rc_lane *lane, const struct sluice_rc_outcome *outcome);
+
 /* pair.c */
 uint32_t sluice_rc_cap(const struct sluice_rc_lane *lane);
 /* NULL without memory. */
 struct sluice_rc_pair *sluice_rc_pair_new(struct sluice_rc_lane *lane);
 /* Whether the pair is up. Otherwise starts to connect, where that is allowed. */
 bool sluice_rc_pair_want(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
+/* Goes on with the pairs whose tasks are over, or whose time to ask has come. */
+bool sluice_rc_pairs_advance(struct sluice_rc_lane *lane);
 /* Handles a control message. False if it is malformed, or invalid in this state. */
 bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			 const uint8_t *control, size_t len);

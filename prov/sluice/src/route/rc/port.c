@@ -17,8 +17,10 @@
  * Bytes per work request: enough to fill the link, without holding up the pair's other transfers.
  */
 #define MAX_WORK (4 * SLUICE_MIB)
+/* More would double the size of irdma's queue entries. */
+#define MAX_INLINE 101
 #define PSN_MASK 0xffffff
-/* 4.096 us << 17, tried eight times: a pair fails after about four seconds of silence. */
+/* 4.096 us << 17, tried eight times. irdma ignores these, so the lane also has its own clock. */
 #define ACK_TIMEOUT 17
 #define RETRIES 7
 
@@ -31,6 +33,7 @@ int sluice_rc_port_open(struct sluice_rc_port *port, struct sluice_env *env,
 			struct sluice_device *device)
 {
 	*port = (struct sluice_rc_port){ .env = env, .device = device };
+	port->inline_bytes = sluice_min(device->inline_bytes, MAX_INLINE);
 	port->channel = ibv_create_comp_channel(device->context);
 	if (!port->channel)
 		return last_error();
@@ -71,15 +74,11 @@ uint32_t sluice_rc_port_key(const struct ibv_mr *region)
 	return region->rkey;
 }
 
-static int slots_open(struct sluice_rc_port *port, struct sluice_rc_slots *slots,
-		      unsigned int count, unsigned int rights)
+int sluice_rc_port_map(struct sluice_rc_port *port, struct sluice_rc_slots *slots, size_t len,
+		       unsigned int rights)
 {
-	size_t len = (size_t)count * SLUICE_RC_CHUNK;
-	char *base;
+	char *base = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	if (slots->region)
-		return 0;
-	base = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (base == MAP_FAILED)
 		return last_error();
 	madvise(base, len, MADV_DONTFORK);
@@ -93,12 +92,10 @@ static int slots_open(struct sluice_rc_port *port, struct sluice_rc_slots *slots
 		return err;
 	}
 	slots->base = base;
-	slots->free = (1U << count) - 1;
-	port->env->counters.pinned_bytes += len;
 	return 0;
 }
 
-static void slots_close(struct sluice_rc_port *port, struct sluice_rc_slots *slots)
+void sluice_rc_port_unmap(struct sluice_rc_port *port, struct sluice_rc_slots *slots)
 {
 	size_t len;
 
@@ -107,8 +104,14 @@ static void slots_close(struct sluice_rc_port *port, struct sluice_rc_slots *slo
 	len = slots->region->length;
 	ibv_dereg_mr(slots->region);
 	munmap(slots->base, len);
-	port->env->counters.pinned_bytes -= len;
 	*slots = (struct sluice_rc_slots){ 0 };
+}
+
+static int slots_open(struct sluice_rc_port *port, struct sluice_rc_slots *slots,
+		      unsigned int count, unsigned int rights)
+{
+	slots->free = (1U << count) - 1;
+	return sluice_rc_port_map(port, slots, (size_t)count * SLUICE_RC_CHUNK, rights);
 }
 
 static int learn_limits(struct sluice_rc_port *port)
@@ -130,8 +133,27 @@ static int learn_limits(struct sluice_rc_port *port)
 	return 0;
 }
 
+static int create_cq(struct sluice_rc_port *port, struct ibv_cq **cq, uint32_t entries)
+{
+	*cq = ibv_create_cq(port->device->context, (int)entries, NULL, port->channel,
+			    sluice_device_vector(port->device));
+	return *cq ? 0 : last_error();
+}
+
+static void stop(struct sluice_rc_port *port)
+{
+	if (port->cq)
+		ibv_destroy_cq(port->cq);
+	if (port->ring_cq)
+		ibv_destroy_cq(port->ring_cq);
+	port->cq = port->ring_cq = NULL;
+	sluice_rc_port_unmap(port, &port->shared_bounce);
+	sluice_rc_port_unmap(port, &port->local_bounce);
+}
+
 int sluice_rc_port_start(struct sluice_rc_port *port)
 {
+	uint32_t ring_entries = port->max_rings * SLUICE_RC_RING_WRITES;
 	int err;
 
 	if (port->cq)
@@ -142,16 +164,13 @@ int sluice_rc_port_start(struct sluice_rc_port *port)
 				 SLUICE_REMOTE_READ);
 	if (!err)
 		err = slots_open(port, &port->local_bounce, SLUICE_RC_LOCAL_BOUNCE_SLOTS, 0);
-	if (!err) {
-		/* Oversized, to hold the completions that destroyed queue pairs leave behind. */
-		port->cq = ibv_create_cq(port->device->context, 4 * SLUICE_RC_DEPTH, NULL,
-					 port->channel, sluice_device_vector(port->device));
-		err = port->cq ? 0 : last_error();
-	}
-	if (err) {
-		slots_close(port, &port->shared_bounce);
-		slots_close(port, &port->local_bounce);
-	}
+	if (!err)
+		err = create_cq(port, &port->ring_cq, ring_entries + 1);
+	/* Oversized, to hold the completions that destroyed queue pairs leave behind. */
+	if (!err)
+		err = create_cq(port, &port->cq, ring_entries + 4 * SLUICE_RC_DEPTH);
+	if (err)
+		stop(port);
 	return err;
 }
 
@@ -159,10 +178,7 @@ void sluice_rc_port_close(struct sluice_rc_port *port)
 {
 	if (port->umr)
 		sluice_umr_close(port->umr);
-	if (port->cq)
-		ibv_destroy_cq(port->cq);
-	slots_close(port, &port->shared_bounce);
-	slots_close(port, &port->local_bounce);
+	stop(port);
 	ibv_destroy_comp_channel(port->channel);
 }
 
@@ -177,9 +193,10 @@ int sluice_rc_port_create(struct sluice_rc_port *port, struct ibv_qp **qp,
 {
 	struct ibv_qp_init_attr init = {
 		.send_cq = port->cq,
-		.recv_cq = port->cq,
-		.cap = { .max_send_wr = SLUICE_RC_PAIR_DEPTH,
-			 .max_recv_wr = 1,
+		.recv_cq = port->ring_cq,
+		.cap = { .max_send_wr = SLUICE_RC_PAIR_DEPTH + SLUICE_RC_RING_WRITES,
+			 .max_recv_wr = SLUICE_RC_RING_WRITES,
+			 .max_inline_data = port->inline_bytes,
 			 .max_send_sge = port->max_list,
 			 .max_recv_sge = 1 },
 		.qp_type = IBV_QPT_RC,
@@ -208,7 +225,8 @@ int sluice_rc_port_connect(struct sluice_rc_port *port, struct ibv_qp *qp,
 		.pkey_index = port->device->info.pkey_index,
 		.port_num = port->device->info.port,
 		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
-		.path_mtu = sluice_min(port->env->addr.verbs_mtu, addr->verbs_mtu),
+		.path_mtu =
+			sluice_min(__builtin_ctz(port->device->info.mtu / 128), addr->verbs_mtu),
 		.dest_qp_num = theirs->qpn,
 		.rq_psn = theirs->psn & PSN_MASK,
 		.sq_psn = ours->psn,
@@ -216,6 +234,7 @@ int sluice_rc_port_connect(struct sluice_rc_port *port, struct ibv_qp *qp,
 		.max_rd_atomic = sluice_min(port->reads, theirs->reads),
 		.timeout = ACK_TIMEOUT,
 		.retry_cnt = RETRIES,
+		.rnr_retry = RETRIES,
 	};
 	int err;
 
@@ -252,24 +271,39 @@ void sluice_rc_port_destroy(struct ibv_qp *qp)
 int sluice_rc_port_post(struct ibv_qp *qp, const struct sluice_rc_work *work)
 {
 	struct ibv_sge piece = { (uintptr_t)work->local, work->len,
-				 work->list ? 0 : work->region->lkey };
+				 work->region ? work->region->lkey : 0 };
 	struct ibv_send_wr *refused;
 	struct ibv_send_wr request = {
 		.wr_id = work->id,
 		.sg_list = work->list ? work->list : &piece,
-		.num_sge = work->list ? (int)work->list_count : 1,
+		.num_sge = work->list ? (int)work->list_count : !!work->len,
 		.opcode = work->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
-		.send_flags = IBV_SEND_SIGNALED,
+		.send_flags = (work->flags & SLUICE_RC_UNSIGNALED ? 0 : IBV_SEND_SIGNALED) |
+			      (work->flags & SLUICE_RC_SOLICITED ? IBV_SEND_SOLICITED : 0) |
+			      (work->list || work->region ? 0 : IBV_SEND_INLINE),
 		.wr.rdma = { work->remote, work->remote_key },
 	};
 
+	if (work->flags & SLUICE_RC_IMMEDIATE) {
+		request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+		request.imm_data = htobe32(work->immediate);
+	}
 	return -ibv_post_send(qp, &request, &refused);
 }
 
-int sluice_rc_port_poll(struct sluice_rc_port *port, struct sluice_rc_outcome *outcomes)
+int sluice_rc_port_post_receives(struct ibv_qp *qp, uint64_t id, uint32_t count)
+{
+	struct ibv_recv_wr requests[SLUICE_RC_RING_WRITES], *first = NULL, *refused;
+
+	for (uint32_t i = 0; i < count; first = &requests[i++])
+		requests[i] = (struct ibv_recv_wr){ .wr_id = id, .next = first };
+	return -ibv_post_recv(qp, first, &refused);
+}
+
+int sluice_rc_port_poll(struct ibv_cq *cq, struct sluice_rc_outcome *outcomes)
 {
 	struct ibv_wc completions[SLUICE_RC_POLL_MAX];
-	int count = ibv_poll_cq(port->cq, SLUICE_RC_POLL_MAX, completions);
+	int count = ibv_poll_cq(cq, SLUICE_RC_POLL_MAX, completions);
 
 	/* irdma reports an internal error as a positive EINVAL. */
 	if (count < 0 || count > SLUICE_RC_POLL_MAX)
@@ -279,6 +313,7 @@ int sluice_rc_port_poll(struct sluice_rc_port *port, struct sluice_rc_outcome *o
 
 		outcomes[i].id = completions[i].wr_id;
 		outcomes[i].failure = status ? ibv_wc_status_str(status) : NULL;
+		outcomes[i].immediate = be32toh(completions[i].imm_data);
 	}
 	return count;
 }
@@ -294,4 +329,10 @@ void sluice_rc_port_arm(struct sluice_rc_port *port, bool expecting)
 		ibv_req_notify_cq(port->cq, 0);
 		port->armed = true;
 	}
+}
+
+void sluice_rc_port_arm_rings(struct sluice_rc_port *port, enum sluice_events events)
+{
+	ibv_req_notify_cq(port->ring_cq, events != SLUICE_ALL_EVENTS);
+	port->armed = true;
 }

@@ -15,27 +15,65 @@ static bool is_staged(const struct sluice_rc_transfer *transfer)
 	return !transfer->registration && !transfer->scatter;
 }
 
-static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
-		       struct sluice_rc_transfer *transfer)
+/* Starts a request for the transfer's next bytes, and cuts `left` to those that are in one run. */
+static struct sluice_rc_request *begin_request(struct sluice_rc_lane *lane,
+					       struct sluice_rc_pair *pair,
+					       struct sluice_rc_transfer *transfer,
+					       struct sluice_rc_work *work, uint64_t *left)
 {
 	unsigned int index = __builtin_ctzll(~lane->busy_requests);
-	struct sluice_rc_request *request = &lane->requests[index];
-	struct sluice_rc_slots *local_bounce = &lane->port.local_bounce;
 	struct sluice_copy *copy = transfer->copy;
-	uint64_t offset = transfer->posted, left = transfer->len - offset;
-	struct sluice_rc_work work = { .id = ++lane->serial * SLUICE_RC_DEPTH + index };
 
-	*request = (struct sluice_rc_request){ .id = work.id, .pair = pair, .transfer = transfer };
-	work.write = copy->write;
-	work.remote = copy->key.addr + offset;
-	work.remote_key = copy->key.token;
+	*work = (struct sluice_rc_work){ .id = ++lane->serial * SLUICE_RC_DEPTH + index,
+					 .remote = copy->key.addr + transfer->posted,
+					 .remote_key = copy->key.token,
+					 .write = copy->write };
+	*left = transfer->len - transfer->posted;
 	if (copy->layout && copy->remote) {
 		struct iovec block;
 
-		sluice_layout_blocks(copy->remote, offset, left, &block, 1);
-		work.remote = (uintptr_t)block.iov_base;
-		left = block.iov_len;
+		sluice_layout_blocks(copy->remote, transfer->posted, *left, &block, 1);
+		work->remote = (uintptr_t)block.iov_base;
+		*left = block.iov_len;
 	}
+	lane->requests[index] =
+		(struct sluice_rc_request){ .id = work->id, .pair = pair, .transfer = transfer };
+	lane->busy_requests |= 1ULL << index;
+	pair->in_flight++;
+	return &lane->requests[index];
+}
+
+static void post(struct sluice_rc_lane *lane, struct sluice_rc_request *request,
+		 const struct sluice_rc_work *work)
+{
+	request->len = work->len;
+	request->posted_ns = sluice_clock_refresh(&lane->env->clock);
+	if (sluice_rc_port_post(request->pair->qp, work))
+		sluice_rc_pair_fail(lane, request->pair, "the device refused a request");
+}
+
+/* Posts an empty request ahead of the transfer, with the transfer's own key. */
+static void time_round_trip(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
+			    struct sluice_rc_transfer *transfer)
+{
+	struct sluice_rc_work work;
+	uint64_t left;
+	struct sluice_rc_request *request = begin_request(lane, pair, transfer, &work, &left);
+
+	work.local = lane->port.local_bounce.base;
+	work.region = lane->port.local_bounce.region;
+	post(lane, request, &work);
+}
+
+static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
+		       struct sluice_rc_transfer *transfer)
+{
+	struct sluice_rc_slots *local_bounce = &lane->port.local_bounce;
+	struct sluice_copy *copy = transfer->copy;
+	uint64_t offset = transfer->posted, left;
+	struct sluice_rc_work work;
+	struct sluice_rc_request *request = begin_request(lane, pair, transfer, &work, &left);
+
 	if (transfer->scatter) {
 		sluice_rc_scatter_list(lane, transfer->scatter, copy->layout, offset,
 				       sluice_min(left, lane->port.max_work), &work);
@@ -51,17 +89,12 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		if (work.write)
 			sluice_gather_long(copy->layout, offset, work.local, work.len);
 	}
-
-	request->len = work.len;
-	lane->busy_requests |= 1ULL << index;
-	pair->in_flight++;
 	transfer->posted += work.len;
 	if (transfer->posted == transfer->len) {
 		sluice_list_remove(&transfer->link);
 		sluice_list_append(&pair->posted, &transfer->link);
 	}
-	if (sluice_rc_port_post(pair->qp, &work))
-		sluice_rc_pair_fail(lane, pair, "the device refused a request");
+	post(lane, request, &work);
 }
 
 /* Pairs take turns, a piece at a time, until none can post. */
@@ -95,6 +128,8 @@ static void start(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	sluice_list_append(&pair->unposted, &transfer->link);
 	if (sluice_list_empty(&pair->ready_link))
 		sluice_list_append(&lane->ready, &pair->ready_link);
+	if (!lane->busy_requests && sluice_rc_costs_want_round_trip(lane))
+		time_round_trip(lane, pair, transfer);
 	post_more(lane);
 }
 
@@ -152,6 +187,7 @@ static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request 
 	struct sluice_rc_transfer *transfer = request->transfer;
 	struct sluice_copy *copy = transfer->copy;
 	const char *data = sluice_rc_slot_data(&lane->port.local_bounce, request->slot);
+	uint64_t began_ns = sluice_clock_refresh(&lane->env->clock);
 	size_t len = copy->write ? 0 : request->len;
 
 	for (size_t done = 0, piece; done < len; done += piece) {
@@ -163,6 +199,7 @@ static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request 
 		else
 			copy->land(copy, offset, data + done, piece);
 	}
+	sluice_rc_costs_copied(lane, began_ns, len);
 	sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
 }
 
@@ -173,6 +210,10 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 	struct sluice_copy *copy;
 
 	retire(lane, live);
+	request.pair->silent_checks = 0;
+	sluice_rc_costs_finished(lane, request.posted_ns, request.len);
+	if (!request.len)
+		return;
 	if (is_staged(transfer))
 		deliver(lane, &request);
 	lane->env->counters.rc_bytes += request.len;
@@ -188,8 +229,12 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 bool sluice_rc_transfer_poll(struct sluice_rc_lane *lane)
 {
 	struct sluice_rc_outcome outcomes[SLUICE_RC_POLL_MAX];
-	int count = lane->busy_requests ? sluice_rc_port_poll(&lane->port, outcomes) : 0;
+	int count = lane->busy_requests || lane->signaled_rings ?
+			    sluice_rc_port_poll(lane->port.cq, outcomes) :
+			    0;
 
+	if (count > 0 && lane->busy_requests)
+		sluice_clock_refresh(&lane->env->clock);
 	for (size_t i = 0; count < 0 && i < SLUICE_RC_DEPTH; i++) {
 		if (lane->requests[i].id)
 			sluice_rc_pair_fail(lane, lane->requests[i].pair,
@@ -199,6 +244,8 @@ bool sluice_rc_transfer_poll(struct sluice_rc_lane *lane)
 		struct sluice_rc_request *request =
 			&lane->requests[outcomes[i].id % SLUICE_RC_DEPTH];
 
+		if (sluice_rc_ring_finished(lane, &outcomes[i]))
+			continue;
 		if (!request->id || request->id != outcomes[i].id)
 			continue; /* a completion from a destroyed pair */
 		if (outcomes[i].failure)
@@ -218,7 +265,7 @@ void sluice_rc_transfer_stop(struct sluice_rc_lane *lane, struct sluice_rc_pair 
 
 		if (!request->id || request->pair != pair)
 			continue;
-		if (is_staged(request->transfer))
+		if (request->len && is_staged(request->transfer))
 			sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
 		retire(lane, request);
 	}

@@ -17,5 +17,28 @@ struct SLUICE_PACKED sluice_rc_hello {
 	uint8_t reads; /* RDMA reads that the sender's queue pair can serve at once */
 	uint16_t zero;
 	uint32_t qpn, psn;
+	uint32_t ring_key;
+	uint64_t ring; /* the address of the sender's message ring, or 0 if it has none */
 };
-static_assert(sizeof(struct sluice_rc_hello) == 12, "wire size");
+static_assert(sizeof(struct sluice_rc_hello) == 24, "wire size");
+
+/*
+ * A ring takes writes of whole datagrams. Each starts on a line, and at 0 if little room is left.
+ */
+#define SLUICE_RC_RING_BYTES (88 * SLUICE_KIB)
+#define SLUICE_RC_RING_LINE 64
+#define SLUICE_RC_LONGEST_DATAGRAM (4 * SLUICE_KIB)
+/* Writes that may be unreported, since each uses up a receive. */
+#define SLUICE_RC_RING_WRITES 48
+
+/*
+ * The immediate data of such a write. The counts wrap, and are of the ring in the other direction.
+ */
+union sluice_rc_immediate {
+	struct {
+		uint32_t len : 15;
+		uint32_t freed_lines : 11;
+		uint32_t freed_writes : 6;
+	};
+	uint32_t word;
+};

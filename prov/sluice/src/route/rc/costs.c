@@ -1,0 +1,104 @@
+/*
+ * What RC costs on this device. The chooser starts from the port's nominal speed, and the lane then
+ * times its own requests and copies. A request is known only to have finished between two polls, so
+ * an estimate moves only if it lies outside that interval: an application that computes teaches
+ * little, and nothing wrong.
+ */
+#include "route/rc/lane.h"
+
+#define FIRST_ROUND_TRIP_NS 8000
+#define FIRST_MEMCPY_PS_PER_BYTE 100
+#define FIRST_SPEED_BPS 25000000000
+/* A block costs one SGE if local, one work request if remote, or one entry of an indirect key. */
+#define LOCAL_BLOCK_NS 70
+#define REMOTE_BLOCK_NS 280
+#define WINDOW_BLOCK_NS 17
+/* Each of the first few lone requests also times a round trip, and then one in this many. */
+#define TIMED_ONE_IN 16
+/* The time of anything shorter is mostly overhead. */
+#define SHORTEST_TIMED (16 * SLUICE_KIB)
+
+static void derive(struct sluice_rc_lane *lane)
+{
+	struct sluice_costs *costs = &lane->costs;
+
+	costs->latency_ns = lane->round_trip_ns / 2;
+	costs->copy_setup_ns = lane->round_trip_ns;
+	/* Bulk pays for a copy on top of the wire. */
+	costs->bulk_ps_per_byte = costs->copy_ps_per_byte + costs->memcpy_ps_per_byte;
+}
+
+void sluice_rc_costs_init(struct sluice_rc_lane *lane)
+{
+	uint64_t speed_bps = lane->port.device->info.speed_bps ?: FIRST_SPEED_BPS;
+
+	lane->round_trip_ns = FIRST_ROUND_TRIP_NS;
+	lane->costs = (struct sluice_costs){
+		.copy_ps_per_byte = sluice_clamp(8000 * SLUICE_SECOND / speed_bps, 1, UINT16_MAX),
+		.memcpy_ps_per_byte = FIRST_MEMCPY_PS_PER_BYTE,
+		.local_block_ns = LOCAL_BLOCK_NS,
+		.remote_block_ns = REMOTE_BLOCK_NS,
+		.window_block_ns = lane->port.umr ? WINDOW_BLOCK_NS : 0,
+		.offloaded = true,
+	};
+	derive(lane);
+	if (!sluice_rc_cap(lane))
+		lane->costs.copy_ps_per_byte = 0;
+}
+
+/* Falls fast and rises by bounded steps, since a long sample may be a queue or a preemption. */
+static uint32_t learn(uint32_t estimate, uint64_t least, uint64_t most, uint32_t limit)
+{
+	if (most < estimate)
+		return sluice_max((estimate + most) / 2, 1);
+	if (least > estimate)
+		return sluice_min(
+			estimate + (sluice_min(least, 3ULL * estimate) - estimate + 3) / 4, limit);
+	return estimate;
+}
+
+bool sluice_rc_costs_want_round_trip(struct sluice_rc_lane *lane)
+{
+	return lane->lone_requests++ < TIMED_ONE_IN / 2 || !(lane->lone_requests % TIMED_ONE_IN);
+}
+
+static uint64_t since(uint64_t began_ns, uint64_t ns)
+{
+	return ns - sluice_min(ns, began_ns);
+}
+
+void sluice_rc_costs_finished(struct sluice_rc_lane *lane, uint64_t posted_ns, uint32_t len)
+{
+	uint64_t now_ns = lane->env->clock.now_ns, polled_ns = lane->env->polled_ns;
+	uint64_t moving_ns = posted_ns + lane->round_trip_ns;
+
+	if (!len) {
+		lane->round_trip_ns = learn(lane->round_trip_ns, since(posted_ns, polled_ns),
+					    since(posted_ns, now_ns), SLUICE_SECOND);
+	} else if (len >= SHORTEST_TIMED) {
+		/* Behind another request, its bytes began to move when that one had finished. */
+		uint64_t least_ns = since(sluice_max(moving_ns, lane->finished_ns), polled_ns);
+		uint64_t most_ns = since(sluice_max(moving_ns, lane->unfinished_ns), now_ns);
+
+		if (most_ns)
+			lane->costs.copy_ps_per_byte =
+				learn(lane->costs.copy_ps_per_byte, least_ns * 1000 / len,
+				      most_ns * 1000 / len, UINT16_MAX);
+	}
+	lane->unfinished_ns = polled_ns;
+	lane->finished_ns = now_ns;
+	derive(lane);
+}
+
+void sluice_rc_costs_copied(struct sluice_rc_lane *lane, uint64_t began_ns, size_t len)
+{
+	uint64_t ps;
+
+	if (len < SHORTEST_TIMED)
+		return;
+	ps = since(began_ns, sluice_clock_refresh(&lane->env->clock)) * 1000 / len;
+	if (ps)
+		lane->costs.memcpy_ps_per_byte =
+			learn(lane->costs.memcpy_ps_per_byte, ps, ps, UINT16_MAX);
+	derive(lane);
+}
