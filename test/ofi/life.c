@@ -208,6 +208,56 @@ static void a_peer_killed_in_mid_message_corrupts_and_blocks_nothing(void **stat
 	stderr_release();
 }
 
+static int mapped_segments(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[512];
+	int count = 0;
+
+	assert_non_null(maps);
+	while (fgets(line, sizeof(line), maps))
+		count += !!strstr(line, "/memfd:sluice");
+	fclose(maps);
+	return count;
+}
+
+static void a_removed_peer_leaves_no_mapping(void **state)
+{
+	int alone;
+
+	a = node_open((struct node_options){ 0 });
+	alone = mapped_segments();
+	for (int sends = 0; sends < 2; sends++) {
+		b = node_open((struct node_options){ 0 });
+		b->addr = node_insert(a, b->name);
+		if (sends) {
+			post(fi_tinject(a->ep, NULL, 0, b->addr, 0));
+			post(fi_trecv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 0,
+				      CONTEXT(RECEIVED)));
+			await(b, RECEIVED);
+		}
+		node_close(b);
+		assert_int_equal(fi_av_remove(a->av, &(fi_addr_t){ 0 }, 1, 0), 0);
+		poll_until(mapped_segments() == alone);
+	}
+}
+
+static void a_peer_removed_before_first_contact_can_still_send(void **state)
+{
+	char *in = rig_buffer(SLUICE_MIB);
+
+	open_pair();
+	assert_int_equal(fi_av_remove(a->av, &b->addr, 1, 0), 0);
+	post(fi_tsend(b->ep, rig_pattern(SLUICE_MIB, 1), SLUICE_MIB, NULL, a->addr, 0,
+		      CONTEXT(SENT)));
+	post(fi_trecv(a->ep, in, SLUICE_MIB, NULL, FI_ADDR_UNSPEC, 0, 0, CONTEXT(RECEIVED)));
+	await(a, RECEIVED);
+	await(b, SENT);
+	assert_pattern(in, SLUICE_MIB, 1);
+	b->addr = node_insert(a, b->name);
+	round_trip(a, b);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -217,6 +267,8 @@ int main(int argc, char **argv)
 		rig_test(a_stopped_peer_is_waited_for_and_blocks_nobody),
 		rig_test(close_gives_up_on_a_peer_that_has_gone),
 		rig_test(a_peer_killed_in_mid_message_corrupts_and_blocks_nothing),
+		rig_test(a_removed_peer_leaves_no_mapping),
+		rig_test(a_peer_removed_before_first_contact_can_still_send),
 	};
 
 	return rig_main(argc, argv, tests);

@@ -55,7 +55,7 @@ static void tell_endpoints(struct sluice_av *av, fi_addr_t removed)
 	}
 }
 
-static void prepare_carriers(struct sluice_av *av, const struct sluice_addr *addr)
+static void tell_carriers(struct sluice_av *av, const struct sluice_addr *addr, bool inserted)
 {
 	struct sluice_binding *binding;
 
@@ -65,8 +65,10 @@ static void prepare_carriers(struct sluice_av *av, const struct sluice_addr *add
 		for (int i = 0; ep->av == av && i < ep->engine.carrier_count; i++) {
 			struct sluice_carrier *carrier = ep->engine.carriers[i];
 
-			if (carrier->ops->prepare)
+			if (inserted && carrier->ops->prepare)
 				carrier->ops->prepare(carrier, addr);
+			else if (!inserted && carrier->ops->release)
+				carrier->ops->release(carrier, addr);
 		}
 	}
 }
@@ -131,7 +133,7 @@ static int av_insert(struct fid_av *fid, const void *addrs, size_t count, fi_add
 			index = take_index(av);
 			av->addrs[index] = addr;
 			av->indexed = av->indexed && index_one(av, index);
-			prepare_carriers(av, &addr);
+			tell_carriers(av, &addr, true);
 			inserted++;
 		}
 		if (fi_addrs)
@@ -149,6 +151,10 @@ static bool av_holds(const struct sluice_av *av, fi_addr_t index)
 	return index < av->count && av->addrs[index].incarnation;
 }
 
+/*
+ * The peer's sequence numbers are kept: it may still send to us, or be inserted again, and without
+ * them a late duplicate of its first packet would be delivered twice.
+ */
 static int av_remove(struct fid_av *fid, fi_addr_t *fi_addrs, size_t count, uint64_t flags)
 {
 	struct sluice_av *av = av_of(fid);
@@ -163,6 +169,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *fi_addrs, size_t count, uint
 			err = -FI_EINVAL;
 			continue;
 		}
+		tell_carriers(av, &av->addrs[fi_addrs[i]], false);
 		av->addrs[fi_addrs[i]].incarnation = 0;
 		av->first_removed =
 			av->removed++ ? sluice_min(av->first_removed, fi_addrs[i]) : fi_addrs[i];

@@ -139,6 +139,8 @@ struct sluice_upcalls {
 struct sluice_carrier_ops {
 	/* Optional: the application has inserted this address, and may connect to it later. */
 	void (*prepare)(struct sluice_carrier *carrier, const struct sluice_addr *addr);
+	/* Optional: the application has removed this address. The peer may still send to us. */
+	void (*release)(struct sluice_carrier *carrier, const struct sluice_addr *addr);
 	/*
 	 * Finds or makes the route. -EHOSTUNREACH asks for the next carrier, -EAGAIN a retry. NULL
 	 * if the carrier has no routes.

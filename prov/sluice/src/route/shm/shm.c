@@ -143,6 +143,27 @@ static void shm_prepare(struct sluice_carrier *carrier, const struct sluice_addr
 		sluice_shm_prepare(shm_of_carrier(carrier), addr);
 }
 
+/*
+ * Our mapping keeps a peer's segment allocated after the peer has gone, and nothing else would
+ * notice the exit of a peer that we no longer wait for.
+ */
+static void shm_release(struct sluice_carrier *carrier, const struct sluice_addr *addr)
+{
+	struct shm *shm = shm_of_carrier(carrier);
+	struct shm_route *route = sluice_peer_table_find(&shm->routes, addr->incarnation);
+
+	if (!route || route->err)
+		return;
+	if (sluice_list_empty(&route->holder)) {
+		sluice_shm_segment_unmap(route);
+		route->prepared = false;
+	} else if (route->header && atomic_load(&route->header->closed)) {
+		sluice_shm_abandon(&route->route, -ESHUTDOWN);
+	} else if (sluice_shm_peer_exited(route)) {
+		sluice_shm_abandon(&route->route, -ECONNREFUSED);
+	}
+}
+
 static int shm_connect(struct sluice_carrier *carrier, const struct sluice_addr *addr,
 		       struct sluice_route **found)
 {
@@ -359,6 +380,7 @@ static void shm_close(struct sluice_carrier *carrier)
 
 static const struct sluice_carrier_ops shm_carrier_ops = {
 	.prepare = shm_prepare,
+	.release = shm_release,
 	.connect = shm_connect,
 	.poll = shm_poll,
 	.arm = shm_arm,
