@@ -26,3 +26,14 @@ static inline void sluice_gather_long(struct sluice_layout *layout, size_t offse
 		sluice_layout_gather(layout, offset + done, (char *)to + done, piece);
 	}
 }
+
+static inline void sluice_scatter_long(struct sluice_layout *layout, size_t offset,
+				       const void *from, size_t len)
+{
+	size_t step = layout->kind == SLUICE_CONTIGUOUS ? sluice_copy_step() : len;
+
+	for (size_t done = 0, piece; done < len; done += piece) {
+		piece = sluice_min(len - done, step);
+		sluice_layout_scatter(layout, offset + done, (const char *)from + done, piece);
+	}
+}

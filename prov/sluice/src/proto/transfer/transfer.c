@@ -1,9 +1,12 @@
 /* Moves a payload between two operations that know each other, by bulk or by one-sided copy. */
 #include "proto/transfer/transfer.h"
 
+#include "mem/long_copy.h"
 #include "mem/memcheck.h"
 #include "proto/layout/scheme.h"
 #include "proto/transfer/pipeline.h"
+
+#define DATAGRAM_BYTES 4096
 
 void sluice_transfer_begin(struct sluice_op *op, struct sluice_peer *peer)
 {
@@ -218,7 +221,7 @@ bool sluice_transfer_land(struct sluice_peer *peer, uint32_t name, uint64_t offs
 	if (unlikely(len > op->missing || offset > op->wire_len - len))
 		return sluice_peer_malformed(peer);
 	if (likely(offset < op->layout.len))
-		sluice_layout_scatter(&op->layout, offset, data,
+		(len <= DATAGRAM_BYTES ? sluice_scatter_long : sluice_layout_scatter)(&op->layout, offset, data,
 				      sluice_min(len, op->layout.len - offset));
 	op->high = sluice_max(op->high, offset + len);
 	op->missing -= len;

@@ -1,4 +1,5 @@
 /* Cuts a route's queued envelopes and bulks into packets, and builds lost ones again. */
+#include "mem/long_copy.h"
 #include "route/flow/packet.h"
 
 #define BURST_LIMIT 64
@@ -33,7 +34,7 @@ static SLUICE_INLINE void packet_write(const struct flow *flow, const struct flo
 
 		*bulk = (struct sluice_wire_bulk){ SLUICE_RECORD_BULK, packet->bulk->name,
 						   packet->offset };
-		sluice_layout_gather(packet->bulk->layout, packet->offset, bulk + 1,
+		sluice_gather_long(packet->bulk->layout, packet->offset, bulk + 1,
 				     packet->bulk_len);
 	}
 }

@@ -149,7 +149,9 @@ static SLUICE_INLINE uint8_t flow_ack_request_for_window(struct flow_route *rout
 		return 0;
 	if (!wanted && !window_left && unacked == 1)
 		return SLUICE_PACKET_ACK_SOON;
-	if (!wanted && window_left && 4 * unasked < unacked + window_left)
+	/* A connection loses nothing, so half as many acknowledgements will do. */
+	if (!wanted && window_left &&
+	    (route->use == FLOW_CONNECTED ? 2 : 4) * unasked < unacked + window_left)
 		return 0;
 	route->asked_seq = next_seq;
 	sluice_flow_start_timing(route, next_seq);

@@ -147,6 +147,8 @@ static SLUICE_NOINLINE bool send_record(struct flow *flow, struct flow_route *ro
 	memcpy(flow_packet_records(packet), flow->scratch + FLOW_HEADER_LEN, len);
 	flow_packet_track(flow, route, packet);
 	route->ack_due_ns = 0;
+	/* Long packets gain nothing by coalescing, so look for the ACK before the window closes. */
+	route->route.overdue = window == 1 && route->in_flight > 1 && !flow_packet_is_short(packet);
 	if (awaited) {
 		route->awaited = true;
 		flow_note_peers_turn(flow, route);
