@@ -6,26 +6,13 @@
 #include <sys/inotify.h>
 #include <sys/socket.h>
 
-#include "../lib/clock.h"
 #include "../lib/pattern.h"
-#include "../lib/segment.h"
-#include "../lib/unit.h"
-#include "route/shm/internal.h"
+#include "shm_end.h"
 
 /* More than one mapping of a segment covers. */
 #define MANY 200
 
-/* The route only passes this type on, so here it is one end. */
-struct sluice_peer {
-	struct sluice_env env;
-	struct sluice_carrier *carrier;
-	size_t envelopes, landed;
-	int lost;
-	bool mute; /* it opens no ring back */
-};
-
 static struct sluice_peer near, far;
-static struct sluice_settings settings;
 static char payload[64 * SLUICE_KIB];
 static int connections;
 
@@ -38,20 +25,10 @@ int __wrap_connect(int fd, const struct sockaddr *name, socklen_t len)
 	return __real_connect(fd, name, len);
 }
 
-static bool on_meet(void *owner, struct sluice_route *route)
-{
-	struct sluice_route *found;
-
-	route->peer = owner;
-	if (!route->peer->mute)
-		route->carrier->ops->connect(route->carrier, &route->addr, &found);
-	return true;
-}
-
 static bool on_envelope(struct sluice_peer *end, const void *data, size_t len)
 {
 	assert_memory_equal(data, &end->env.addr.incarnation, sizeof(uint64_t));
-	end->envelopes++;
+	end->received++;
 	return true;
 }
 
@@ -63,11 +40,6 @@ static bool on_land(struct sluice_peer *end, uint32_t name, uint64_t offset, con
 	return true;
 }
 
-static void on_lost(struct sluice_peer *end, struct sluice_route *route, int err)
-{
-	end->lost = err;
-}
-
 static void on_done(struct sluice_bulk *bulk, int err)
 {
 	assert_int_equal(err, 0);
@@ -76,35 +48,14 @@ static void on_done(struct sluice_bulk *bulk, int err)
 static void open_end(struct sluice_peer *end)
 {
 	static const struct sluice_upcalls upcalls = { on_meet, on_envelope, on_land, on_lost };
-	static uint64_t incarnations;
 
-	*end = (struct sluice_peer){ .env.settings = &settings,
-				     .env.clock.read = read_still_clock };
-	end->env.addr = (struct sluice_addr){ .version = SLUICE_WIRE_VERSION,
-					      .incarnation = ++incarnations,
-					      .pid = getpid() };
-	assert_int_equal(sluice_shm_open(&end->env, &end->carrier), 0);
-	end->carrier->up = &upcalls;
-	end->carrier->owner = end;
+	open_end_with(end, &upcalls);
 	end->carrier->ops->arm(end->carrier, SLUICE_WAKE_UPS);
-}
-
-static void close_end(struct sluice_peer *end)
-{
-	if (end->carrier)
-		end->carrier->ops->close(end->carrier);
-	end->carrier = NULL;
 }
 
 static bool readable(int fd)
 {
 	return poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, 0) > 0;
-}
-
-static void pass(struct sluice_peer *end, uint64_t ns, bool thorough)
-{
-	end->env.clock.now_ns += ns;
-	end->carrier->ops->poll(end->carrier, thorough);
 }
 
 static struct shm_route *greet(struct sluice_peer *from, const struct sluice_peer *to)
@@ -151,13 +102,13 @@ static void neighbours_meet_with_no_connection_and_no_wake_up(void **state)
 {
 	struct shm_route *route = greet(&near, &far);
 
-	pass(&far, 0, false);
-	assert_int_equal(far.envelopes, 1);
+	poll_after(&far, 0, false);
+	assert_int_equal(far.received, 1);
 	greet(&far, &near);
-	pass(&near, 0, false);
-	assert_int_equal(near.envelopes, 1);
+	poll_after(&near, 0, false);
+	assert_int_equal(near.received, 1);
 	send_payload(route);
-	pass(&far, 0, true);
+	pass(&far, 0);
 	assert_int_equal(far.landed, sizeof(payload));
 	assert_int_equal(connections, 0);
 	assert_false(readable(near.carrier->fds[0]) || readable(far.carrier->fds[0]));
@@ -177,10 +128,10 @@ static void first_messages_outlive_their_writer(void **state)
 		send_payload(greet(&near, &far));
 		close_end(&near);
 		for (int i = 0; i < 10; i++)
-			pass(&far, SLUICE_MS, hidden);
-		assert_int_equal(far.envelopes, 1);
+			poll_after(&far, SLUICE_MS, hidden);
+		assert_int_equal(far.received, 1);
 		assert_int_equal(far.landed, sizeof(payload));
-		assert_int_equal(far.lost, -ESHUTDOWN);
+		assert_int_equal(far.last_err, -ESHUTDOWN);
 		close_end(&far);
 		open_ends(state);
 	}
@@ -192,10 +143,10 @@ static void a_hidden_endpoint_still_gives_its_peer_the_doorbell(void **state)
 		assert_true(hide_segment(&(hidden_first ? &near : &far)->env.addr));
 		greet(&near, &far);
 		for (int i = 0; i < 2; i++) {
-			pass(&far, SLUICE_MS, true);
-			pass(&near, SLUICE_MS, true);
+			pass(&far, SLUICE_MS);
+			pass(&near, SLUICE_MS);
 		}
-		assert_int_equal(far.envelopes, 1);
+		assert_int_equal(far.received, 1);
 		assert_true(greet(&near, &far)->in.ring->can_ring);
 		assert_true(greet(&far, &near)->in.ring->can_ring);
 		close_ends(state);
@@ -212,8 +163,8 @@ static void rings_beyond_the_first_mapping_work(void **state)
 		assert_int_equal(greet(&writers[i], &far)->out.own_mapping, i >= 192);
 	}
 	far.mute = true;
-	pass(&far, 0, false);
-	assert_int_equal(far.envelopes, MANY);
+	poll_after(&far, 0, false);
+	assert_int_equal(far.received, MANY);
 	for (int i = 0; i < MANY; i++)
 		close_end(&writers[i]);
 }
@@ -221,7 +172,7 @@ static void rings_beyond_the_first_mapping_work(void **state)
 /* As when the peer's pid, in our PID namespace, is a process that has another file there. */
 static void a_file_that_is_not_a_segment_is_never_opened(void **state)
 {
-	struct shm *shm = container_of(far.carrier, struct shm, carrier);
+	struct shm *shm = shm_of_end(&far);
 	int watcher = inotify_init1(0), file = open("/dev/shm", O_TMPFILE | O_RDWR, 0600);
 	char path[32];
 
@@ -231,27 +182,27 @@ static void a_file_that_is_not_a_segment_is_never_opened(void **state)
 	greet(&near, &far);
 	assert_false(readable(watcher));
 	far.mute = true;
-	pass(&far, 0, true);
-	assert_int_equal(far.envelopes, 1);
+	pass(&far, 0);
+	assert_int_equal(far.received, 1);
 	close(file);
 	close(watcher);
 }
 
 static void the_segment_of_another_endpoint_is_left_alone(void **state)
 {
-	struct shm *shm = container_of(far.carrier, struct shm, carrier);
+	struct shm *shm = shm_of_end(&far);
 
 	shm->header->owner.incarnation++;
 	assert_null(greet(&near, &far)->header);
 	assert_int_equal(shm->header->claimed[0], 0);
-	pass(&far, 0, true);
-	assert_int_equal(far.envelopes, 1);
+	pass(&far, 0);
+	assert_int_equal(far.received, 1);
 }
 
 /* With its descriptor gone, only the earlier mapping leads to the reader. */
 static void a_prepared_peer_is_met_without_opening_anything(void **state)
 {
-	struct shm *shm = container_of(far.carrier, struct shm, carrier);
+	struct shm *shm = shm_of_end(&far);
 
 	near.carrier->ops->prepare(near.carrier, &far.env.addr);
 	assert_int_equal(shm->header->claimed[0], 0);
@@ -261,8 +212,8 @@ static void a_prepared_peer_is_met_without_opening_anything(void **state)
 	close(shm->memfd);
 	shm->memfd = -1;
 	greet(&near, &far);
-	pass(&far, 0, false);
-	assert_int_equal(far.envelopes, 1);
+	poll_after(&far, 0, false);
+	assert_int_equal(far.received, 1);
 	assert_int_equal(connections, 0);
 }
 
@@ -273,8 +224,7 @@ static void a_prepared_peer_that_has_gone_is_unreachable(void **state)
 		struct shm_route *prepared;
 
 		near.carrier->ops->prepare(near.carrier, &far.env.addr);
-		prepared = sluice_shm_route(container_of(near.carrier, struct shm, carrier),
-					    &far.env.addr);
+		prepared = sluice_shm_route(shm_of_end(&near), &far.env.addr);
 		close_end(&far);
 		if (killed) {
 			prepared->header->closed = false;
@@ -285,8 +235,6 @@ static void a_prepared_peer_that_has_gone_is_unreachable(void **state)
 		open_end(&far);
 	}
 }
-
-#define story(test) cmocka_unit_test_setup_teardown(test, open_ends, close_ends)
 
 int main(void)
 {

@@ -1,38 +1,15 @@
 /* A busy pair gets a large ring, however late it met. */
 #include <errno.h>
 
-#include "../lib/clock.h"
-#include "../lib/segment.h"
-#include "../lib/unit.h"
 #include "base/log.h"
-#include "route/shm/internal.h"
+#include "shm_end.h"
 
 #define READERS (SHM_SPARE_RINGS + 2)
 #define LEN 500
 /* Envelopes of LEN bytes that only a large ring holds. */
 #define BURST 50
 
-/* The route only passes this type on, so here it is one end. */
-struct sluice_peer {
-	struct sluice_env env;
-	struct sluice_carrier *carrier;
-	struct shm_route *route; /* the writer's, to this reader */
-	uint32_t sent, received;
-	int lost;
-};
-
 static struct sluice_peer writer, readers[READERS];
-static struct sluice_settings settings;
-static bool by_socket;
-
-static bool on_meet(void *owner, struct sluice_route *route)
-{
-	struct sluice_route *found;
-
-	route->peer = owner;
-	route->carrier->ops->connect(route->carrier, &route->addr, &found);
-	return true;
-}
 
 static bool on_envelope(struct sluice_peer *end, const void *data, size_t len)
 {
@@ -41,44 +18,13 @@ static bool on_envelope(struct sluice_peer *end, const void *data, size_t len)
 	return true;
 }
 
-static void on_lost(struct sluice_peer *end, struct sluice_route *route, int err)
-{
-	end->lost = err;
-}
-
-static void ignore(const char *message)
-{
-}
-
 /* Its larger rings are taken, as if by earlier peers. */
 static void open_end(struct sluice_peer *end)
 {
 	static const struct sluice_upcalls upcalls = { on_meet, on_envelope, NULL, on_lost };
-	static uint64_t incarnations;
 
-	*end = (struct sluice_peer){ .env.settings = &settings,
-				     .env.clock.read = read_still_clock };
-	end->env.addr = (struct sluice_addr){ .version = SLUICE_WIRE_VERSION,
-					      .incarnation = ++incarnations,
-					      .pid = getpid() };
-	assert_int_equal(sluice_shm_open(&end->env, &end->carrier), 0);
-	assert_true(!by_socket || hide_segment(&end->env.addr));
-	container_of(end->carrier, struct shm, carrier)->header->claimed[0] = UINT64_MAX;
-	end->carrier->up = &upcalls;
-	end->carrier->owner = end;
-}
-
-static void close_end(struct sluice_peer *end)
-{
-	if (end->carrier)
-		end->carrier->ops->close(end->carrier);
-	end->carrier = NULL;
-}
-
-static void pass(struct sluice_peer *end, uint64_t ns)
-{
-	end->env.clock.now_ns += ns;
-	end->carrier->ops->poll(end->carrier, true);
+	open_end_with(end, &upcalls);
+	shm_of_end(end)->header->claimed[0] = UINT64_MAX;
 }
 
 /* Returns how many envelopes the route took. */
@@ -156,7 +102,7 @@ static void a_first_burst_needs_no_help_and_outlives_its_writer(void **state)
 	drain(readers);
 	pass(readers, SLUICE_SECOND);
 	pass(readers, SLUICE_SECOND);
-	assert_int_equal(readers->lost, -ESHUTDOWN);
+	assert_int_equal(readers->last_err, -ESHUTDOWN);
 }
 
 static void a_ring_that_is_full_to_its_last_line_moves_later(void **state)
@@ -221,11 +167,9 @@ static void a_move_to_another_readers_spare_is_refused(void **state)
 	}
 	for (int i = 0; i < 3; i++)
 		pass(readers, SLUICE_MS);
-	assert_int_equal(readers->lost, -EIO);
+	assert_int_equal(readers->last_err, -EIO);
 	assert_true(takes_burst(&readers[1]));
 }
-
-#define story(test) cmocka_unit_test_setup_teardown(test, open_ends, close_ends)
 
 int main(void)
 {

@@ -3,41 +3,19 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../lib/segment.h"
-#include "../lib/unit.h"
 #include "base/log.h"
-#include "route/shm/internal.h"
+#include "shm_end.h"
 
 #define PASSING (SHM_MAX_PEERS + 100)
 
-/* The route only passes this type on, so here it is one end. */
-struct sluice_peer {
-	struct sluice_env env;
-	struct sluice_carrier *carrier;
-	int heard, lost, last_err;
-};
-
 static struct sluice_peer host, steady;
-static struct sluice_settings settings;
-static bool by_socket;
-static uint64_t incarnations;
-
-/* As the engine does, it opens the way back if it can. */
-static bool on_meet(void *owner, struct sluice_route *route)
-{
-	struct sluice_route *found;
-
-	route->peer = owner;
-	route->carrier->ops->connect(route->carrier, &route->addr, &found);
-	return true;
-}
 
 /* An envelope is the incarnation that it is meant for. */
 static bool on_envelope(struct sluice_peer *end, const void *data, size_t len)
 {
 	assert_int_equal(len, sizeof(uint64_t));
 	assert_memory_equal(data, &end->env.addr.incarnation, len);
-	end->heard++;
+	end->received++;
 	return true;
 }
 
@@ -47,35 +25,11 @@ static bool on_land(struct sluice_peer *end, uint32_t name, uint64_t offset, con
 	return true;
 }
 
-static void on_lost(struct sluice_peer *end, struct sluice_route *route, int err)
-{
-	end->lost++;
-	end->last_err = err;
-}
-
 static void open_end(struct sluice_peer *end)
 {
 	static const struct sluice_upcalls upcalls = { on_meet, on_envelope, on_land, on_lost };
 
-	*end = (struct sluice_peer){ .env.settings = &settings };
-	end->env.addr = (struct sluice_addr){ .version = SLUICE_WIRE_VERSION,
-					      .incarnation = ++incarnations,
-					      .pid = getpid() };
-	assert_int_equal(sluice_shm_open(&end->env, &end->carrier), 0);
-	assert_true(!by_socket || hide_segment(&end->env.addr));
-	end->carrier->up = &upcalls;
-	end->carrier->owner = end;
-}
-
-static void close_end(struct sluice_peer *end)
-{
-	end->carrier->ops->close(end->carrier);
-}
-
-static void pass(struct sluice_peer *end, uint64_t ns)
-{
-	end->env.clock.now_ns += ns;
-	end->carrier->ops->poll(end->carrier, true);
+	open_end_with(end, &upcalls);
 }
 
 static struct shm_route *greet(struct sluice_peer *from, const struct sluice_addr *to)
@@ -92,20 +46,16 @@ static struct shm_route *greet(struct sluice_peer *from, const struct sluice_add
 /* Returns the guest's route. A ring that still held an earlier guest's records would show. */
 static struct shm_route *converse(struct sluice_peer *guest, int envelopes)
 {
-	int heard = host.heard, guest_heard = guest->heard;
+	int heard = host.received, guest_heard = guest->received;
 	struct shm_route *route = greet(guest, &host.env.addr);
 
 	pass(&host, SLUICE_MS);
-	assert_int_equal(host.heard, heard + 1);
+	assert_int_equal(host.received, heard + 1);
 	for (int i = 0; i < envelopes; i++)
 		greet(&host, &guest->env.addr);
 	pass(guest, SLUICE_MS);
-	assert_int_equal(guest->heard, guest_heard + envelopes);
+	assert_int_equal(guest->received, guest_heard + envelopes);
 	return route;
-}
-
-static void ignore(const char *message)
-{
 }
 
 static int open_ends(void **state)
@@ -175,7 +125,7 @@ static void on_done(struct sluice_bulk *bulk, int err)
 static void a_peer_that_was_given_up_keeps_its_ring_and_pages_while_it_lives(void **state)
 {
 	static char payload[64 * SLUICE_KIB];
-	struct shm *shm = container_of(host.carrier, struct shm, carrier);
+	struct shm *shm = shm_of_end(&host);
 	struct sluice_layout layout;
 	struct sluice_bulk bulk = { .layout = &layout, .len = sizeof(payload), .done = on_done };
 	struct sluice_peer sleeper;
@@ -191,7 +141,7 @@ static void a_peer_that_was_given_up_keeps_its_ring_and_pages_while_it_lives(voi
 
 	converse(&steady, 2);
 	pass(&sleeper, SLUICE_MS);
-	assert_int_equal(sleeper.heard, 1);
+	assert_int_equal(sleeper.received, 1);
 	assert_true(shm->free_page_count < SHM_PAGES);
 
 	close_end(&sleeper);
@@ -228,8 +178,6 @@ static void a_peer_beyond_the_last_ring_is_heard_and_sees_us_live(void **state)
 	assert_int_equal(late.lost, 0);
 	close_end(&late);
 }
-
-#define story(test) cmocka_unit_test_setup_teardown(test, open_ends, close_ends)
 
 int main(void)
 {
