@@ -22,6 +22,9 @@ job_hosts() {
 	two_hosts 1500
 	job_host a "${HOSTS[0]}" $id
 	job_host b "${HOSTS[1]}" $id
+	# Intel MPI's launcher looks the addresses up, and would wait for a name server.
+	printf '127.0.0.1 localhost\n%s a\n%s b\n' "${HOSTS[@]}" >/run/hosts
+	mount --bind /run/hosts /etc/hosts
 }
 
 # job_loss PERCENT: the router drops that many UDP packets, and counts them.

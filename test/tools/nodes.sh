@@ -4,9 +4,6 @@ source "$SOURCE/test/tools/lib.sh"
 source "$SOURCE/test/lib/job.sh"
 
 job_hosts own-kernel
-# Intel MPI's launcher looks the addresses up, and would wait for a name server.
-printf '127.0.0.1 localhost\n%s a\n%s b\n' "${HOSTS[@]}" >/run/hosts
-mount --bind /run/hosts /etc/hosts
 unset FI_SLUICE_IFACE
 # A launcher's temporary files must not meet another test's, whose hosts have the same names.
 export TMPDIR=/run
