@@ -6,13 +6,9 @@
 
 #include "mem/slab.h"
 #include "sim.h"
+#include "wrap.h"
 
 struct sim_heap sim_heap;
-
-#define WRAP(type, name, parameters)                             \
-	type real_##name parameters __asm__("__real_" #name);    \
-	type watched_##name parameters __asm__("__wrap_" #name); \
-	type watched_##name parameters
 
 static bool refuse(void)
 {
@@ -42,33 +38,33 @@ static void *discount(void *block)
 	return block;
 }
 
-WRAP(void *, malloc, (size_t size))
+SIM_WRAP(void *, malloc, (size_t size))
 {
 	return refuse() ? NULL : count(real_malloc(size));
 }
 
-WRAP(void *, calloc, (size_t items, size_t size))
+SIM_WRAP(void *, calloc, (size_t items, size_t size))
 {
 	return refuse() ? NULL : count(real_calloc(items, size));
 }
 
-WRAP(void *, aligned_alloc, (size_t alignment, size_t size))
+SIM_WRAP(void *, aligned_alloc, (size_t alignment, size_t size))
 {
 	return refuse() ? NULL : count(real_aligned_alloc(alignment, size));
 }
 
-WRAP(void *, realloc, (void *block, size_t size))
+SIM_WRAP(void *, realloc, (void *block, size_t size))
 {
 	return refuse() ? NULL : count(real_realloc(discount(block), size));
 }
 
-WRAP(void, free, (void *block))
+SIM_WRAP(void, free, (void *block))
 {
 	real_free(discount(block));
 }
 
 /* Freeing a pool would hide the objects that were never put back. */
-WRAP(void, sluice_slab_free, (struct sluice_slab * slab))
+SIM_WRAP(void, sluice_slab_free, (struct sluice_slab * slab))
 {
 	uint32_t spare = 0;
 

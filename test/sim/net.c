@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "device.h"
 #include "heap.h"
 #include "route/flow/wire.h"
 
@@ -10,6 +11,7 @@
 #define MAX_MTU 9000
 #define BOUNCE_BYTES 64
 #define QUEUE_GROWTH 64
+#define FIRST_SEND_SLOTS 16
 
 struct packet {
 	struct sim_event event;
@@ -113,7 +115,7 @@ static void deliver(struct sim_event *event)
 		forward(packet, deliver, sim_now_ns + sim_net.latency_ns);
 	} else if (!to->open) {
 		lose(packet, &sim_net.counts.lost, "closed");
-	} else if (to->waiting >= to->link.depth) {
+	} else if (to->waiting >= (sim_now_ns < to->grown_ns ? to->old_depth : to->link.depth)) {
 		lose(packet, &sim_net.counts.queue_drops, "receive queue full");
 	} else {
 		sluice_list_remove(&packet->link);
@@ -124,11 +126,12 @@ static void deliver(struct sim_event *event)
 	}
 }
 
-/* Returns when the packet has crossed the port. */
-static uint64_t cross(uint64_t *free_ps, const struct packet *packet)
+uint64_t sim_net_cross(uint64_t *free_ps, size_t len)
 {
+	size_t packets = sluice_max((len + sim_net.mtu - 1) / sim_net.mtu, 1);
+
 	*free_ps = sluice_max(*free_ps, sim_now_ns * 1000) +
-		   (uint64_t)(packet->len + sim_net.header_bytes) * sim_net.ps_per_byte;
+		   (len + packets * sim_net.header_bytes) * sim_net.ps_per_byte;
 	return *free_ps / 1000;
 }
 
@@ -150,7 +153,7 @@ static void reach_port(struct sim_event *event)
 			   at_ns * 1000 + (uint64_t)sim_net.queue_bytes * sim_net.ps_per_byte) {
 		lose(packet, &sim_net.counts.port_drops, "port queue full");
 	} else {
-		at_ns = cross(&node->in_free_ps, packet);
+		at_ns = sim_net_cross(&node->in_free_ps, packet->len);
 		if (sim_chance(sim_net.duplication))
 			forward(create(packet->from, packet->to, packet->data, packet->len),
 				deliver, at_ns + sim_below(sim_net.reorder_ns));
@@ -175,15 +178,16 @@ static void reach_nic(struct sim_event *event)
 		}
 		node->slots_busy++;
 	}
-	forward(packet, reach_port, cross(&node->out_free_ps, packet) + sim_net.latency_ns);
+	forward(packet, reach_port,
+		sim_net_cross(&node->out_free_ps, packet->len) + sim_net.latency_ns);
 }
 
 void sim_link_work(struct sim_link *link, uint64_t duration_ns)
 {
-	link->first->cpu_free_ns = sluice_max(link->first->cpu_free_ns, sim_now_ns) + duration_ns;
+	link->first->cpu_free_ns = sim_link_time(link) + duration_ns;
 }
 
-static void handle(struct sim_link *link, size_t len)
+void sim_link_handle(struct sim_link *link, size_t len)
 {
 	sim_link_work(link, sim_net.cpu_packet_ns + len * sim_net.cpu_ps_per_byte / 1000);
 }
@@ -191,6 +195,21 @@ static void handle(struct sim_link *link, size_t len)
 static uint32_t room(const struct sim_link *link)
 {
 	return sim_net.hold_ns ? sim_net.send_depth - link->unreaped : MAX_BURST;
+}
+
+static bool link_prepare(struct sluice_link *link, struct sluice_dest *dest)
+{
+	return sim_device_reach(sim_link(link)->device, links[dest->number]->node, false);
+}
+
+/* As on verbs, a send waits for an address handle that it lacks, and for more buffers. */
+static void wait_for_commands(struct sim_link *from, const struct sim_link *to)
+{
+	sim_device_reach(from->device, to->node, true);
+	if (from->unreaped < from->send_slots)
+		return;
+	sim_device_command(from->device, SIM_REGISTER);
+	from->send_slots *= 2;
 }
 
 static int transmit(struct sluice_link *link, struct sluice_dest *dest, const void *data,
@@ -203,10 +222,12 @@ static int transmit(struct sluice_link *link, struct sluice_dest *dest, const vo
 	sim_check(from->open && len >= sizeof(*header) && len <= dest->mtu);
 	if (!room(from) || link->failed || sim_chance(sim_net.refusal))
 		return -EAGAIN;
+	if (from->device)
+		wait_for_commands(from, to);
 	sim_trace("%u > %u: kind %u, flags %#x, seq %u, ack %u, allow %u, backlog %u, %zu bytes",
 		  from->id, to->id, header->kind, header->flags, header->seq, header->ack,
 		  header->allow, header->backlog, len);
-	handle(from, len);
+	sim_link_handle(from, len);
 	sim_net.counts.packets++;
 	packet = create(from, to, data, len);
 	packet->waking = waking;
@@ -265,8 +286,18 @@ static uint32_t link_flush(struct sluice_link *link, struct sluice_dest *dest, u
 	return sent;
 }
 
+/* The process waits for the registration, and only then posts the new receives. */
 static void link_deepen(struct sluice_link *link, uint32_t depth)
 {
+	struct sim_link *own = sim_link(link);
+
+	if (own->device && link->depth < sluice_min(depth, link->max_depth)) {
+		if (sim_now_ns >= own->grown_ns)
+			own->old_depth = link->depth;
+		sim_device_command(own->device, SIM_REGISTER);
+		own->grown_ns = sim_link_time(own);
+		depth = sluice_max(depth, link->depth + link->depth / 4);
+	}
 	while (link->depth < sluice_min(depth, link->max_depth))
 		link->depth = sluice_min(link->depth + QUEUE_GROWTH, link->max_depth);
 }
@@ -287,7 +318,7 @@ static int link_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
 		sluice_list_append(&own->polled, &packet->link);
 		arrivals[count++] = (struct sluice_arrival){ packet->data, packet->len, packet->len,
 							     packet->bounced };
-		handle(own, packet->len);
+		sim_link_handle(own, packet->len);
 	}
 	own->woken &= !!own->waiting;
 	return count;
@@ -330,6 +361,8 @@ static void link_close(struct sluice_link *link)
 
 static const struct sluice_link_ops udp_ops = { LINK_OPS };
 static const struct sluice_link_ops verbs_ops = { LINK_OPS, .reap = link_reap };
+static const struct sluice_link_ops device_ops = { LINK_OPS, .reap = link_reap,
+						   .prepare = link_prepare };
 
 void sim_link_attach_sibling(struct sim_link *link, struct sim_link *first, uint32_t number)
 {
@@ -352,23 +385,47 @@ void sim_link_attach(struct sim_link *link, struct sim_node *node)
 	sim_link_attach_sibling(link, link, 0);
 }
 
+struct sim_link *sim_link_at(const struct sluice_addr *addr)
+{
+	return links[addr->qpn];
+}
+
+/* Two completion queues, a queue pair taken to RTS, and the first send and receive buffers. */
+static void open_on_device(struct sim_link *link)
+{
+	static const enum sim_command commands[] = {
+		SIM_REGISTER,  SIM_REGISTER,  SIM_CREATE_CQ, SIM_CREATE_CQ,
+		SIM_CREATE_QP, SIM_MODIFY_QP, SIM_MODIFY_QP, SIM_MODIFY_QP,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		sim_device_command(link->device, commands[i]);
+	link->link.ops = &device_ops;
+	link->send_slots = FIRST_SEND_SLOTS;
+}
+
 struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
 {
+	/* An endpoint has one device, so its further links are not verbs. */
+	bool verbs = sim_net.hold_ns && (link->device || !link->first->device);
+
 	sim_check(sim_net.mtu <= MAX_MTU);
 	link->open = true;
 	link->cut = false;
 	link->generation++;
 	link->link = (struct sluice_link){
 		.ops = sim_net.hold_ns ? &verbs_ops : &udp_ops,
-		.kind = sim_net.hold_ns ? SLUICE_LINK_VERBS : SLUICE_LINK_UDP,
+		.kind = verbs ? SLUICE_LINK_VERBS : SLUICE_LINK_UDP,
 		.fd = -1,
 		.wake_fd = -1,
 		.mtu = sim_net.other_mtus[link->number] ?: sim_net.mtu,
 		.depth = sim_net.depth,
 		.max_depth = sluice_max(sim_net.depth, sim_net.max_depth),
-		.latency_ns = sim_net.latency_ns,
-		.ps_per_byte = sluice_max(sim_net.ps_per_byte, sim_net.cpu_ps_per_byte),
+		.latency_ns = sim_net.nominal_latency_ns ?: sim_net.latency_ns,
+		.ps_per_byte = sluice_max(sim_net_nominal_ps(), sim_net.cpu_ps_per_byte),
 	};
+	if (link->device)
+		open_on_device(link);
 	if (link->number)
 		return &link->link;
 	env->addr = (struct sluice_addr){
@@ -421,6 +478,12 @@ void sim_net_like_h4d(uint32_t hold_ns)
 		.cpu_packet_ns = 150,
 		.cpu_ps_per_byte = 100,
 	};
+}
+
+void sim_net_set_commands(uint32_t command_ns)
+{
+	for (int i = 0; i < SIM_COMMANDS; i++)
+		sim_net.command_ns[i] = command_ns;
 }
 
 void sim_net_finish(void)

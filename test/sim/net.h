@@ -12,6 +12,17 @@
 
 struct sim_link;
 
+/* The firmware commands of a device: see device.h. */
+enum sim_command {
+	SIM_CREATE_CQ,
+	SIM_CREATE_QP,
+	SIM_MODIFY_QP,
+	SIM_REGISTER,
+	SIM_CREATE_HANDLE,
+	SIM_DESTROY,
+	SIM_COMMANDS
+};
+
 struct sim_net {
 	uint32_t mtu;
 	uint32_t latency_ns;
@@ -29,6 +40,10 @@ struct sim_net {
 	uint32_t send_depth; /* sends that an endpoint may have unreaped */
 	bool reports_drops;
 	bool bounces; /* a datagram for a closed endpoint comes back, as on UDP */
+
+	/* What the code under test is told of the first two; 0 tells it the truth. */
+	uint32_t nominal_latency_ns, nominal_ps_per_byte;
+	uint32_t command_ns[SIM_COMMANDS];
 
 	/* What it costs a process to send or receive a datagram. */
 	uint32_t cpu_packet_ns, cpu_ps_per_byte;
@@ -50,7 +65,9 @@ struct sim_net {
 /* Zeroed to begin with. */
 struct sim_node {
 	uint64_t out_free_ps, in_free_ps;
+	uint64_t command_free_ns, commands[SIM_COMMANDS];
 	uint32_t slots_busy;
+	int number;
 	int side; /* nodes on different sides of a partition cannot talk */
 };
 
@@ -69,6 +86,10 @@ struct sim_link {
 	bool cut;			     /* nothing gets in or out, and the link is not told */
 	uint64_t cpu_free_ns;		     /* its process is busy until then */
 	void (*wake)(struct sim_link *link); /* there is something to poll or reap */
+	/* Likewise beside the link. Only with `waking` does a sleeping thread hear of it. */
+	void (*notify)(struct sim_link *link, bool waking);
+	struct sim_device *device; /* NULL if nothing costs a command */
+	struct sim_shm *shm;
 	enum sluice_events armed;
 	bool woken; /* a wake-up has arrived, and the queue has not been emptied since */
 
@@ -77,6 +98,9 @@ struct sim_link {
 	uint32_t unreaped, finished, dropped; /* sends */
 	uint32_t generation;
 	uint32_t claimed;
+	uint32_t send_slots; /* that it has registered */
+	uint32_t old_depth;  /* of the receive queue until grown_ns */
+	uint64_t grown_ns;
 };
 
 extern struct sim_net sim_net;
@@ -85,15 +109,35 @@ extern struct sim_net sim_net;
 void sim_net_start(void);
 /* Changes it to 200 Gbit/s NICs with 256 slots, under the verbs link's queues. */
 void sim_net_like_h4d(uint32_t hold_ns);
+/* Gives every kind of command that time. */
+void sim_net_set_commands(uint32_t command_ns);
 /* Discards what is in flight. */
 void sim_net_finish(void);
+
+/* Returns when that much payload, offered now, has crossed one direction of a node's port. */
+uint64_t sim_net_cross(uint64_t *free_ps, size_t len);
+
+static inline uint32_t sim_net_nominal_ps(void)
+{
+	return sim_net.nominal_ps_per_byte ?: sim_net.ps_per_byte;
+}
 
 void sim_link_attach(struct sim_link *link, struct sim_node *node);
 void sim_link_attach_sibling(struct sim_link *link, struct sim_link *first, uint32_t number);
 /* A first link fills in env->addr, with a new incarnation. */
 struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env);
 
+struct sim_link *sim_link_at(const struct sluice_addr *addr);
+
 /* Puts any bytes in the receive queue. */
 void sim_link_inject(struct sim_link *link, const void *data, size_t len);
 /* Occupies the link's process. */
 void sim_link_work(struct sim_link *link, uint64_t duration_ns);
+/* Likewise, for as long as sending or receiving a datagram takes. */
+void sim_link_handle(struct sim_link *link, size_t len);
+
+/* In a call, the process's own time runs ahead of the simulator's by the work that it does. */
+static inline uint64_t sim_link_time(const struct sim_link *link)
+{
+	return sluice_max(sim_now_ns, link->first->cpu_free_ns);
+}

@@ -4,7 +4,10 @@
 
 #include "../lib/pool.h"
 #include "base/log.h"
+#include "host.h"
 #include "route/flow/flow.h"
+#include "route/rc/rc.h"
+#include "shm.h"
 
 #define SPIN_NS 100
 /* From an event until a sleeping thread runs. */
@@ -12,11 +15,14 @@
 
 struct sim_world sim_world;
 
-/* A call into a rank is one event, in which the rank's own time runs ahead by the work it does. */
 static uint64_t read_clock(struct sluice_clock *clock)
 {
-	return sluice_max(sim_now_ns,
-			  container_of(clock, struct sim_rank, env.clock)->link.cpu_free_ns);
+	return sim_link_time(&container_of(clock, struct sim_rank, env.clock)->link);
+}
+
+static const struct sluice_addr *address(struct sluice_env *env, size_t n)
+{
+	return n < (size_t)sim_world.rank_count ? &sim_world.ranks[n].env.addr : NULL;
 }
 
 static void hear(const char *message)
@@ -35,15 +41,20 @@ static void poll_at(struct sim_rank *rank, uint64_t at_ns)
 		sim_schedule(&rank->poll, at_ns);
 }
 
-/* The thread of a computing rank sleeps through all but what its link is armed for. */
-static void wake_link(struct sim_link *link)
+static void notify(struct sim_link *link, bool waking)
 {
 	struct sim_rank *rank = container_of(link->first, struct sim_rank, link);
 
 	if (rank->state != SIM_COMPUTING)
 		poll_at(rank, sim_now_ns + SPIN_NS);
-	else if (link->armed == SLUICE_ALL_EVENTS || link->woken)
+	else if (waking)
 		poll_at(rank, sim_now_ns + WAKING_NS);
+}
+
+/* The thread of a computing rank sleeps through all but what its link is armed for. */
+static void wake_link(struct sim_link *link)
+{
+	notify(link, link->armed == SLUICE_ALL_EVENTS || link->woken);
 }
 
 void sim_rank_wake(struct sim_rank *rank)
@@ -83,6 +94,8 @@ static void leave_to_thread(struct sim_rank *rank)
 		if (rank->link.siblings[i]->waiting)
 			wake_link(rank->link.siblings[i]);
 	}
+	if (sim_port_has_event(&rank->device))
+		notify(&rank->link, true);
 	if (!sim_world.longest_grace_ns)
 		poll_at(rank,
 			sluice_min(rank->watchdog.due_ns, sluice_next_tick(now_ns)) + WAKING_NS);
@@ -133,6 +146,9 @@ static void sleep_until_event(struct sim_rank *rank)
 					    SLUICE_ALL_EVENTS;
 
 	poll_at(rank, sluice_max(sluice_engine_arm(&rank->engine, events), sim_now_ns + SPIN_NS));
+	/* An application that polls looks at an idle lane by the clock. */
+	if (rank->rc && rank->state == SIM_WAITING)
+		poll_at(rank, sluice_max(rank->rc->look_ns, sim_now_ns + SPIN_NS));
 }
 
 static void take_turn(struct sim_event *event)
@@ -150,7 +166,7 @@ static void take_turn(struct sim_event *event)
 		return;
 	if (rank->state == SIM_CLOSING && finished_closing(rank))
 		sim_rank_kill(rank);
-	else if (worked || has_arrivals(rank))
+	else if (sim_port_was_drawn_on(&rank->device) || worked || has_arrivals(rank))
 		poll_at(rank, sim_now_ns + SPIN_NS);
 	else if (rank->state != SIM_CLOSED)
 		sleep_until_event(rank);
@@ -185,6 +201,9 @@ void sim_rank_kill(struct sim_rank *rank)
 	if (sim_world.closed)
 		sim_world.closed(rank);
 	sluice_engine_close(&rank->engine);
+	rank->rc = NULL;
+	if (rank->link.device)
+		sim_device_close(&rank->device);
 	while (sim_rank_read(rank, &completion))
 		;
 	sluice_pools_free(&rank->pools);
@@ -204,6 +223,7 @@ void sim_rank_open(struct sim_rank *rank)
 		(struct sluice_watchdog){ .due_ns = SLUICE_NEVER, .postpone_ns = SLUICE_NEVER };
 	rank->env = (struct sluice_env){ .clock = { .now_ns = sim_now_ns, .read = read_clock },
 					 .settings = &sim_world.settings,
+					 .address = address,
 					 .watchdog = &rank->watchdog,
 					 .job_size = sluice_max(sim_world.job_size,
 								sim_world.rank_count) };
@@ -215,11 +235,19 @@ void sim_rank_open(struct sim_rank *rank)
 
 		rank->credits = attr.credits = sluice_credits_join(&member, sim_now_ns);
 	}
+	if (sim_world.devices)
+		sim_device_open(&rank->device, &rank->link, sim_world.node_count);
 	attr.link = sim_link_open(&rank->link, &rank->env);
 	sluice_pools_init(&rank->pools);
 	sim_check(!sluice_engine_open(&rank->engine, &rank->env, &rank->pools));
+	if (sim_world.shm)
+		sluice_engine_add_carrier(&rank->engine, sim_shm_open(&rank->link, &rank->env));
 	sim_check(!sluice_flow_open(&rank->env, &attr, &rank->flow));
 	sluice_engine_add_carrier(&rank->engine, rank->flow);
+	if (sim_world.devices && sim_has_rc) {
+		sim_check(!sluice_rc_open(&rank->env, &rank->device.device, &rank->rc));
+		sluice_engine_add_carrier(&rank->engine, rank->rc);
+	}
 	for (int id = 0; sim_lanes.costs.copy_ps_per_byte && id <= sim_lanes.two; id++)
 		sluice_engine_add_carrier(&rank->engine,
 					  sim_lane_open(&rank->link, &rank->env, id));
@@ -311,6 +339,7 @@ void sim_world_start(uint64_t seed)
 	sim_start(seed);
 	sim_net_start();
 	sim_lanes = (struct sim_lanes){ 0 };
+	sim_rc = (struct sim_rc){ 0 };
 	sim_heap = (struct sim_heap){ 0 };
 	sim_world = (struct sim_world){ 0 };
 	sluice_settings_default(&sim_world.settings);
@@ -324,6 +353,9 @@ void sim_world_open(int nodes, int ranks_per_node)
 	sim_world.nodes = sim_alloc(nodes * sizeof(*sim_world.nodes));
 	sim_world.pools = sim_alloc(nodes * sizeof(void *));
 	sim_world.ranks = sim_alloc(sim_world.rank_count * sizeof(*sim_world.ranks));
+	sim_host.local_ranks = ranks_per_node;
+	for (int i = 0; i < nodes; i++)
+		sim_world.nodes[i].number = i;
 	for (int i = 0; sim_world.credits && i < nodes; i++)
 		sim_world.pools[i] = sim_alloc(sluice_pool_size(sim_world.credits));
 	for (int i = 0; i < sim_world.rank_count; i++) {
@@ -333,6 +365,7 @@ void sim_world_open(int nodes, int ranks_per_node)
 		rank->poll.fire = take_turn;
 		rank->resume.fire = resume;
 		rank->link.wake = wake_link;
+		rank->link.notify = notify;
 		sim_link_attach(&rank->link, &sim_world.nodes[i / ranks_per_node]);
 		for (int number = 1; number < SIM_MAX_LINKS; number++)
 			sim_link_attach_sibling(&rank->more_links[number - 1], &rank->link, number);
@@ -346,6 +379,7 @@ void sim_world_finish(void)
 		if (sim_world.ranks[i].state != SIM_CLOSED)
 			sim_rank_kill(&sim_world.ranks[i]);
 	}
+	sim_port_finish();
 	sim_net_finish();
 	sim_finish();
 	sim_check(!sim_heap.blocks);

@@ -6,6 +6,7 @@
 
 #include "heap.h"
 #include "lane.h"
+#include "port.h"
 #include "proto/engine.h"
 #include "route/credit/member.h"
 
@@ -19,6 +20,7 @@ enum sim_state {
 
 struct sim_rank {
 	struct sim_link link, more_links[SIM_MAX_LINKS - 1];
+	struct sim_device device;
 	struct sim_event poll, resume;
 	enum sim_state state;
 	uint64_t since_ns; /* in this state */
@@ -30,6 +32,7 @@ struct sim_rank {
 	struct sluice_engine engine;
 	struct sluice_comp_queue comp_queue; /* for every kind of operation */
 	struct sluice_carrier *flow;	     /* of link 0 */
+	struct sluice_carrier *rc;	     /* NULL without the real lane */
 	struct sluice_credits *credits;
 	void *program; /* the test's */
 };
@@ -39,6 +42,8 @@ extern struct sim_world {
 	struct sluice_settings settings;
 	uint32_t credits; /* of each node; 0 is unlimited */
 	uint32_t first_seq;
+	bool devices;	 /* control operations cost commands, and the RC lane is the real one */
+	bool shm;	 /* the ranks of a node talk by shared memory */
 	size_t job_size; /* as the ranks believe it, if more than it is */
 	/* Of a computing rank: no tick wakes it, nor a watchdog with a longer grace than this. */
 	uint64_t longest_grace_ns;
