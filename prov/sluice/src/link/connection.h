@@ -24,4 +24,5 @@ struct sluice_connections {
 
 struct sluice_connection {
 	struct sluice_connections *set;
+	bool sendable; /* until then it only receives, and it is offered again when it is */
 };

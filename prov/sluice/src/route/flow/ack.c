@@ -170,7 +170,8 @@ static bool free_sacked(struct flow *flow, struct flow_route *route, uint32_t ac
 			at = &packet->next;
 			continue;
 		}
-		if (sluice_before(*horizon, overtaken))
+		/* What a full connection leaves to the link overtakes it, by any distance. */
+		if (route->use != FLOW_CONNECTED && sluice_before(*horizon, overtaken))
 			*horizon = overtaken;
 		any = true;
 		*at = packet->next;

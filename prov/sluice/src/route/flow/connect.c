@@ -48,6 +48,9 @@ void sluice_flow_switch(struct flow_route *route)
 	route->switching = route->acked != route->next_seq;
 	if (route->switching) {
 		route->limit = route->next_seq;
+		/* The window has closed unforeseen, so no packet has asked for its opening. */
+		if (flow_has_queue(route) && route->asked_seq != route->next_seq)
+			sluice_flow_want(route, WANTS_ACK);
 		return;
 	}
 	route->limit = route->next_seq + flow->windows[FLOW_CONNECTED];
@@ -78,7 +81,7 @@ void sluice_flow_offer(struct sluice_route *base, struct sluice_connection *conn
 	struct flow_route *route = flow_route_of(base);
 	struct flow *flow = flow_of(route)->group->first;
 
-	route->connection = connection;
+	route->connection = connection && connection->sendable ? connection : NULL;
 	if (!connection) {
 		sluice_flow_disconnect(route);
 		return;

@@ -308,8 +308,10 @@ void sluice_rc_ring_mapped(struct sluice_rc_lane *lane, struct sluice_rc_pair *p
 	}
 }
 
+/* The peer's READY may itself come by the ring, so the route polls that from now on. */
 int sluice_rc_ring_listen(struct sluice_rc_pair *pair)
 {
+	pair->path.route->ops->offer(pair->path.route, &pair->ring->connection);
 	return sluice_rc_port_post_receives(pair->qp, pair->ring->id, SLUICE_RC_RING_WRITES);
 }
 
@@ -317,6 +319,7 @@ void sluice_rc_ring_offer(struct sluice_rc_pair *pair)
 {
 	struct sluice_route *route = pair->path.route;
 
+	pair->ring->connection.sendable = true;
 	route->ops->offer(route, &pair->ring->connection);
 }
 
