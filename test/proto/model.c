@@ -2,6 +2,7 @@
 #include "model.h"
 
 #include "proto/engine.h"
+#include "route/rc/wire.h"
 
 struct model model;
 
@@ -33,6 +34,9 @@ static bool watch_envelope(struct sluice_peer *peer, const void *data, size_t le
 		  life_named(peer->incarnation)->rank->number);
 	if (!sluice_engine_upcalls.envelope(peer, data, len))
 		return false;
+	if (type == SLUICE_ENV_CONTROL)
+		model.evictions += ((const uint8_t *)data)[sizeof(struct sluice_wire_control)] ==
+				   SLUICE_RC_EVICT;
 	if (type == SLUICE_ENV_MESSAGE || type == SLUICE_ENV_RTS)
 		model_arrive(life, life_named(peer->incarnation));
 	return true;

@@ -80,7 +80,7 @@ extern struct model {
 	struct task *posting; /* a receive whose post has not returned */
 	bool starving;	      /* allocations fail, which may cost any connection */
 	struct sluice_list lives, messages;
-	uint64_t completions, truncations, cancellations, outrun_cancels, failures;
+	uint64_t completions, truncations, cancellations, outrun_cancels, failures, evictions;
 } model;
 
 /* buffer.c */

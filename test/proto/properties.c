@@ -22,9 +22,10 @@ enum trouble {
 	OUTAGES = 1 << 1, /* partitions, and ranks that compute or are stopped */
 	RESTARTS = 1 << 2,
 	STARVATION = 1 << 3,
-	LINKS = 1 << 4,	     /* ranks gain links, and links fail, are cut and return */
-	SOME = 1 << 5,	     /* each seed has only some of the others, and is brief */
-	DEPARTURES = 1 << 6, /* ranks stop calling, and nothing may wait for a timer */
+	LINKS = 1 << 4, /* ranks gain links, and links fail, are cut and return */
+	PAIRS = 1 << 5, /* the lane is the real one, whose pairs fail, go silent and are evicted */
+	SOME = 1 << 6,	/* each seed has only some of the others, and is brief */
+	DEPARTURES = 1 << 7, /* ranks stop calling, and nothing may wait for a timer */
 };
 
 /* Beside those of enum sluice_protocol, and SLUICE_UNSET. */
@@ -53,6 +54,7 @@ static struct {
 	uint64_t by_protocol[SLUICE_PROTOCOLS];
 	uint64_t completions, truncations, cancellations, outrun_cancels, wasted_invites, failures;
 	uint64_t retransmits, moves, copies, chunks, second_lane_chunks, shapes, moved_while_away;
+	uint64_t rc_packets, rc_copies, rc_errors, evictions;
 } seen;
 
 static char replay[128];
@@ -63,13 +65,26 @@ static char replay[128];
 		choices_[sim_below(ARRAY_SIZE(choices_))]; \
 	})
 
+static void choose_devices(void)
+{
+	sim_world.devices = true;
+	sim_net_set_commands(ONE_OF(0, 2000, 100000, 1000000));
+	sim_rc.pinning = ONE_OF(0.3, 1);
+	if (!(run.troubles & PAIRS))
+		return;
+	sim_rc.failure = ONE_OF(0, 0.01, 0.1);
+	sim_world.settings.rc_pairs = (int)ONE_OF(SLUICE_UNSET, 1, 2);
+}
+
 static void choose_network(void)
 {
+	bool real_lane = sim_has_rc && (run.troubles & PAIRS || sim_chance(0.25));
+
 	sim_net.mtu = ONE_OF(SLUICE_LINK_MIN_MTU, 1472, 4096, 8972);
 	sim_net.latency_ns = ONE_OF(1000, 5000, run.troubles & DEPARTURES ? 2000 : 100000);
 	sim_net.ps_per_byte = ONE_OF(40, 80, 800);
 	sim_world.first_seq = sim_chance(0.5) ? 0 : -(uint32_t)sim_below(200);
-	if (sim_chance(0.5)) {
+	if (real_lane || sim_chance(0.5)) {
 		sim_net.hold_ns = ONE_OF(2000, 50000);
 		sim_net.send_depth = ONE_OF(4, 128);
 		sim_net.reports_drops = sim_chance(0.5);
@@ -77,7 +92,10 @@ static void choose_network(void)
 	} else {
 		sim_net.bounces = sim_chance(0.5);
 	}
-	if (sim_chance(0.7)) {
+	if (real_lane) {
+		sim_net.mtu = sluice_min(sim_net.mtu, 4096);
+		choose_devices();
+	} else if (sim_chance(0.7)) {
 		sim_lanes.costs = (struct sluice_costs){ .latency_ns = sim_net.latency_ns,
 							 .bulk_ps_per_byte = 200,
 							 .copy_ps_per_byte = ONE_OF(40, 150),
@@ -270,6 +288,17 @@ static void add_lifelines(void)
 	}
 }
 
+/* The pauses outlast the wait after a failure, a pair's silence, and its claim to a place. */
+static void trouble_pairs(void)
+{
+	if (sim_chance(sim_rc.cut ? 0.2 : 0.01))
+		sim_rc.cut = !sim_rc.cut;
+	if (sim_chance(0.03)) {
+		add_lifelines();
+		sim_run((uint64_t)ONE_OF(1e7, 1.1e9, 6e9, 61e9));
+	}
+}
+
 static void make_trouble(struct sim_rank *rank)
 {
 	uint64_t duration_ns = sim_below((uint64_t)ONE_OF(1e5, 1e6, 3e7, 3e9));
@@ -288,17 +317,29 @@ static void make_trouble(struct sim_rank *rank)
 	}
 }
 
+static bool devices_are_at_work(void)
+{
+	for (int i = 0; i < sim_world.rank_count; i++) {
+		const struct sim_rank *rank = &sim_world.ranks[i];
+
+		if (rank->device.running || rank->link.cpu_free_ns > sim_now_ns + SLUICE_US)
+			return true;
+	}
+	return sim_lanes.moving || sim_rc.moving;
+}
+
 /* Runs until no packet has been sent, and no device has been at work, for that long. */
 static void run_until_quiet(uint64_t quiet_ns)
 {
 	uint64_t last_ns = sim_now_ns, seen_work = 0;
 
-	while (sim_step(last_ns + quiet_ns)) {
+	for (bool busy = devices_are_at_work(); sim_step(last_ns + quiet_ns) || busy;) {
 		uint64_t work = sim_world_count(packets_sent) + sim_world_count(packets_received) +
 				sim_lanes.copies + sim_lanes.chunks;
 
-		if (work != seen_work || sim_lanes.moving)
+		if (work != seen_work || busy)
 			last_ns = sim_now_ns;
+		busy = devices_are_at_work();
 		seen_work = work;
 	}
 }
@@ -375,6 +416,8 @@ static void play(int steps)
 			add_lifelines();
 			sim_run(sim_below(4 * SLUICE_SECOND));
 		}
+		if (run.troubles & PAIRS)
+			trouble_pairs();
 		if (rank->state == SIM_WAITING)
 			make_trouble(rank);
 		if (run.troubles & DEPARTURES && sim_chance(0.04))
@@ -466,6 +509,7 @@ static void settle(void)
 	uint64_t start_ns = sim_now_ns;
 
 	sim_heap.failure = 0;
+	sim_rc.cut &= sim_chance(0.5);
 	add_lifelines();
 	for (bool done = false; !done;) {
 		if (sim_now_ns > start_ns + 4 * TIMEOUT_S * SLUICE_SECOND)
@@ -496,7 +540,7 @@ static void check_and_close(void)
 			sim_check(sim_step(start_ns + 2 * TIMEOUT_S * SLUICE_SECOND));
 	}
 	if (whole)
-		sim_check(!sim_lanes.stale_keys && !model.failures);
+		sim_check(!sim_lanes.stale_keys && !sim_rc.stale_keys && !model.failures);
 	if (!(run.troubles & ~DEPARTURES))
 		sim_check(!sim_world_count(retransmits) && !sim_net.counts.source_drops);
 }
@@ -518,6 +562,10 @@ static void add_to_seen(void)
 	seen.outrun_cancels += model.outrun_cancels;
 	seen.wasted_invites += sim_world_count(invites_wasted);
 	seen.shapes += sim_world_count(layouts_described);
+	seen.rc_packets += sim_world_count(rc_packets);
+	seen.rc_copies += sim_rc.reads + sim_rc.writes;
+	seen.rc_errors += sim_world_count(rc_errors);
+	seen.evictions += model.evictions;
 }
 
 static void choose_settings(int protocol)
@@ -608,14 +656,19 @@ static void holds(void **state)
 	for (uint64_t i = 0; i < runs; i++)
 		run_seed(scenario, first + i);
 	print_message("%" PRIu64 " runs, %" PRIu64 " completions, %" PRIu64
-		      " moves between links\n",
-		      runs, seen.completions, seen.moves);
+		      " moves between links, %" PRIu64 " packets by RC\n",
+		      runs, seen.completions, seen.moves, seen.rc_packets);
 	if (runs < DEFAULT_RUNS)
 		return;
 	/* The runs reached what they are meant to test. */
-	assert_true(seen.truncations && seen.cancellations && seen.chunks && seen.shapes);
-	assert_true(seen.second_lane_chunks);
-	assert_true(seen.copies || scenario->protocol == SLUICE_STREAM);
+	assert_true(seen.truncations && seen.cancellations && seen.shapes);
+	assert_true((seen.rc_packets > runs && seen.rc_copies) || !sim_has_rc);
+	if (sim_has_rc && scenario->troubles & PAIRS && !(scenario->troubles & SOME)) {
+		assert_true(seen.rc_errors && seen.evictions);
+	} else {
+		assert_true(seen.chunks && seen.second_lane_chunks);
+		assert_true(seen.copies || scenario->protocol == SLUICE_STREAM);
+	}
 	if (scenario->protocol >= 0 && scenario->protocol < SLUICE_PROTOCOLS)
 		assert_true(seen.by_protocol[scenario->protocol] > runs);
 	for (int i = 0; scenario->protocol == BY_MESSAGE && i < SLUICE_PROTOCOLS; i++)
@@ -666,9 +719,10 @@ int main(int argc, char **argv)
 		{ "mixed", BY_MESSAGE, FAULTS | OUTAGES },
 		{ "links", BY_RUN, LINKS },
 		{ "faulty-links", BY_RUN, FAULTS | OUTAGES | LINKS },
+		{ "pairs", BY_RUN, OUTAGES | PAIRS },
 		{ "restarts", BY_RUN, FAULTS | OUTAGES | RESTARTS },
 		{ "starvation", BY_RUN, FAULTS | OUTAGES | RESTARTS | STARVATION },
-		{ "soak", BY_RUN, SOME | FAULTS | OUTAGES | RESTARTS | STARVATION | LINKS },
+		{ "soak", BY_RUN, SOME | FAULTS | OUTAGES | RESTARTS | STARVATION | LINKS | PAIRS },
 	};
 	struct CMUnitTest tests[ARRAY_SIZE(scenarios)];
 

@@ -197,6 +197,16 @@ static uint32_t room(const struct sim_link *link)
 	return sim_net.hold_ns ? sim_net.send_depth - link->unreaped : MAX_BURST;
 }
 
+void sim_link_trace(const struct sim_link *from, const struct sim_link *to, const char *way,
+		    const void *data, size_t len)
+{
+	const struct sluice_wire_packet *header = data;
+
+	sim_trace("%u > %u: %skind %u, flags %#x, seq %u, ack %u, allow %u, backlog %u, %zu bytes",
+		  from->id, to->id, way, header->kind, header->flags, header->seq, header->ack,
+		  header->allow, header->backlog, len);
+}
+
 static bool link_prepare(struct sluice_link *link, struct sluice_dest *dest)
 {
 	return sim_device_reach(sim_link(link)->device, links[dest->number]->node, false);
@@ -216,17 +226,14 @@ static int transmit(struct sluice_link *link, struct sluice_dest *dest, const vo
 		    size_t len, bool waking)
 {
 	struct sim_link *from = sim_link(link), *to = links[dest->number]->siblings[from->number];
-	const struct sluice_wire_packet *header = data;
 	struct packet *packet;
 
-	sim_check(from->open && len >= sizeof(*header) && len <= dest->mtu);
+	sim_check(from->open && len >= sizeof(struct sluice_wire_packet) && len <= dest->mtu);
 	if (!room(from) || link->failed || sim_chance(sim_net.refusal))
 		return -EAGAIN;
 	if (from->device)
 		wait_for_commands(from, to);
-	sim_trace("%u > %u: kind %u, flags %#x, seq %u, ack %u, allow %u, backlog %u, %zu bytes",
-		  from->id, to->id, header->kind, header->flags, header->seq, header->ack,
-		  header->allow, header->backlog, len);
+	sim_link_trace(from, to, "", data, len);
 	sim_link_handle(from, len);
 	sim_net.counts.packets++;
 	packet = create(from, to, data, len);

@@ -129,6 +129,9 @@ struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
 
 struct sim_link *sim_link_at(const struct sluice_addr *addr);
 
+/* Traces a datagram's header. */
+void sim_link_trace(const struct sim_link *from, const struct sim_link *to, const char *way,
+		    const void *data, size_t len);
 /* Puts any bytes in the receive queue. */
 void sim_link_inject(struct sim_link *link, const void *data, size_t len);
 /* Occupies the link's process. */

@@ -265,8 +265,11 @@ int sluice_rc_port_post(struct ibv_qp *base, const struct sluice_rc_work *work)
 
 	sim_check(qp->far && inlined <= qp->port->base->inline_bytes);
 	sim_check(++qp->posted - qp->retired <= SLUICE_RC_PAIR_DEPTH + SLUICE_RC_RING_WRITES);
-	sim_trace("%u > %u: RC %s, flags %#x, %u bytes", near(qp)->id, qp->far->id,
-		  work->write ? "write" : "read", work->flags, work->len);
+	if (work->flags & SLUICE_RC_IMMEDIATE && work->len)
+		sim_link_trace(near(qp), qp->far, "ring, ", work->local, work->len);
+	else
+		sim_trace("%u > %u: RC %s of %u bytes", near(qp)->id, qp->far->id,
+			  work->write ? "write" : "read", work->len);
 	sim_link_handle(near(qp), work->flags & SLUICE_RC_IMMEDIATE ? work->len : 0);
 	*request = (struct request){ .work = *work,
 				     .count = work->list ? work->list_count : !!work->len,
