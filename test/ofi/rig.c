@@ -134,6 +134,7 @@ struct node *node_open(struct node_options options)
 	assert_non_null(node);
 	hints->caps |= options.more_caps;
 	hints->tx_attr->op_flags = options.tx_flags;
+	hints->tx_attr->msg_order |= options.order;
 	hints->rx_attr->op_flags = options.rx_flags;
 	assert_int_equal(fi_getinfo(RIG_API, NULL, NULL, 0, hints, &node->info), 0);
 	fi_freeinfo(hints);

@@ -27,7 +27,7 @@
 
 struct node_options {
 	uint64_t tx_flags, rx_flags; /* op_flags */
-	uint64_t more_caps;
+	uint64_t more_caps, order;
 	uint64_t counted; /* what the counter is bound to */
 	bool selective;
 	enum fi_wait_obj wait;

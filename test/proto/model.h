@@ -38,7 +38,11 @@ struct life {
 	struct sluice_list posted;
 	struct sluice_region region;
 	char *expected; /* what the region should hold */
-	bool cell_busy[MODEL_CELLS];
+	struct cell {
+		int tasks;	   /* under way, all of one initiator, and kept in order */
+		struct task *last; /* the newest of those, or NULL */
+		bool spoilt;	   /* a broken operation has done something unknown */
+	} cells[MODEL_CELLS];
 	uint64_t notices_due, notices; /* remote completions */
 };
 
@@ -136,5 +140,5 @@ void model_arrive(struct life *life, struct life *from);
 
 /* remote.c */
 
-/* Starts a random write, read or atomic operation. */
+/* Starts some random writes, reads and atomic operations, or ends the life's exports. */
 void model_access(struct life *life, struct life *target);

@@ -1,4 +1,7 @@
-/* The reference for RMA and atomics. An operation has a cell of the target's region to itself. */
+/*
+ * The reference for RMA and atomics. A cell of the target's region has one initiator at a time,
+ * whose operations on it are kept in order: by the engine, by FI_FENCE, or by being atomics.
+ */
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_errno.h>
 
@@ -16,23 +19,28 @@ enum verb {
 static void access_complete(struct task *task, const struct sim_completion *completion)
 {
 	struct life *target = task->peer;
+	struct cell *cell = &target->cells[task->cell];
 	size_t at = task->cell * MODEL_CELL_BYTES;
 
+	if (cell->last == task)
+		cell->last = NULL;
 	/* Nobody knows what a broken operation did, so its cell is never used again. */
 	if (completion->err != task->expected_err) {
 		sim_check(completion->err && model_broken(task->life, target));
 		model.failures++;
+		cell->spoilt = true;
 		task_destroy(task);
 		return;
 	}
 	if (!completion->err) {
 		memcpy(target->expected + at, task->after, MODEL_CELL_BYTES);
 		target->notices_due += !!(task->flags & FI_REMOTE_CQ_DATA);
-		if (task->fetched)
+		if (task->fetched && !cell->spoilt)
 			sim_check(buffer_holds(&task->buffer, task->fetched, task->buffer.len));
 	}
-	sim_check(!memcmp(target->region.base + at, target->expected + at, MODEL_CELL_BYTES));
-	target->cell_busy[task->cell] = false;
+	if (!--cell->tasks && !cell->spoilt)
+		sim_check(
+			!memcmp(target->region.base + at, target->expected + at, MODEL_CELL_BYTES));
 	task_destroy(task);
 }
 
@@ -127,42 +135,48 @@ static int start(struct task *task, enum verb verb, struct sluice_rma_request *r
 	return sluice_rma_atomic(peer, request);
 }
 
-void model_access(struct life *life, struct life *target)
+/* `verb` may be VERBS, for any. */
+static bool access_cell(struct life *life, struct life *target, int number, enum verb verb,
+			uint64_t flags)
 {
-	enum verb verb = sim_chance(0.5) ? sim_below(ADD) : sim_below(VERBS);
+	struct cell *cell = &target->cells[number];
+	const char *before =
+		cell->last ? cell->last->after : target->expected + number * MODEL_CELL_BYTES;
+	bool plain = sim_chance(0.5);
 	struct fi_rma_iov spans[SLUICE_RMA_IOV_LIMIT];
-	struct sluice_rma_request request = { .spans = spans,
-					      .span_count = 1 + sim_below(SLUICE_RMA_IOV_LIMIT) };
-	int cell = (int)sim_below(MODEL_CELLS);
-	char compares[SLUICE_ATOMIC_LIMIT];
+	struct sluice_rma_request request = {
+		.spans = spans, .span_count = plain ? 1 : 1 + sim_below(SLUICE_RMA_IOV_LIMIT)
+	};
+	static char compares[MODEL_CELL_BYTES];
+	bool inject;
 	const char *operands;
 	struct task *task;
 	size_t len;
 	int err;
 
-	if (target->cell_busy[cell])
-		return;
-	task = task_create(life, target, FI_COMPLETION, access_complete);
-	task->cell = cell;
-	len = choose_spans(task, spans, request.span_count,
-			   verb >= ADD ? SLUICE_ATOMIC_LIMIT / 2 :
-					 MODEL_CELL_BYTES >> sim_below(10));
+	if (verb == VERBS)
+		verb = sim_chance(0.5) ? sim_below(ADD) : sim_below(VERBS);
+	task = task_create(life, target, FI_COMPLETION | flags, access_complete);
+	task->cell = number;
+	len = choose_spans(task, spans, request.span_count, MODEL_CELL_BYTES >> sim_below(10));
 	operands = buffer_pattern(len);
-	task->after = memcpy(sim_resize(NULL, MODEL_CELL_BYTES),
-			     target->expected + cell * MODEL_CELL_BYTES, MODEL_CELL_BYTES);
+	task->after = memcpy(sim_resize(NULL, MODEL_CELL_BYTES), before, MODEL_CELL_BYTES);
 	if (verb != WRITE && verb != ADD)
 		task->fetched = sim_resize(NULL, len);
 	predict(task, verb, &request, operands, compares);
 	if (sim_chance(0.1))
 		spoil(task, &spans[sim_below(request.span_count)]);
-	else if (verb < ADD && sim_chance(0.3))
+	else if (verb < ADD && !plain && sim_chance(0.3))
 		merge_spans(&request, spans);
+	if (task->expected_err)
+		memcpy(task->after, before, MODEL_CELL_BYTES);
 	if (verb == WRITE && sim_chance(0.3))
 		task->flags |= FI_REMOTE_CQ_DATA;
-	if (verb == WRITE && len <= SLUICE_INJECT_LIMIT && sim_chance(0.3))
-		task->flags |= FI_INJECT;
+	inject = verb == WRITE && len <= SLUICE_INJECT_LIMIT && sim_chance(0.3);
+	task->flags |= inject ? FI_INJECT : 0;
 
-	buffer_create(&task->buffer, len, task->fetched ? NULL : operands, sim_chance(0.3));
+	buffer_create(&task->buffer, len, task->fetched ? NULL : operands,
+		      !plain && sim_chance(0.5));
 	request.local = (struct sluice_request){ .layout = buffer_layout(&task->buffer),
 						 .flags = task->flags,
 						 .data = target->addr.incarnation,
@@ -171,15 +185,41 @@ void model_access(struct life *life, struct life *target)
 		request.result = request.local.layout;
 		sluice_layout_contiguous(&request.local.layout, operands, len);
 		sluice_layout_contiguous(&request.compare, compares, len);
+		/* `compares` is used again at once. */
+		request.local.flags |= FI_INJECT;
 	}
 	sim_trace("%d accesses %d with %p: verb %d, %zu bytes, to end with %d", life->rank->number,
 		  target->rank->number, (void *)task, verb, len, task->expected_err);
 	err = start(task, verb, &request);
 	sluice_shape_put(request.shape);
 	if (!task_accepted(task, err))
-		return;
-	target->cell_busy[cell] = true;
-	if (task->flags & FI_INJECT)
+		return false;
+	cell->tasks++;
+	cell->last = task;
+	if (inject)
 		buffer_destroy(&task->buffer);
+	return true;
+}
+
+void model_access(struct life *life, struct life *target)
+{
+	struct sluice_engine *engine = &life->rank->engine;
+	int number = (int)sim_below(MODEL_CELLS);
+	struct cell *cell = &target->cells[number];
+	bool atomics = sim_chance(0.2);
+
+	if (sim_chance(0.05))
+		sluice_rma_unexported(engine, &life->region, true);
+	if (cell->tasks)
+		return;
+	engine->ordered |= sim_chance(0.1);
+	for (int i = 0, count = 1 + (int)sim_below(4); i < count; i++) {
+		uint64_t flags = i && !atomics && !engine->ordered ? FI_FENCE : 0;
+
+		if (!access_cell(life, target, number,
+				 atomics ? ADD + sim_below(VERBS - ADD) : VERBS,
+				 flags | (sim_chance(0.2) ? FI_MORE : 0)))
+			break;
+	}
 	model_collect(life);
 }

@@ -48,6 +48,13 @@ int sluice_monitor_watch(struct sluice_span span, struct sluice_span *watched)
 	return 0;
 }
 
+_Atomic uint32_t *sluice_monitor_epoch(void)
+{
+	static _Atomic uint32_t epoch;
+
+	return &epoch;
+}
+
 bool sluice_monitor_next(struct sluice_monitor_reader *reader, struct sluice_span *changed)
 {
 	return false;

@@ -46,6 +46,7 @@ struct transfer {
 struct sim_lanes sim_lanes;
 
 static struct sluice_list windows = { &windows, &windows }, chunks = { &chunks, &chunks };
+static struct sluice_list exports = { &exports, &exports };
 static uint32_t last_token;
 
 static struct lane *lane_of(struct sluice_lane *lane)
@@ -144,6 +145,34 @@ static void lane_unexpose(struct sluice_lane *lane, struct sluice_exposure *expo
 	sim_lanes.exposures--;
 }
 
+/* An export is a window that allows what its region does, and that any peer may use. */
+static int lane_export(struct sluice_path *path, struct sluice_export *export)
+{
+	struct window *window = export->hold;
+
+	if (sim_chance(sim_lanes.refusal))
+		return -EAGAIN;
+	if (!window) {
+		window = export->hold = sim_alloc(sizeof(*window));
+		*window = (struct window){ .lane = lane_of(path->lane),
+					   .route = path->route,
+					   .len = export->len,
+					   .token = ++last_token };
+		sluice_layout_contiguous(&window->layout, export->base, export->len);
+		sluice_list_append(&exports, &window->link);
+	}
+	export->key.addr = (uintptr_t) export->base;
+	export->key.token = window->token;
+	return 0;
+}
+
+static bool lane_unexport(struct sluice_lane *lane, struct sluice_export *export)
+{
+	close_window(export->hold);
+	export->hold = NULL;
+	return true;
+}
+
 /* What the key, and any shape, name in a window. They must stay within it. */
 static struct sluice_layout far_end(const struct sluice_copy *copy, const struct window *window)
 {
@@ -168,15 +197,16 @@ static struct sluice_layout far_end(const struct sluice_copy *copy, const struct
 static int move(struct lane *lane, struct sluice_copy *copy)
 {
 	size_t len = sim_chance(sim_lanes.failure) ? sim_below(copy->len) : copy->len;
-	struct window *window = find_window(&windows, copy->key.token);
+	struct window *window = find_window(copy->guard ? &exports : &windows, copy->key.token);
 	struct sluice_layout theirs;
 
 	if (!window) {
-		sim_lanes.stale_keys++;
+		sim_lanes.stale_keys += !copy->guard;
 		return -EACCES;
 	}
 	sim_check(copy->len <= copy->layout->len && window->lane->lane.id == lane->lane.id);
-	sim_check(window->access == (copy->write ? SLUICE_PEER_WRITES : SLUICE_PEER_READS));
+	sim_check(copy->guard ||
+		  window->access == (copy->write ? SLUICE_PEER_WRITES : SLUICE_PEER_READS));
 	theirs = far_end(copy, window);
 	if (copy->write)
 		sluice_layout_copy(&theirs, copy->layout, len);
@@ -351,6 +381,8 @@ static const struct sluice_lane_ops lane_ops = {
 	.expose = lane_expose,
 	.unexpose = lane_unexpose,
 	.copy = lane_copy,
+	.export = lane_export,
+	.unexport = lane_unexport,
 	.take_bounce = lane_take_bounce,
 	.give_bounce = lane_give_bounce,
 	.lost = lane_lost,

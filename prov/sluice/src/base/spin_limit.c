@@ -20,17 +20,21 @@ static long switches_so_far(void)
  * Counts context switches to learn whether another thread ran. Timing the yield cannot tell: one
  * that switches nothing takes longer on some CPUs than a real switch does on others.
  */
+bool sluice_yield_to_another(void)
+{
+	long before = switches_so_far();
+
+	sched_yield();
+	return switches_so_far() != before;
+}
+
 void sluice_spin_limit_yield(struct sluice_spin_limit *spin_limit)
 {
-	long before;
-
 	if (!atomic_load_explicit(&spin_limit->limit, memory_order_relaxed) &&
 	    atomic_fetch_add_explicit(&spin_limit->yields, 1, memory_order_relaxed) %
 		    JUDGED_ONE_IN) {
 		sched_yield();
 		return;
 	}
-	before = switches_so_far();
-	sched_yield();
-	sluice_spin_limit_learn(spin_limit, switches_so_far() != before);
+	sluice_spin_limit_learn(spin_limit, sluice_yield_to_another());
 }

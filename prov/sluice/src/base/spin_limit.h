@@ -36,5 +36,7 @@ static inline void sluice_spin_limit_learn(struct sluice_spin_limit *spin_limit,
 	atomic_store_explicit(&spin_limit->limit, polls, memory_order_relaxed);
 }
 
+/* Yields the CPU, and returns whether another thread ran. */
+bool sluice_yield_to_another(void);
 /* Yields the CPU, and adjusts the limit by whether another thread ran. */
 void sluice_spin_limit_yield(struct sluice_spin_limit *spin_limit);

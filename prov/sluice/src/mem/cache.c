@@ -108,7 +108,8 @@ static struct sluice_registration *find(struct sluice_cache *cache, struct sluic
 	struct sluice_span *span;
 
 	sluice_span_set_for_each(&cache->entries, wanted, span) {
-		if (sluice_span_covers(*span, wanted) && !(rights & ~entry_of(span)->rights))
+		if (sluice_span_covers(*span, wanted) && !(rights & ~entry_of(span)->rights) &&
+		    !entry_of(span)->exclusive)
 			return entry_of(span);
 	}
 	return NULL;
@@ -197,13 +198,14 @@ static struct sluice_span absorb(struct sluice_cache *cache, struct sluice_span 
 	struct sluice_span merged = wanted, *span;
 
 	sluice_span_set_for_each(&cache->entries, wanted, span) {
-		if (entry_of(span)->rights == rights)
+		if (entry_of(span)->rights == rights && !entry_of(span)->exclusive)
 			merged = sluice_span_hull(merged, *span);
 	}
 	if (charge(merged) > budget() / 2)
 		merged = wanted;
 	sluice_span_set_for_each(&cache->entries, merged, span) {
-		if (sluice_span_covers(merged, *span) && !(entry_of(span)->rights & ~rights))
+		if (sluice_span_covers(merged, *span) && !(entry_of(span)->rights & ~rights) &&
+		    !entry_of(span)->exclusive)
 			retire(cache, entry_of(span));
 	}
 	return merged;
@@ -235,10 +237,10 @@ static bool settle(struct sluice_cache *cache, struct sluice_registration *entry
 }
 
 /* Watches the span before pinning it, so that no unmapping in between can be missed. */
-static struct sluice_registration *insert(struct sluice_cache *cache, struct sluice_span wanted,
+static struct sluice_registration *insert(struct sluice_cache *cache, struct sluice_span span,
 					  unsigned int rights, uint64_t since)
 {
-	struct sluice_span span = absorb(cache, wanted, rights), watched;
+	struct sluice_span watched;
 	struct sluice_registration *entry;
 
 	if (!make_room(cache, charge(span), since))
@@ -287,8 +289,9 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
 	/* Keep the rights of an entry that already covers these bytes: peers gain no new access. */
 	entry = find(cache, hot->span, 0);
 	rights = hot->rights | (entry ? entry->rights : 0);
-	entry = insert(cache, join_neighbours(cache, hot->span, rights, max_len), rights,
-		       hot->since);
+	entry = insert(cache,
+		       absorb(cache, join_neighbours(cache, hot->span, rights, max_len), rights),
+		       rights, hot->since);
 	if (entry)
 		sluice_reuse_pinned(&cache->reuse, hot);
 	else
@@ -353,8 +356,36 @@ struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const v
 
 void sluice_cache_put(struct sluice_cache *cache, struct sluice_registration *registration)
 {
-	if (!--registration->holders && registration->retired)
+	if (--registration->holders)
+		return;
+	if (registration->retired)
 		destroy(cache, registration);
+	else if (registration->exclusive)
+		retire(cache, registration);
+}
+
+struct sluice_registration *sluice_cache_pin(struct sluice_cache *cache, const void *base,
+					     size_t len, unsigned int rights)
+{
+	struct sluice_span span = { (uintptr_t)base, (uintptr_t)base + len };
+	struct sluice_registration *entry;
+
+	if (span.end <= span.start || len > budget() || !can_see(cache))
+		return NULL;
+	sluice_cache_sweep(cache);
+	entry = insert(cache, span, rights, cache->uses + 1);
+	if (entry) {
+		entry->exclusive = true;
+		entry->holders++;
+	}
+	return entry;
+}
+
+bool sluice_cache_is_current(struct sluice_cache *cache, struct sluice_registration *registration)
+{
+	sluice_cache_sweep(cache);
+	return !registration->retired && settle(cache, registration) &&
+	       confirm(cache, registration->span) && !registration->retired;
 }
 
 struct sluice_cache *sluice_cache_open(const struct sluice_cache_attr *attr)

@@ -30,7 +30,8 @@ struct sluice_registration {
 	struct sluice_list link;
 	uint64_t last_use;
 	unsigned int holders;
-	bool retired; /* no lookup finds it, and its last holder unpins it */
+	bool exclusive; /* see sluice_cache_pin() */
+	bool retired;	/* no lookup finds it, and its last holder unpins it */
 };
 
 struct sluice_cache_attr {
@@ -59,6 +60,15 @@ void sluice_cache_reserve(struct sluice_cache *cache, size_t bytes);
 struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const void *base,
 					     size_t len, unsigned int rights);
 void sluice_cache_put(struct sluice_cache *cache, struct sluice_registration *registration);
+
+/*
+ * Begins to pin the buffer for one holder alone, whose sluice_cache_put() unpins it. NULL if it
+ * cannot be watched, or does not fit.
+ */
+struct sluice_registration *sluice_cache_pin(struct sluice_cache *cache, const void *base,
+					     size_t len, unsigned int rights);
+/* Whether such a registration has been made by now, and still maps the pages that are there. */
+bool sluice_cache_is_current(struct sluice_cache *cache, struct sluice_registration *registration);
 
 /* Unpins what has been unmapped. Lookups do so too; this call is for a program that makes none. */
 void sluice_cache_sweep(struct sluice_cache *cache);

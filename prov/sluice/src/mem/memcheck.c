@@ -39,11 +39,16 @@ static uintptr_t client_request(uintptr_t number, const void *start, size_t len)
 #endif
 }
 
+bool sluice_memcheck_is_running(void)
+{
+	return client_request(IS_RUNNING, NULL, 0);
+}
+
 void sluice_memcheck_written(struct sluice_layout *layout, size_t len)
 {
 	struct iovec blocks[BLOCKS_AT_ONCE];
 
-	if (likely(!client_request(IS_RUNNING, NULL, 0)))
+	if (likely(!sluice_memcheck_is_running()))
 		return;
 	for (size_t done = 0; done < len;) {
 		size_t count =

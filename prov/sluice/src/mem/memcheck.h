@@ -8,3 +8,4 @@
 
 /* The layout's first `len` bytes have been written from outside. */
 void sluice_memcheck_written(struct sluice_layout *layout, size_t len);
+bool sluice_memcheck_is_running(void);

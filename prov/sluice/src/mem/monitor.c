@@ -40,6 +40,7 @@ static struct {
 
 	unsigned int generation;
 	atomic_bool reading; /* an unmapping may have returned that is not yet in the ring */
+	_Atomic uint32_t epoch;
 	_Atomic uint64_t head;
 	struct {
 		_Atomic uintptr_t start, end;
@@ -60,6 +61,7 @@ static void read_events(void)
 	struct uffd_msg event;
 
 	monitor.reading = true;
+	monitor.epoch++;
 	while (read(monitor.fd, &event, sizeof(event)) == sizeof(event)) {
 		if (event.event == UFFD_EVENT_REMAP)
 			publish(event.arg.remap.from, event.arg.remap.from + event.arg.remap.len);
@@ -116,9 +118,11 @@ static void unwatch_all(void)
 	sluice_mappings_close(&mappings);
 }
 
+/* Should a device be left with the old page of `epoch`, it has a value that is never handed out. */
 static void before_fork(void)
 {
 	pthread_mutex_lock(&monitor.lock);
+	monitor.epoch++;
 }
 
 /*
@@ -128,6 +132,7 @@ static void before_fork(void)
 static void after_fork_in_parent(void)
 {
 	monitor.head += RING_SIZE;
+	monitor.epoch++;
 	pthread_mutex_unlock(&monitor.lock);
 }
 
@@ -232,6 +237,11 @@ int sluice_monitor_watch(struct sluice_span span, struct sluice_span *watched)
 	int err = sluice_mappings_around(span, watched);
 
 	return err ? err : register_span(*watched);
+}
+
+_Atomic uint32_t *sluice_monitor_epoch(void)
+{
+	return &monitor.epoch;
 }
 
 bool sluice_monitor_next(struct sluice_monitor_reader *reader, struct sluice_span *changed)

@@ -33,5 +33,11 @@ int sluice_monitor_watch(struct sluice_span span, struct sluice_span *watched);
  */
 bool sluice_monitor_next(struct sluice_monitor_reader *reader, struct sluice_span *changed);
 
+/*
+ * A word that changes before any unmapping of watched memory returns, for a peer's device to read.
+ * A value that was read before sluice_monitor_next() returned false covers every change so far.
+ */
+_Atomic uint32_t *sluice_monitor_epoch(void);
+
 /* Asks the kernel about a watched address whose page is pinned. One system call. */
 enum sluice_monitor_verdict sluice_monitor_probe(uintptr_t address);

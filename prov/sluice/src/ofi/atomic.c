@@ -6,11 +6,6 @@ struct elements {
 	size_t count;
 };
 
-static size_t byte_limit(enum sluice_reduce_form form)
-{
-	return form == SLUICE_REDUCE_COMPARE ? SLUICE_ATOMIC_LIMIT / 2 : SLUICE_ATOMIC_LIMIT;
-}
-
 static int lay_out(struct sluice_layout *layout, struct iovec *iov, struct elements elements,
 		   size_t size)
 {
@@ -52,7 +47,7 @@ static ssize_t post_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
 	if (err)
 		return err;
 	len = msg->op == FI_ATOMIC_READ ? request.result.len : request.local.layout.len;
-	if (len > byte_limit(form))
+	if (len > SLUICE_ATOMIC_LIMIT)
 		return -FI_EMSGSIZE;
 	if (msg->rma_iov_count > SLUICE_RMA_IOV_LIMIT ||
 	    (form != SLUICE_REDUCE_PLAIN && request.result.len < len) ||
@@ -178,7 +173,7 @@ static int most_elements(enum fi_datatype datatype, enum fi_op op, enum sluice_r
 
 	if (!size)
 		return -FI_EOPNOTSUPP;
-	*count = byte_limit(form) / size;
+	*count = SLUICE_ATOMIC_LIMIT / size;
 	return 0;
 }
 

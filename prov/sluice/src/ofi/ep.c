@@ -103,6 +103,8 @@ static int bind_cntr(struct sluice_ep *ep, struct sluice_cntr *cntr, uint64_t fl
 	if (!err)
 		start_counting(ep, cntr, flags);
 	sluice_unlock(&ep->domain->endpoints.lock);
+	if (!err && ep->enabled && flags & (FI_REMOTE_READ | FI_REMOTE_WRITE))
+		sluice_domain_unexport(ep->domain, NULL);
 	return err;
 }
 
@@ -451,6 +453,7 @@ int sluice_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_e
 	ep->fid.atomic = &sluice_atomic_ops;
 	ep->tx_flags = info->tx_attr ? tx_defaults(info->tx_attr->op_flags) : 0;
 	ep->rx_flags = info->rx_attr ? info->rx_attr->op_flags & SLUICE_RX_OP_FLAGS : 0;
+	ep->engine.ordered = info->tx_attr && info->tx_attr->msg_order & SLUICE_ACCESS_ORDERS;
 	ep->directed = info->caps & FI_DIRECTED_RECV;
 	ep->engine.min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 	ep->engine.remote_access = remote_access_of(effective_caps(info->caps));

@@ -30,7 +30,7 @@ static bool tx_fits(const struct fi_tx_attr *tx)
 {
 	return !tx ||
 	       (!(tx->caps & ~ALL_CAPS) && !(tx->op_flags & ~SLUICE_TX_OP_FLAGS) &&
-		!(tx->msg_order & ~ORDERS) && !tx->comp_order &&
+		!(tx->msg_order & ~(ORDERS | SLUICE_ACCESS_ORDERS)) && !tx->comp_order &&
 		tx->inject_size <= SLUICE_INJECT_LIMIT && tx->iov_limit <= SLUICE_IOV_LIMIT &&
 		tx->rma_iov_limit <= SLUICE_RMA_IOV_LIMIT && tx->size <= SLUICE_OP_LIMIT);
 }
@@ -38,7 +38,7 @@ static bool tx_fits(const struct fi_tx_attr *tx)
 static bool rx_fits(const struct fi_rx_attr *rx)
 {
 	return !rx || (!(rx->caps & ~ALL_CAPS) && !(rx->op_flags & ~SLUICE_RX_OP_FLAGS) &&
-		       !(rx->msg_order & ~ORDERS) && !rx->comp_order &&
+		       !(rx->msg_order & ~(ORDERS | SLUICE_ACCESS_ORDERS)) && !rx->comp_order &&
 		       rx->iov_limit <= SLUICE_IOV_LIMIT && rx->size <= SLUICE_OP_LIMIT);
 }
 
@@ -191,6 +191,9 @@ static void echo_hints(struct fi_info *info, const struct fi_info *hints)
 	ECHO(domain_attr, av_type);
 	if (hints->domain_attr)
 		raise_limits(info->domain_attr, hints->domain_attr);
+	if ((hints->tx_attr && hints->tx_attr->msg_order & SLUICE_ACCESS_ORDERS) ||
+	    (hints->rx_attr && hints->rx_attr->msg_order & SLUICE_ACCESS_ORDERS))
+		info->tx_attr->msg_order = info->rx_attr->msg_order = ORDERS | SLUICE_ACCESS_ORDERS;
 	if (hints->tx_attr && hints->tx_attr->caps)
 		info->tx_attr->caps = context_caps(hints->tx_attr->caps, info->caps) & TX_CAPS;
 	if (hints->rx_attr && hints->rx_attr->caps)

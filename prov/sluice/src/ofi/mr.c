@@ -1,9 +1,11 @@
-/* Memory regions. They only open memory to RMA: nothing is pinned, and no buffer needs one. */
+/* Memory regions. They only open memory to RMA, and no local buffer needs one. */
 #include <stdlib.h>
 
 #include "ofi/poll_set.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+/* A peer that has not let go of an export by then is stopped or cut off, and is not waited for. */
+#define PEERS_AGREE_NS SLUICE_SECOND
 
 struct mr {
 	struct fid_mr fid;
@@ -15,6 +17,39 @@ struct mr {
 static bool mr_unused(void *argument)
 {
 	return !((struct mr *)argument)->region.users;
+}
+
+struct unexport {
+	struct sluice_domain *domain;
+	const struct sluice_region *region;
+	uint64_t hurry_ns;
+};
+
+static bool unexported(void *argument)
+{
+	const struct unexport *unexport = argument;
+	bool hurry = sluice_monotonic_ns() > unexport->hurry_ns, done = true;
+	struct sluice_binding *binding;
+
+	sluice_list_for_each(&unexport->domain->endpoints.bindings, binding, in_set) {
+		sluice_lock(&binding->ep->lock);
+		done &= sluice_rma_unexported(&binding->ep->engine, unexport->region, hurry);
+		sluice_ep_unlock(binding->ep);
+	}
+	return done;
+}
+
+/* No event tells that a peer on this node has finished a copy, so each wait is short. */
+void sluice_domain_unexport(struct sluice_domain *domain, const struct sluice_region *region)
+{
+	struct unexport unexport = { domain, region, sluice_monotonic_ns() + PEERS_AGREE_NS };
+
+	if (region && !region->exporters)
+		return;
+	sluice_lock(&domain->endpoints.lock);
+	while (!sluice_poll_set_wait(&domain->endpoints, unexported, &unexport, 1))
+		;
+	sluice_unlock(&domain->endpoints.lock);
 }
 
 /* Transfers under way finish first, so none touches the memory afterwards. */
@@ -30,6 +65,7 @@ static int mr_close(struct fid *fid)
 		sluice_table_remove(&domain->regions, mr->region.key);
 		sluice_domain_unlock_all(domain);
 	}
+	sluice_domain_unexport(domain, &mr->region);
 	if (mr->region.users) {
 		sluice_lock(&domain->endpoints.lock);
 		sluice_poll_set_wait(&domain->endpoints, mr_unused, mr, -1);
@@ -79,6 +115,7 @@ static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	mr->region.writes = &cntr->comp_counter;
 	cntr->users++;
 	sluice_domain_unlock_all(mr->domain);
+	sluice_domain_unexport(mr->domain, &mr->region);
 	return 0;
 }
 

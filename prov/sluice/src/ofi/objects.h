@@ -24,6 +24,10 @@
 #define SLUICE_TX_OP_FLAGS                                                       \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
 	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+/* Orders that cost something, and are kept only for a caller that asks. Any one brings them all. */
+#define SLUICE_ACCESS_ORDERS                                                            \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_RMA_RAR | \
+	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
 #define SLUICE_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
 struct sluice_fabric {
@@ -141,7 +145,7 @@ struct sluice_ep {
 	struct sluice_lock lock;
 	uint64_t reviewed_cycles, review_interval_cycles;
 	struct sluice_watchdog watchdog;
-	bool oversubscribed; /* ranks outnumber CPUs, so idle polling yields */
+	bool oversubscribed; /* it shares its CPU, so idle polling yields */
 	bool just_received;  /* the last call read a receive's completion */
 	struct sluice_spin_limit spin_limit;
 	struct sluice_pools pools;
@@ -161,7 +165,8 @@ struct sluice_ep {
 	atomic_bool woken;	    /* the application must handle a wake-up */
 	atomic_uint sleepers;	    /* threads that are asleep on it in a blocking call */
 	struct sluice_service service;
-	atomic_bool unattended; /* see sluice_ep_set_unattended() */
+	uint64_t yield_test_ns, shared_until_ns; /* see shares_cpu() */
+	atomic_bool unattended;			 /* see sluice_ep_set_unattended() */
 	uint64_t worked_ns;
 
 	struct sluice_domain *domain;
@@ -234,6 +239,9 @@ int sluice_getinfo(uint32_t version, const char *node, const char *service, uint
 		   const struct fi_info *hints, struct fi_info **list);
 /* The devices that these settings allow, best first; or an error, already logged. */
 int sluice_info_devices(const struct sluice_settings *settings, struct sluice_device_info *devices);
+
+/* mr.c: returns when no peer can reach the region, or with NULL any, without our part. */
+void sluice_domain_unexport(struct sluice_domain *domain, const struct sluice_region *region);
 
 /* nic.c */
 struct fid_nic *sluice_nic_new(const struct sluice_device_info *device);

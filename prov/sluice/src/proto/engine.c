@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "proto/core/defer.h"
 #include "proto/layout/scheme.h"
 #include "proto/msg/internal.h"
 #include "proto/transfer/pipeline.h"
@@ -14,6 +15,8 @@
  */
 #define QUIET_NS (25 * SLUICE_US)
 #define QUIET_READINGS 400
+/* No event need tell when a full route has room again for a deferred operation. */
+#define REFUSED_NAP_NS (100 * SLUICE_US)
 /* An application that receives in a loop posts again within this time, page faults included. */
 #define RECEIVING_NS (200 * SLUICE_US)
 
@@ -34,6 +37,7 @@ int sluice_engine_open(struct sluice_engine *engine, struct sluice_env *env,
 	sluice_pipeline_init(&engine->pipeline);
 	sluice_list_init(&engine->active);
 	sluice_list_init(&engine->claimed);
+	sluice_list_init(&engine->deferring);
 	sluice_index_init(&engine->claimed_by_context);
 	sluice_matcher_init(&engine->matchers[0]);
 	sluice_matcher_init(&engine->matchers[1]);
@@ -80,6 +84,8 @@ static bool poll_by_the_clock(struct sluice_engine *engine, bool thorough)
 			worked |= carrier->ops->poll(carrier, thorough);
 	}
 	env->catching_up = false;
+	if (unlikely(engine->holding))
+		worked |= sluice_deferred_run(engine);
 	if (unlikely(now_ns >= sluice_pipeline_due_ns(&engine->pipeline)))
 		sluice_pipeline_spill(engine);
 	list_busy(engine);
@@ -119,6 +125,8 @@ uint64_t sluice_engine_arm(struct sluice_engine *engine, enum sluice_events even
 {
 	uint64_t wake_ns = sluice_min(engine->tick_ns, sluice_pipeline_due_ns(&engine->pipeline));
 
+	if (engine->deferred_refused)
+		wake_ns = sluice_min(wake_ns, engine->env->clock.now_ns + REFUSED_NAP_NS);
 	for (int i = 0; i < engine->carrier_count; i++)
 		wake_ns = sluice_min(wake_ns,
 				     engine->carriers[i]->ops->arm(engine->carriers[i], events));
@@ -127,8 +135,9 @@ uint64_t sluice_engine_arm(struct sluice_engine *engine, enum sluice_events even
 
 uint64_t sluice_engine_grace(struct sluice_engine *engine)
 {
-	uint64_t grace_ns =
-		sluice_pipeline_is_busy(&engine->pipeline) ? SLUICE_GRACE_LOCAL_NS : SLUICE_NEVER;
+	uint64_t grace_ns = sluice_pipeline_is_busy(&engine->pipeline) || engine->holding ?
+				    SLUICE_GRACE_LOCAL_NS :
+				    SLUICE_NEVER;
 
 	for (int i = 0; i < engine->carrier_count; i++)
 		grace_ns =
@@ -142,6 +151,8 @@ static void begin_closing(struct sluice_engine *engine)
 	struct sluice_op *op;
 
 	engine->closing = true;
+	sluice_deferred_drop(engine, false);
+	sluice_rma_unexport(engine, NULL);
 	sluice_list_for_each(&engine->active, op, link) {
 		if (op->marks & SLUICE_MARK_FETCHABLE && !op->peer->asked_to_fetch) {
 			op->peer->asked_to_fetch = true;
@@ -176,7 +187,8 @@ bool sluice_engine_drained(struct sluice_engine *engine)
 
 	if (!engine->closing)
 		begin_closing(engine);
-	if (any_in_use(&engine->active) || any_in_use(&engine->matchers[true].posted))
+	if (engine->holding || !sluice_rma_unexported(engine, NULL, true) ||
+	    any_in_use(&engine->active) || any_in_use(&engine->matchers[true].posted))
 		return false;
 	for (int i = 0; i < engine->carrier_count; i++) {
 		struct sluice_carrier *carrier = engine->carriers[i];
@@ -220,6 +232,8 @@ void sluice_engine_close(struct sluice_engine *engine)
 		sluice_op_unexpose(op);
 	sluice_list_for_each(&engine->matchers[true].posted, op, link)
 		sluice_op_unexpose(op);
+	sluice_rma_close(engine);
+	sluice_deferred_drop(engine, true);
 	for (int i = engine->carrier_count; i--;)
 		engine->carriers[i]->ops->close(engine->carriers[i]);
 	drop_ops(&engine->active);
@@ -232,6 +246,7 @@ void sluice_engine_close(struct sluice_engine *engine)
 	}
 	sluice_peer_table_for_each(&engine->peers, peer) {
 		sluice_describe_free(peer);
+		sluice_rma_forget_peer(peer);
 		sluice_pipeline_free(peer);
 		free(peer->invites);
 	}

@@ -23,11 +23,12 @@ void sluice_engine_add_carrier(struct sluice_engine *engine, struct sluice_carri
 bool sluice_engine_progress_by_clock(struct sluice_engine *engine, bool thorough);
 
 /*
- * The application's polls in between. They read the clock only if the chooser is timing something.
+ * The application's polls in between. They read the clock only if the chooser is timing something,
+ * or an operation is deferred.
  */
 static SLUICE_INLINE bool sluice_engine_progress(struct sluice_engine *engine)
 {
-	if (unlikely(engine->timed | engine->just_posted))
+	if (unlikely(engine->timed | engine->just_posted | engine->holding))
 		return sluice_engine_progress_by_clock(engine, false);
 	return sluice_engine_poll_once(engine);
 }

@@ -58,17 +58,19 @@ enum sluice_transfer_state {
 
 /* An operation with any mark but REPORT needs more than a place in the queue when it finishes. */
 enum sluice_op_marks {
-	SLUICE_MARK_REPORT = 1 << 0,	/* success makes a completion, as failure does */
-	SLUICE_MARK_INJECT = 1 << 1,	/* without REPORT, even failure makes no completion */
-	SLUICE_MARK_CONFIRM = 1 << 2,	/* complete only when the peer has the payload */
-	SLUICE_MARK_MULTI = 1 << 3,	/* a multi-receive buffer */
-	SLUICE_MARK_CHILD = 1 << 4,	/* a part of one, which is `parent` */
-	SLUICE_MARK_FAILED = 1 << 5,	/* `err` and `olen` are set */
-	SLUICE_MARK_ACTIVE = 1 << 6,	/* in engine->active, with `peer` set */
-	SLUICE_MARK_OUTGOING = 1 << 7,	/* counted in peer->outgoing */
-	SLUICE_MARK_FETCHABLE = 1 << 8, /* has a hybrid copy, which close must wait for */
-	SLUICE_MARK_IOV = 1 << 9,	/* it owns layout.iov, or a reference to layout.shape */
-	SLUICE_MARK_TRACED = 1 << 10,	/* `traced` is set */
+	SLUICE_MARK_REPORT = 1 << 0,	 /* success makes a completion, as failure does */
+	SLUICE_MARK_INJECT = 1 << 1,	 /* without REPORT, even failure makes no completion */
+	SLUICE_MARK_CONFIRM = 1 << 2,	 /* complete only when the peer has the payload */
+	SLUICE_MARK_MULTI = 1 << 3,	 /* a multi-receive buffer */
+	SLUICE_MARK_CHILD = 1 << 4,	 /* a part of one, which is `parent` */
+	SLUICE_MARK_FAILED = 1 << 5,	 /* `err` and `olen` are set */
+	SLUICE_MARK_ACTIVE = 1 << 6,	 /* in engine->active, with `peer` set */
+	SLUICE_MARK_OUTGOING = 1 << 7,	 /* counted in peer->outgoing */
+	SLUICE_MARK_FETCHABLE = 1 << 8,	 /* has a hybrid copy, which close must wait for */
+	SLUICE_MARK_IOV = 1 << 9,	 /* it owns layout.iov, or a reference to layout.shape */
+	SLUICE_MARK_TRACED = 1 << 10,	 /* `traced` is set */
+	SLUICE_MARK_ACCESS = 1 << 11,	 /* counted in its peer's `accesses` */
+	SLUICE_MARK_UNORDERED = 1 << 12, /* and in `unordered` */
 };
 
 #define SLUICE_OP_NUMBER_BITS 24
@@ -117,8 +119,11 @@ struct sluice_op {
 
 	union {
 		struct sluice_bulk bulk; /* PRIMED or MOVING */
-		struct sluice_copy copy; /* MOVING */
-		struct {		 /* a posted receive's place in the matcher */
+		struct {
+			struct sluice_copy copy;      /* MOVING */
+			struct sluice_import *import; /* that a direct access uses */
+		};
+		struct { /* a posted receive's place in the matcher */
 			struct sluice_index_node node, context_node;
 			uint64_t order;
 			uint32_t children;
@@ -170,7 +175,7 @@ static SLUICE_INLINE void sluice_recv_set_state(struct sluice_op *op, enum sluic
 }
 
 /*
- * NEW       -> REQUESTED  at the initiator, its request is sent
+ * NEW       -> REQUESTED  at the initiator, it begins
  * REQUESTED -> ANSWERED   the FIN comes
  * NEW       -> SERVING    at the target, the request has passed its checks
  */
@@ -221,8 +226,9 @@ struct sluice_comp_counter {
 struct sluice_region {
 	char *base;
 	uint64_t start, len, key;
-	uint64_t access;   /* FI_REMOTE_READ, FI_REMOTE_WRITE */
-	atomic_uint users; /* transfers under way, in any endpoint */
+	uint64_t access;       /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+	atomic_uint users;     /* transfers under way, in any endpoint */
+	atomic_uint exporters; /* endpoints whose peers may reach it by themselves */
 	struct sluice_comp_counter *writes;
 };
 

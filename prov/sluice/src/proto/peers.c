@@ -30,6 +30,9 @@ static const struct {
 	[SLUICE_ENV_CHUNK] = { sluice_on_chunk, sizeof(struct sluice_wire_chunk) },
 	[SLUICE_ENV_CHUNK_ACK] = { sluice_on_chunk_ack, sizeof(struct sluice_wire_word) },
 	[SLUICE_ENV_CONTROL] = { sluice_on_control, sizeof(struct sluice_wire_control) },
+	[SLUICE_ENV_EXPORT] = { sluice_on_export, sizeof(struct sluice_wire_export) },
+	[SLUICE_ENV_UNEXPORT] = { sluice_on_unexport, SLUICE_WIRE_UNEXPORT_LEN },
+	[SLUICE_ENV_UNEXPORTED] = { sluice_on_unexported, SLUICE_WIRE_UNEXPORT_LEN },
 };
 
 static SLUICE_NOINLINE bool dispatch(struct sluice_peer *peer, const void *envelope, size_t len)

@@ -20,6 +20,9 @@ enum sluice_envelope_type {
 	SLUICE_ENV_CHUNK,
 	SLUICE_ENV_CHUNK_ACK,
 	SLUICE_ENV_CONTROL,
+	SLUICE_ENV_EXPORT,
+	SLUICE_ENV_UNEXPORT,
+	SLUICE_ENV_UNEXPORTED,
 	SLUICE_ENV_TYPES
 };
 
@@ -28,9 +31,10 @@ enum sluice_envelope_flags {
 	SLUICE_WIRE_DATA = 1 << 1,    /* `data` is for the receiver's completion */
 	SLUICE_WIRE_KEY = 1 << 2,     /* a one-sided copy is offered or under way */
 	SLUICE_WIRE_STARVED = 1 << 3, /* the sender lacked the budget to send eagerly */
-	SLUICE_WIRE_ASK = 1 << 4,     /* in an RTS, asks for budget; in a BUDGET, answers that */
-	SLUICE_WIRE_INLINE = 1 << 5,  /* the payload is in the envelope; or after an RTS, a chunk */
-	SLUICE_WIRE_SHARED = 1 << 6,  /* the CTS is for a part, and the receiver reads the rest */
+	SLUICE_WIRE_ASK =
+		1 << 4, /* an RTS asks for budget, a BUDGET answers; RMA asks for EXPORT */
+	SLUICE_WIRE_INLINE = 1 << 5, /* the payload is in the envelope; or after an RTS, a chunk */
+	SLUICE_WIRE_SHARED = 1 << 6, /* the CTS is for a part, and the receiver reads the rest */
 	SLUICE_WIRE_FLOOD = 1 << 7, /* with STARVED: the sender is running out of room for copies */
 };
 
@@ -72,7 +76,8 @@ enum sluice_wire_status {
 	SLUICE_WIRE_OK,
 	SLUICE_WIRE_BAD_KEY,
 	SLUICE_WIRE_BAD_RANGE,
-	SLUICE_WIRE_DENIED
+	SLUICE_WIRE_DENIED,
+	SLUICE_WIRE_PARTIAL /* results of a piece of an atomic operation, which goes on */
 };
 
 /* The sender of a FIN has finished with `your_id`. The result of a read or an atomic may follow. */
@@ -128,8 +133,9 @@ struct SLUICE_PACKED sluice_wire_shape {
 static_assert(sizeof(struct sluice_wire_shape) == 10, "wire size");
 
 #define SLUICE_RMA_IOV_LIMIT 4
-/* Bytes that one atomic operation may cover; a comparing one has half. */
-#define SLUICE_ATOMIC_LIMIT 768
+/* Bytes that one atomic operation may cover. It travels in pieces, which every route can carry. */
+#define SLUICE_ATOMIC_LIMIT (256 * SLUICE_KIB)
+#define SLUICE_ATOMIC_PIECE 768
 
 struct SLUICE_PACKED sluice_wire_span {
 	uint64_t addr, len, key;
@@ -142,10 +148,24 @@ struct SLUICE_PACKED sluice_wire_rma {
 	uint8_t shape;		    /* 0, or the number of a shape whose extent is the only span */
 	uint32_t id;
 	uint64_t data;
+	uint32_t offset; /* of this piece of an atomic operation, within its spans */
+	uint16_t piece;	 /* its length */
 };
-static_assert(sizeof(struct sluice_wire_rma) == 19, "wire size");
+static_assert(sizeof(struct sluice_wire_rma) == 25, "wire size");
 static_assert(sizeof(struct sluice_wire_rma) +
 			      SLUICE_RMA_IOV_LIMIT * sizeof(struct sluice_wire_span) +
-			      SLUICE_ATOMIC_LIMIT <=
+			      SLUICE_ATOMIC_PIECE <=
 		      SLUICE_MIN_ENVELOPE,
-	      "an atomic operation is one envelope, which keeps it in order");
+	      "a piece of an atomic operation is one envelope, which keeps it in order");
+
+/* A region that the peer may reach by itself. UNEXPORT and UNEXPORTED end with `region`. */
+struct SLUICE_PACKED sluice_wire_export {
+	uint8_t type;
+	uint64_t region; /* its key */
+	uint64_t start, len;
+	uint8_t readable, writable;
+	struct sluice_key key;
+	struct sluice_guard guard;
+};
+static_assert(sizeof(struct sluice_wire_export) == 60, "wire size");
+#define SLUICE_WIRE_UNEXPORT_LEN offsetof(struct sluice_wire_export, start)

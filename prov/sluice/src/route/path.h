@@ -34,6 +34,25 @@ struct sluice_exposure {
 	void *hold;		  /* private to the lane */
 };
 
+/*
+ * What a peer checks at each copy to an exported region, to learn whether the export still holds.
+ * Only the lane knows what its fields mean. It travels in envelopes.
+ */
+struct SLUICE_PACKED sluice_guard {
+	uint64_t addr;
+	uint32_t token, value;
+};
+
+/* A region that peers reach by themselves, from one access to the next, until it is closed. */
+struct sluice_export {
+	void *base; /* these four are set by proto/ */
+	size_t len;
+	bool readable, writable;
+	struct sluice_key key;
+	struct sluice_guard guard;
+	void *hold; /* private to the lane, and NULL at first */
+};
+
 /* A one-sided copy between a local layout and a buffer that the peer exposed. */
 struct sluice_copy {
 	struct sluice_layout *layout; /* NULL for a read whose bytes are given to land() */
@@ -46,6 +65,7 @@ struct sluice_copy {
 		void (*land)(struct sluice_copy *copy, uint64_t offset, const void *data,
 			     size_t len);
 	};
+	const struct sluice_guard *guard; /* for an export; read only inside copy() */
 	/* May run inside copy(). Even after an error, nothing touches either buffer any more. */
 	void (*done)(struct sluice_copy *copy, int err);
 };
@@ -79,6 +99,13 @@ struct sluice_lane_ops {
 		      enum sluice_access access, struct sluice_exposure *exposure);
 	void (*unexpose)(struct sluice_lane *lane, struct sluice_exposure *exposure);
 	int (*copy)(struct sluice_path *path, struct sluice_copy *copy);
+	/*
+	 * Fills in the key and the guard that are current. It is called again for each peer that
+	 * asks, and after an error, which may only mean: not yet.
+	 */
+	int (*export)(struct sluice_path *path, struct sluice_export *export);
+	/* Called until it returns true, when no peer can touch the region any more. */
+	bool (*unexport)(struct sluice_lane *lane, struct sluice_export *export);
 	/* Lends a bounce buffer of chunk_bytes that the peer can read. NULL if all are lent. */
 	void *(*take_bounce)(struct sluice_path *path, struct sluice_exposure *exposure);
 	/* `moved` is how many bytes the peer has read from it. */

@@ -99,6 +99,10 @@ struct sluice_route_ops {
 	/* Gives the peer up: lost() follows from the next poll. */
 	void (*abandon)(struct sluice_route *route, int err);
 	/*
+	 * Optional: whether the peer's application has polled just now, and would answer at once.
+	 */
+	bool (*peer_polls)(struct sluice_route *route);
+	/*
 	 * Optional: a lane offers a connection beside the verbs link, or with NULL withdraws it.
 	 * Nothing is sent from inside this call.
 	 */

@@ -32,17 +32,6 @@ void sluice_peer_tell_word(struct sluice_peer *peer, uint8_t type, uint8_t flags
 	sluice_peer_tell(peer, &word, sizeof(word), 0);
 }
 
-int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags)
-{
-	if (peer->err)
-		return 0;
-	if (flags & FI_FENCE && peer->outgoing) {
-		sluice_peer_await(peer);
-		return -FI_EAGAIN;
-	}
-	return peer->route->congested ? -FI_EAGAIN : 0;
-}
-
 static struct sluice_path *find_path(const struct sluice_paths *paths, uint8_t lane_id)
 {
 	struct sluice_path *path = paths->first;
@@ -85,6 +74,8 @@ struct sluice_paths *sluice_peer_paths(struct sluice_peer *peer)
 		sluice_list_init(&paths->chunks);
 		sluice_list_init(&paths->reads);
 		sluice_list_init(&paths->turn);
+		sluice_list_init(&paths->deferred);
+		sluice_list_init(&paths->deferring);
 	}
 	/* A route that has moved to another link may have come within reach of another lane. */
 	if (likely(paths->asked_for == peer->route->carrier))

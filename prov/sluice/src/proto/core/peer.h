@@ -9,8 +9,6 @@ void sluice_peer_tell(struct sluice_peer *peer, const void *envelope, size_t len
 void sluice_peer_tell_word(struct sluice_peer *peer, uint8_t type, uint8_t flags, uint32_t value);
 /* Counts and drops an envelope that makes no sense. Returns true, as a handler would. */
 bool sluice_peer_malformed(struct sluice_peer *peer);
-/* 0 if a new operation with these flags may start now; -FI_EAGAIN if not. */
-int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags);
 
 /* Asks the lanes for paths if need be. NULL without memory. */
 struct sluice_paths *sluice_peer_paths(struct sluice_peer *peer);

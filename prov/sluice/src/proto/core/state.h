@@ -18,7 +18,7 @@ struct sluice_estimate {
 	uint32_t ns, last_ns;
 };
 
-/* A peer's bulk paths, and the pipeline's work on them. */
+/* What a peer has only after a long transfer or RMA: its bulk paths, and the work on them. */
 struct sluice_paths {
 	struct sluice_peer *peer;
 	struct sluice_path *first;
@@ -27,6 +27,13 @@ struct sluice_paths {
 	struct sluice_list chunks, reads;	/* ours, and the peer's that we are reading */
 	struct sluice_list turn;		/* in the pipeline's senders while it has bulks */
 	uint32_t read_count;
+
+	/* Our RMA and atomics that are under way, and those whose payloads are not in envelopes. */
+	uint32_t accesses, unordered;
+	struct sluice_table imports; /* the peer's regions, by key: see rma/import.c */
+	struct sluice_list deferred,
+		deferring; /* see defer.c; the second is in engine->deferring */
+	uint32_t deferred_count;
 };
 
 struct sluice_pipeline {
@@ -42,7 +49,13 @@ struct sluice_peer {
 	struct sluice_engine *engine;
 	uint64_t incarnation;
 	uint32_t messages_sent, messages_seen;
-	int16_t err;	     /* nonzero once the peer has closed or died */
+	union {
+		struct {
+			int16_t err;	/* nonzero once the peer has closed or died */
+			bool deferring; /* new operations must queue behind a deferred one */
+		};
+		uint32_t slow_path;
+	};
 	uint32_t budget;     /* bytes that we may send ahead of the peer's receives */
 	uint32_t share : 24; /* bytes that the peer may send ahead of our receives */
 	uint8_t unfetched;   /* completed hybrid sends; may wrap, as only the chooser looks */
@@ -90,9 +103,11 @@ struct sluice_engine {
 	const struct sluice_table *regions; /* by key */
 	size_t min_multi_recv;
 	uint64_t remote_access; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+	bool ordered;		/* a peer sees our reads, writes and atomics in their order */
 
 	uint32_t timed;	       /* operations that wait to learn how late their receiver is */
 	uint32_t just_posted;  /* kinds of long operation posted since the last progress, as bits */
+	uint32_t holding;      /* operations that are deferred, plus one for `unflushed` */
 	uint32_t long_receive; /* from this length on, a receive is worth an invite */
 	uint32_t fan_out;      /* long sends in a row, each to another peer, that overlap */
 	uint32_t fresh_copies; /* see sluice_learn_copy_pays() */
@@ -105,6 +120,10 @@ struct sluice_engine {
 	struct sluice_overdraft overdraft;
 	struct sluice_pipeline pipeline;
 	bool closing;
+	bool deferred_refused;	       /* a deferred operation found its route full */
+	struct sluice_list deferring;  /* of struct sluice_paths */
+	struct sluice_peer *unflushed; /* its last access had FI_MORE, and may not have left */
+	struct sluice_table exports;   /* by region key: see rma/export.c */
 	struct sluice_list active, claimed;
 	struct sluice_index claimed_by_context;
 	struct sluice_table neighbours;	  /* the set of processes that env->host_peers counts */

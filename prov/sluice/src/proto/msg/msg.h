@@ -111,7 +111,7 @@ static SLUICE_INLINE bool sluice_send_is_short(const struct sluice_peer *peer,
 					       const struct sluice_request *request)
 {
 	return sluice_send_fits_envelope(peer, request->layout.len) &&
-	       !(request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE)) && !peer->err;
+	       !(request->flags & (SLUICE_CONFIRM_FLAGS | FI_FENCE)) && !peer->slow_path;
 }
 
 /* A short send needs an operation only for a completion, or if it is `counted`. */

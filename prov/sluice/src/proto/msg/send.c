@@ -1,4 +1,5 @@
 /* Starts a send: in one envelope if it fits, otherwise by the protocol that the chooser picks. */
+#include "proto/core/defer.h"
 #include "proto/core/observe.h"
 #include "proto/layout/scheme.h"
 #include "proto/msg/protocol.h"
@@ -152,7 +153,8 @@ static int send_long(struct sluice_op *op, struct sluice_request *request)
 	return 0;
 }
 
-static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_request *request)
+/* -FI_EBUSY if it must be deferred. */
+static int send_now(struct sluice_peer *peer, struct sluice_request *request)
 {
 	bool inject =
 		(request->flags & (FI_INJECT | FI_COMPLETION | SLUICE_CONFIRM_FLAGS)) == FI_INJECT;
@@ -201,6 +203,36 @@ static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_r
 	if (err)
 		sluice_op_discard(op);
 	return err;
+}
+
+struct deferred_send {
+	struct sluice_deferred base;
+	struct sluice_request request;
+};
+
+static int start_deferred(struct sluice_peer *peer, struct sluice_deferred *deferred)
+{
+	return send_now(peer, &container_of(deferred, struct deferred_send, base)->request);
+}
+
+static SLUICE_NOINLINE int send_slowly(struct sluice_peer *peer, struct sluice_request *request)
+{
+	struct sluice_deferred *deferred;
+	struct deferred_send *send;
+	int err = send_now(peer, request);
+
+	if (err != -FI_EBUSY && (err != -FI_EAGAIN || !(request->flags & FI_FENCE)))
+		return err;
+	err = sluice_defer(peer, request->flags, sizeof(*send),
+			   sluice_deferred_bytes(&request->layout, request->flags), &deferred);
+	if (err)
+		return err;
+	send = container_of(deferred, struct deferred_send, base);
+	deferred->start = start_deferred;
+	send->request = *request;
+	send->request.flags |= SLUICE_RELEASED;
+	sluice_deferred_keep(deferred, &send->request.layout, request->flags);
+	return 0;
 }
 
 static SLUICE_NOINLINE int send_traced(struct sluice_peer *peer, struct sluice_request *request)

@@ -1,166 +1,213 @@
-/* RMA and atomics at the initiator. Each completes when the target has answered. */
-#include "proto/layout/scheme.h"
-#include "proto/rma/rma.h"
-#include "proto/transfer/transfer.h"
+/*
+ * Starts RMA and atomics: defers those that must wait, and chooses between a message to the target
+ * and a direct access, which is a one-sided copy to a region that the target has exported.
+ */
+#include "mem/memcheck.h"
+#include "mem/shape.h"
+#include "proto/core/defer.h"
+#include "proto/rma/internal.h"
 
-static size_t header_len(const struct sluice_rma_request *request)
+/* Where a CPU copies, a target that polls moves this much sooner than a system call would. */
+#define LONGEST_BY_MESSAGE (16 * SLUICE_KIB)
+/* From this length on, such a target copies one half while we copy the other. */
+#define SHORTEST_SHARED (64 * SLUICE_KIB)
+
+enum verb {
+	WRITE,
+	READ,
+	ATOMIC
+};
+
+static uint64_t address_in(const struct sluice_import *import, uint64_t addr)
 {
-	return sizeof(struct sluice_wire_rma) +
-	       request->span_count * sizeof(struct sluice_wire_span);
+	return import->export.key.addr + (addr - import->export.start);
 }
 
-/* Writes the request's header, and returns where `extra` more bytes go. */
-static char *reserve(struct sluice_op *op, uint8_t type, uint8_t flags,
-		     const struct sluice_rma_request *request, size_t extra)
+/* The target checks the access again, so a region that has closed gives the usual error. */
+static void redo_by_message(struct sluice_op *op, uint64_t key, uint64_t addr)
 {
-	struct sluice_route *route = op->peer->route;
-	uint8_t shape = request->shape ? sluice_describe(op->peer, request->shape, false) : 0;
-	struct sluice_wire_span *spans;
-	struct sluice_wire_rma *rma;
+	int err = op->peer->err ?: sluice_rma_request_part(op, key, addr, op->layout.len, false);
 
-	if (request->shape && !shape)
-		return NULL;
-	rma = route->ops->reserve(route, header_len(request) + extra);
-	if (!rma)
-		return NULL;
-	*rma = (struct sluice_wire_rma){
-		.type = type,
-		.flags = flags | (request->local.flags & FI_REMOTE_CQ_DATA ? SLUICE_WIRE_DATA : 0),
-		.spans = request->span_count,
-		.form = request->form,
-		.datatype = request->datatype,
-		.op = request->op,
-		.shape = shape,
-		.id = op->id,
-		.data = request->local.data,
-	};
-	spans = (struct sluice_wire_span *)(rma + 1);
-	for (size_t i = 0; i < request->span_count; i++)
-		spans[i] = (struct sluice_wire_span){ request->spans[i].addr, request->spans[i].len,
-						      request->spans[i].key };
-	return (char *)(spans + request->span_count);
+	if (err) {
+		sluice_op_fail(op, err);
+		sluice_op_finish(op);
+	}
 }
 
-/* Returns 0, or -FI_EAGAIN for an inject that the route refuses. */
-static int commit(struct sluice_op *op, const struct sluice_rma_request *request, size_t extra,
-		  bool more)
+static void direct_done(struct sluice_copy *copy, int err)
 {
-	struct sluice_route *route = op->peer->route;
-	unsigned int flags = SLUICE_COMMIT_AWAITED | (more ? SLUICE_COMMIT_MORE : 0);
+	struct sluice_op *op = container_of(copy, struct sluice_op, copy);
+	const struct sluice_wire_export *export = &op->import->export;
+	uint64_t key = export->region, addr = export->start + (copy->key.addr - export->key.addr);
 
-	if ((request->local.flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT)
-		flags |= SLUICE_COMMIT_COMPLETES;
-	return route->ops->commit(route, header_len(request) + extra, flags) ? 0 : -FI_EAGAIN;
+	sluice_import_release(op->peer, op->import, err);
+	if (err) {
+		redo_by_message(op, key, addr);
+		return;
+	}
+	sluice_counters_of(op->engine)->rma_direct++;
+	if (!copy->write)
+		sluice_memcheck_written(&op->layout, op->layout.len);
+	sluice_op_finish(op);
 }
 
-/* Sends a request with no payload in it, and with the key if the buffer is exposed. */
-static int ask(struct sluice_op *op, uint8_t type, const struct sluice_rma_request *request,
-	       bool more)
+static void start_direct(struct sluice_op *op, struct sluice_path *path,
+			 struct sluice_import *import, uint64_t addr)
 {
-	size_t extra = op->exposure.path ? sizeof(op->exposure.key) : 0;
-	char *body = reserve(op, type, extra ? SLUICE_WIRE_KEY : 0, request, extra);
-
-	if (!body)
-		return -FI_ENOMEM;
-	memcpy(body, &op->exposure.key, extra);
-	return commit(op, request, extra, more);
-}
-
-static bool expose_if_faster(struct sluice_op *op, const struct sluice_rma_request *request,
-			     enum sluice_access access)
-{
-	struct sluice_cost_inputs inputs = { .costs = sluice_peer_costs(op->peer),
-					     .len = op->layout.len };
-	bool faster = sluice_scheme_needed(op) || request->shape ?
-			      sluice_scheme_rma_exposes(op, request->shape) :
-			      sluice_choose_rma_copy(&inputs);
-
-	return faster && sluice_transfer_expose(op, inputs.len, access);
-}
-
-static int start_write(struct sluice_op *op, struct sluice_rma_request *request)
-{
-	size_t len = request->local.layout.len;
-	bool exposed;
 	int err;
 
-	if (header_len(request) + len <= op->peer->route->max_envelope) {
-		char *body = reserve(op, SLUICE_ENV_WRITE, SLUICE_WIRE_INLINE, request, len);
-
-		if (!body)
-			return -FI_ENOMEM;
-		sluice_layout_gather(&request->local.layout, 0, body, len);
-		return commit(op, request, len, false);
-	}
-	if (!sluice_op_set_layout(op, &request->local.layout))
-		return -FI_ENOMEM;
-	if (request->local.flags & FI_INJECT) {
-		if (!sluice_op_add_storage(op, len))
-			return -FI_ENOMEM;
-		sluice_op_use_storage(op, 0);
-	}
-	if (sluice_scheme_needed(op))
-		sluice_scheme_begin_sending(op);
-	exposed = expose_if_faster(op, request, SLUICE_PEER_READS);
-	err = ask(op, SLUICE_ENV_WRITE, request, !exposed);
-	if (!err && !exposed) {
-		op->wire_len = len;
-		sluice_transfer_push(op, op->id, true);
-	}
-	return err;
+	sluice_transfer_set_state(op, SLUICE_TRANSFER_MOVING);
+	op->copy = (struct sluice_copy){ .layout = &op->layout,
+					 .len = op->layout.len,
+					 .key = import->export.key,
+					 .write = op->kind == SLUICE_OP_WRITE,
+					 .guard = &import->export.guard,
+					 .done = direct_done };
+	op->copy.key.addr = address_in(import, addr);
+	op->import = import;
+	import->accesses++;
+	err = path->lane->ops->copy(path, &op->copy);
+	if (err)
+		direct_done(&op->copy, err);
 }
 
-static void await_reply(struct sluice_op *op)
+static void half_done(struct sluice_copy *copy, int err)
 {
-	op->wire_len = op->layout.len;
-	if (op->wire_len)
-		sluice_transfer_await(op, false);
+	if (err)
+		copy->len = 0;
 }
 
-static int start_read(struct sluice_op *op, struct sluice_rma_request *request)
+/*
+ * The operation ends with the target's answer for the first half. The second is copied meanwhile.
+ */
+static int start_shared(struct sluice_op *op, struct sluice_path *path,
+			struct sluice_import *import, uint64_t addr)
 {
-	if (!sluice_op_set_layout(op, &request->local.layout))
-		return -FI_ENOMEM;
-	if (sluice_scheme_needed(op) && op->layout.len > SLUICE_MIN_ENVELOPE)
-		sluice_scheme_begin_landing(op, op->layout.len);
-	expose_if_faster(op, request, SLUICE_PEER_WRITES);
-	await_reply(op);
-	return ask(op, SLUICE_ENV_READ, request, false);
-}
-
-static int start_atomic(struct sluice_op *op, struct sluice_rma_request *request)
-{
-	size_t operands = request->local.layout.len;
-	size_t compares = request->form == SLUICE_REDUCE_COMPARE ? operands : 0;
-	char *body;
-
-	if (request->form != SLUICE_REDUCE_PLAIN && !sluice_op_set_layout(op, &request->result))
-		return -FI_ENOMEM;
-	body = reserve(op, SLUICE_ENV_ATOMIC, SLUICE_WIRE_INLINE, request, operands + compares);
-	if (!body)
-		return -FI_ENOMEM;
-	sluice_layout_gather(&request->local.layout, 0, body, operands);
-	if (compares)
-		sluice_layout_gather(&request->compare, 0, body + operands, compares);
-	await_reply(op);
-	return commit(op, request, operands + compares, false);
-}
-
-static int initiate(struct sluice_peer *peer, struct sluice_rma_request *request, uint64_t flags,
-		    int (*start)(struct sluice_op *op, struct sluice_rma_request *request),
-		    uint64_t *counter, uint64_t *bytes)
-{
-	size_t len =
-		flags == (FI_ATOMIC | FI_READ) ? request->result.len : request->local.layout.len;
-	int err = sluice_peer_admit(peer, request->local.flags);
-	struct sluice_op *op;
+	size_t half = op->layout.len / 2;
+	struct sluice_layout rest;
+	struct sluice_copy copy = { .layout = &rest,
+				    .len = op->layout.len - half,
+				    .key = import->export.key,
+				    .write = op->kind == SLUICE_OP_WRITE,
+				    .guard = &import->export.guard,
+				    .done = half_done };
+	int err = sluice_rma_request_part(op, import->export.region, addr, half, true);
 
 	if (err)
 		return err;
-	op = sluice_op_new(peer->engine, flags & FI_READ ? SLUICE_OP_READ : SLUICE_OP_WRITE,
-			   request->local.context, flags, sluice_marks_for(request->local.flags));
+	sluice_layout_contiguous(&rest, op->layout.base + half, copy.len);
+	copy.key.addr = address_in(import, addr + half);
+	if (!path->lane->ops->copy(path, &copy) && copy.len)
+		return 0;
+	/* The target serves requests in order, so the answer to a second one ends the first too. */
+	import->known = false;
+	sluice_op_rename(op);
+	redo_by_message(op, import->export.region, addr);
+	return 0;
+}
+
+static bool target_polls(struct sluice_peer *peer)
+{
+	struct sluice_route *route = peer->route;
+
+	sluice_clock_refresh(&peer->engine->env->clock);
+	return route->ops->peer_polls && route->ops->peer_polls(route);
+}
+
+/*
+ * Messages share packets, and on a node beat a system call. But only a target that polls answers
+ * at once. An RDMA read is as quick as any message.
+ */
+static bool message_is_faster(struct sluice_op *op, const struct sluice_path *path, size_t len,
+			      bool fits)
+{
+	struct sluice_paths *paths = op->peer->paths;
+
+	if (fits && paths->accesses > 1)
+		return true;
+	if (path->costs->offloaded)
+		return fits && op->kind == SLUICE_OP_WRITE && target_polls(op->peer);
+	return len <= LONGEST_BY_MESSAGE && target_polls(op->peer);
+}
+
+static void mark_unordered(struct sluice_op *op)
+{
+	op->marks |= SLUICE_MARK_UNORDERED;
+	op->peer->paths->unordered++;
+}
+
+static int start_rma(struct sluice_op *op, struct sluice_rma_request *request, bool fits)
+{
+	const struct sluice_layout *layout = &request->local.layout;
+	bool write = op->kind == SLUICE_OP_WRITE;
+	struct sluice_import *import = NULL;
+	struct sluice_path *path = NULL;
+	uint8_t flags = 0;
+
+	if (request->span_count == 1 && !request->shape && layout->kind == SLUICE_CONTIGUOUS &&
+	    layout->len && !(request->local.flags & FI_REMOTE_CQ_DATA))
+		import = sluice_import_use(op->peer, request->spans, write, &flags);
+	if (import)
+		path = sluice_peer_path_on(op->peer, import->export.key.lane);
+	if (!path || message_is_faster(op, path, layout->len, fits) || !sluice_path_connect(path)) {
+		if (!fits)
+			mark_unordered(op);
+		return (write ? sluice_rma_request_write : sluice_rma_request_read)(op, request,
+										    flags);
+	}
+	if (!sluice_rma_take_buffer(op, request))
+		return -FI_ENOMEM;
+	mark_unordered(op);
+	if (!path->costs->offloaded && layout->len >= SHORTEST_SHARED && target_polls(op->peer))
+		return start_shared(op, path, import, request->spans->addr);
+	start_direct(op, path, import, request->spans->addr);
+	return 0;
+}
+
+/* Envelopes keep their order by themselves. Any other access must be alone. */
+static bool would_pass(const struct sluice_peer *peer, bool fits)
+{
+	const struct sluice_paths *paths = peer->paths;
+
+	return peer->engine->ordered && !peer->err && (fits ? paths->unordered : paths->accesses);
+}
+
+static void count(struct sluice_counters *counters, const struct sluice_rma_request *request,
+		  enum verb verb)
+{
+	size_t len = request->local.layout.len;
+
+	if (verb == WRITE) {
+		counters->rma_writes++;
+		counters->rma_write_bytes += len;
+	} else if (verb == READ) {
+		counters->rma_reads++;
+		counters->rma_read_bytes += len;
+	} else {
+		counters->atomics++;
+		counters->atomic_bytes +=
+			request->form == SLUICE_REDUCE_PLAIN ? len : request->result.len;
+	}
+}
+
+/* -FI_EBUSY if it must be deferred. */
+static int start_now(struct sluice_peer *peer, struct sluice_rma_request *request, enum verb verb)
+{
+	bool reads = verb == READ || (verb == ATOMIC && request->form != SLUICE_REDUCE_PLAIN);
+	bool fits = verb == ATOMIC || sluice_rma_fits_envelope(peer, request, verb == WRITE);
+	int err = sluice_peer_paths(peer) ? sluice_peer_admit(peer, request->local.flags) :
+					    -FI_ENOMEM;
+	struct sluice_op *op;
+
+	if (err || would_pass(peer, fits))
+		return err ?: -FI_EBUSY;
+	op = sluice_op_new(peer->engine, reads ? SLUICE_OP_READ : SLUICE_OP_WRITE,
+			   request->local.context,
+			   (verb == ATOMIC ? FI_ATOMIC : FI_RMA) | (reads ? FI_READ : FI_WRITE),
+			   sluice_marks_for(request->local.flags) | SLUICE_MARK_ACCESS);
 	if (!op)
 		return -FI_ENOMEM;
+	peer->paths->accesses++;
 	sluice_layout_contiguous(&op->layout, NULL, 0);
 	sluice_transfer_begin_outgoing(op, peer);
 	if (peer->err) {
@@ -169,34 +216,78 @@ static int initiate(struct sluice_peer *peer, struct sluice_rma_request *request
 		return 0;
 	}
 	sluice_rma_set_state(op, SLUICE_RMA_REQUESTED);
-	err = start(op, request);
-	if (err) {
+	err = verb == ATOMIC ? sluice_rma_request_atomic(op, request) :
+			       start_rma(op, request, fits);
+	if (err)
 		sluice_op_discard(op);
+	else
+		count(sluice_counters_of(peer->engine), request, verb);
+	return err;
+}
+
+struct deferred_access {
+	struct sluice_deferred base;
+	struct sluice_rma_request request;
+	struct fi_rma_iov spans[SLUICE_RMA_IOV_LIMIT];
+	enum verb verb;
+};
+
+static int start_deferred(struct sluice_peer *peer, struct sluice_deferred *deferred)
+{
+	struct deferred_access *access = container_of(deferred, struct deferred_access, base);
+
+	return start_now(peer, &access->request, access->verb);
+}
+
+static SLUICE_NOINLINE int defer(struct sluice_peer *peer, const struct sluice_rma_request *request,
+				 enum verb verb)
+{
+	uint64_t flags = request->local.flags;
+	size_t storage = sluice_deferred_bytes(&request->local.layout, flags) +
+			 sluice_deferred_bytes(&request->compare, flags) +
+			 sluice_deferred_bytes(&request->result, 0);
+	struct sluice_deferred *deferred;
+	struct deferred_access *access;
+	int err = sluice_defer(peer, flags, sizeof(*access), storage, &deferred);
+
+	if (err)
 		return err;
-	}
-	++*counter;
-	*bytes += len;
+	access = container_of(deferred, struct deferred_access, base);
+	deferred->start = start_deferred;
+	access->verb = verb;
+	access->request = *request;
+	access->request.local.flags |= SLUICE_RELEASED;
+	access->request.spans = access->spans;
+	for (size_t i = 0; i < request->span_count; i++)
+		access->spans[i] = request->spans[i];
+	sluice_deferred_keep(deferred, &access->request.local.layout, flags);
+	sluice_deferred_keep(deferred, &access->request.compare, flags);
+	sluice_deferred_keep(deferred, &access->request.result, 0);
+	if (request->shape)
+		deferred->shapes[1] = sluice_shape_get(request->shape);
 	return 0;
+}
+
+static int initiate(struct sluice_peer *peer, struct sluice_rma_request *request, enum verb verb)
+{
+	int err = start_now(peer, request, verb);
+
+	if (unlikely(err == -FI_EBUSY || (err == -FI_EAGAIN && request->local.flags & FI_FENCE)))
+		return defer(peer, request, verb);
+	return err;
 }
 
 int sluice_rma_write(struct sluice_peer *peer, struct sluice_rma_request *request)
 {
-	return initiate(peer, request, FI_RMA | FI_WRITE, start_write,
-			&sluice_counters_of(peer->engine)->rma_writes,
-			&sluice_counters_of(peer->engine)->rma_write_bytes);
+	return initiate(peer, request, WRITE);
 }
 
 int sluice_rma_read(struct sluice_peer *peer, struct sluice_rma_request *request)
 {
-	return initiate(peer, request, FI_RMA | FI_READ, start_read,
-			&sluice_counters_of(peer->engine)->rma_reads,
-			&sluice_counters_of(peer->engine)->rma_read_bytes);
+	return initiate(peer, request, READ);
 }
 
 int sluice_rma_atomic(struct sluice_peer *peer, struct sluice_rma_request *request)
 {
-	return initiate(peer, request,
-			FI_ATOMIC | (request->form == SLUICE_REDUCE_PLAIN ? FI_WRITE : FI_READ),
-			start_atomic, &sluice_counters_of(peer->engine)->atomics,
-			&sluice_counters_of(peer->engine)->atomic_bytes);
+	return initiate(peer, request, ATOMIC);
 }

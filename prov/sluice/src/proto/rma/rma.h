@@ -21,4 +21,17 @@ int sluice_rma_write(struct sluice_peer *peer, struct sluice_rma_request *reques
 int sluice_rma_read(struct sluice_peer *peer, struct sluice_rma_request *request);
 int sluice_rma_atomic(struct sluice_peer *peer, struct sluice_rma_request *request);
 
-sluice_handler sluice_on_rma;
+/*
+ * Before a region closes or gets a counter, its export must end. The first call begins that, and
+ * the second is then repeated, between polls, until it is true. With `hurry` it does not wait for
+ * peers to agree, and their accesses fail instead. A region of NULL means all.
+ */
+void sluice_rma_unexport(struct sluice_engine *engine, const struct sluice_region *region);
+bool sluice_rma_unexported(struct sluice_engine *engine, const struct sluice_region *region,
+			   bool hurry);
+
+/* For a closing engine: the first while its lanes exist, the second before a peer's paths go. */
+void sluice_rma_close(struct sluice_engine *engine);
+void sluice_rma_forget_peer(struct sluice_peer *peer);
+
+sluice_handler sluice_on_rma, sluice_on_export, sluice_on_unexport, sluice_on_unexported;

@@ -2,8 +2,7 @@
 #include <rdma/fi_atomic.h>
 
 #include "proto/layout/scheme.h"
-#include "proto/rma/rma.h"
-#include "proto/transfer/transfer.h"
+#include "proto/rma/internal.h"
 
 struct access {
 	struct sluice_peer *peer;
@@ -69,8 +68,10 @@ static bool atomic_well_formed(const struct access *access)
 		if (access->iov[i].iov_len % size)
 			return false;
 	}
-	return size && access->layout.len <= SLUICE_ATOMIC_LIMIT &&
-	       access->body_len == copies * access->layout.len;
+	return size && !header->shape && !(header->offset % size) && !(header->piece % size) &&
+	       (uint64_t)header->offset + header->piece <= access->layout.len &&
+	       (header->form == SLUICE_REDUCE_PLAIN || header->piece <= SLUICE_ATOMIC_PIECE) &&
+	       access->body_len == copies * header->piece;
 }
 
 static bool well_formed(const struct access *access)
@@ -125,42 +126,71 @@ static struct sluice_op *begin(const struct access *access)
 static void apply_atomic(const struct access *access, char *results)
 {
 	const struct sluice_wire_rma *header = &access->header;
-	size_t size = sluice_reduce_size(header->datatype, header->op, header->form), at = 0;
+	size_t size = sluice_reduce_size(header->datatype, header->op, header->form);
+	size_t skip = header->offset, at = 0;
 	const char *compares =
-		header->form == SLUICE_REDUCE_COMPARE ? access->body + access->layout.len : NULL;
+		header->form == SLUICE_REDUCE_COMPARE ? access->body + header->piece : NULL;
 
-	for (int i = 0; i < header->spans; at += access->iov[i++].iov_len)
-		sluice_reduce(header->datatype, header->op, access->iov[i].iov_base,
-			      access->body_len ? access->body + at : NULL,
-			      compares ? compares + at : NULL, results ? results + at : NULL,
-			      access->iov[i].iov_len / size);
+	for (int i = 0; i < header->spans; i++) {
+		size_t before = sluice_min(skip, access->iov[i].iov_len);
+		size_t len = sluice_min(access->iov[i].iov_len - before, header->piece - at);
+
+		if (len)
+			sluice_reduce(header->datatype, header->op,
+				      (char *)access->iov[i].iov_base + before,
+				      access->body_len ? access->body + at : NULL,
+				      compares ? compares + at : NULL,
+				      results ? results + at : NULL, len / size);
+		skip -= before;
+		at += len;
+	}
 }
 
-/* Serves an access whose request and answer are one envelope each. */
-static void serve_at_once(struct access *access, struct sluice_op *op)
+/* Does what one envelope asks, and answers in one. False without memory. */
+static bool answer(struct access *access, enum sluice_wire_status status)
 {
 	struct sluice_route *route = access->peer->route;
 	uint8_t type = access->header.type;
-	bool fetches = type == SLUICE_ENV_READ ||
-		       (type == SLUICE_ENV_ATOMIC && access->header.form != SLUICE_REDUCE_PLAIN);
-	size_t len = sizeof(struct sluice_wire_fin) + (fetches ? op->wire_len : 0);
-	struct sluice_wire_fin *fin = route->ops->reserve(route, len);
+	bool atomic = type == SLUICE_ENV_ATOMIC;
+	bool fetches =
+		atomic ? access->header.form != SLUICE_REDUCE_PLAIN : type == SLUICE_ENV_READ;
+	size_t len = atomic ? access->header.piece : access->layout.len;
+	size_t fin_len = sizeof(struct sluice_wire_fin) + (fetches ? len : 0);
+	struct sluice_wire_fin *fin = route->ops->reserve(route, fin_len);
 
 	if (!fin) {
 		route->ops->abandon(route, -FI_ENOMEM);
-		return;
+		return false;
 	}
 	*fin = (struct sluice_wire_fin){ .type = SLUICE_ENV_FIN,
-					 .your_id = op->remote_id,
-					 .away_ns = op->engine->away[SLUICE_OP_RECV].ns };
-	if (type == SLUICE_ENV_ATOMIC)
+					 .status = status,
+					 .your_id = access->header.id,
+					 .away_ns = access->peer->engine->away[SLUICE_OP_RECV].ns };
+	if (atomic)
 		apply_atomic(access, fetches ? (char *)(fin + 1) : NULL);
-	else if (type == SLUICE_ENV_READ)
-		sluice_layout_gather(&op->layout, 0, fin + 1, op->wire_len);
+	else if (fetches)
+		sluice_layout_gather(&access->layout, 0, fin + 1, len);
 	else
-		sluice_layout_scatter(&op->layout, 0, access->body, op->wire_len);
-	route->ops->commit(route, len, 0);
-	sluice_op_finish(op);
+		sluice_layout_scatter(&access->layout, 0, access->body, len);
+	route->ops->commit(route, fin_len, 0);
+	return true;
+}
+
+static void serve_at_once(struct access *access, struct sluice_op *op)
+{
+	if (answer(access, SLUICE_WIRE_OK))
+		sluice_op_finish(op);
+}
+
+/* Every piece of an atomic operation names all its spans. Only the last reports how it ended. */
+static bool is_last_piece(const struct sluice_wire_rma *header,
+			  const struct sluice_wire_span *spans)
+{
+	uint64_t len = 0;
+
+	for (int i = 0; header->type == SLUICE_ENV_ATOMIC && i < header->spans; i++)
+		len += spans[i].len;
+	return (uint64_t)header->offset + header->piece >= len;
 }
 
 static void serve(struct access *access, struct sluice_op *op)
@@ -196,23 +226,39 @@ bool sluice_on_rma(struct sluice_peer *peer, const void *envelope, size_t len)
 				 .header = *(const struct sluice_wire_rma *)envelope };
 	size_t header_len =
 		sizeof(access.header) + access.header.spans * sizeof(struct sluice_wire_span);
+	const struct sluice_wire_span *spans =
+		(const void *)((const char *)envelope + sizeof(access.header));
 	enum sluice_wire_status status;
 	struct sluice_op *op;
+	bool last;
 
 	if (access.header.spans > SLUICE_RMA_IOV_LIMIT || len < header_len ||
 	    access.header.id & SLUICE_NAME_YOURS)
 		return sluice_peer_malformed(peer);
 	access.body = (const char *)envelope + header_len;
 	access.body_len = len - header_len;
-	status = resolve(&access, (const void *)((const char *)envelope + sizeof(access.header)));
+	last = is_last_piece(&access.header, spans);
+	status = resolve(&access, spans);
 	if (status) {
-		sluice_transfer_send_fin(peer, access.header.id, status);
+		if (last)
+			sluice_transfer_send_fin(peer, access.header.id, status);
 		return true;
 	}
 	if (!well_formed(&access))
 		return sluice_peer_malformed(peer);
+	if (!last) {
+		if (access.header.form == SLUICE_REDUCE_PLAIN)
+			apply_atomic(&access, NULL);
+		else
+			answer(&access, SLUICE_WIRE_PARTIAL);
+		return true;
+	}
 	op = begin(&access);
-	if (op)
-		serve(&access, op);
-	return op;
+	if (!op)
+		return false;
+	/* The export goes first, so that the initiator has it when this access completes. */
+	if (access.header.flags & SLUICE_WIRE_ASK && access.header.spans)
+		sluice_export_offer(peer, access.regions[0]);
+	serve(&access, op);
+	return true;
 }

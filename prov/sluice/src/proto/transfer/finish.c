@@ -35,6 +35,10 @@ static void undo(struct sluice_op *op)
 		op->peer->outgoing--;
 	else if (marks & SLUICE_MARK_FETCHABLE)
 		op->peer->unfetched--;
+	if (marks & SLUICE_MARK_ACCESS) {
+		op->peer->paths->accesses--;
+		op->peer->paths->unordered -= !!(marks & SLUICE_MARK_UNORDERED);
+	}
 	if (op->transfer == SLUICE_TRANSFER_PRIMED)
 		sluice_pipeline_forget(op->peer, &op->bulk);
 	if (op->named.next)

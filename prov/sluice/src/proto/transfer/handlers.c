@@ -51,7 +51,7 @@ static int status_to_error(uint8_t status)
 static bool expects_fin(const struct sluice_op *op, uint8_t status, size_t len)
 {
 	if (op->transfer == SLUICE_TRANSFER_LANDING && (status || len))
-		return op->kind == SLUICE_OP_READ && (status || len == op->wire_len);
+		return op->kind == SLUICE_OP_READ && len <= op->missing;
 	if (op->transfer == SLUICE_TRANSFER_LANDING)
 		return sluice_op_is_writable(op);
 	return !len && awaits_answer(op);
@@ -71,10 +71,19 @@ bool sluice_on_fin(struct sluice_peer *peer, const void *envelope, size_t len)
 		return sluice_peer_malformed(peer);
 	peer->away_ns = fin->away_ns;
 	sluice_learn_answered(op);
-	if (fin->status)
+	if (len && fin->status == SLUICE_WIRE_PARTIAL) {
+		sluice_layout_scatter(&op->layout, op->wire_len - op->missing, fin + 1, len);
+		op->missing -= len;
+		return true;
+	}
+	/*
+	 * Results are missing if the region was closed during an atomic operation, and opened
+	 * again.
+	 */
+	if (fin->status || (len && len != op->missing))
 		sluice_op_fail(op, status_to_error(fin->status));
 	else if (len)
-		sluice_layout_scatter(&op->layout, 0, fin + 1, len);
+		sluice_layout_scatter(&op->layout, op->wire_len - len, fin + 1, len);
 	else if (op->transfer == SLUICE_TRANSFER_LANDING)
 		sluice_memcheck_written(&op->layout, op->wire_len);
 	if (op->state == SLUICE_RMA_REQUESTED)

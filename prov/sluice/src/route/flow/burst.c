@@ -35,7 +35,7 @@ static SLUICE_INLINE void packet_write(const struct flow *flow, const struct flo
 		*bulk = (struct sluice_wire_bulk){ SLUICE_RECORD_BULK, packet->bulk->name,
 						   packet->offset };
 		sluice_gather_long(packet->bulk->layout, packet->offset, bulk + 1,
-				     packet->bulk_len);
+				   packet->bulk_len);
 	}
 }
 

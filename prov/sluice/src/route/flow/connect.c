@@ -39,20 +39,28 @@ static void set_use(struct flow_route *route, enum flow_use use)
 		sluice_flow_schedule(route);
 }
 
+/* As for any window that closes, the peer is asked for an ACK, and woken if it computes. */
+static void close_window(struct flow_route *route)
+{
+	route->switching = true;
+	route->limit = route->next_seq;
+	route->awaited = true;
+	sluice_flow_want(route, WANTS_ACK);
+	flow_note_peers_turn(flow_of(route), route);
+}
+
 void sluice_flow_switch(struct flow_route *route)
 {
 	struct flow *flow = flow_of(route);
 
 	if (!route->connection || route->connection->set != flow->connections || route->err)
 		return;
-	route->switching = route->acked != route->next_seq;
-	if (route->switching) {
-		route->limit = route->next_seq;
-		/* The window has closed unforeseen, so no packet has asked for its opening. */
-		if (flow_has_queue(route) && route->asked_seq != route->next_seq)
-			sluice_flow_want(route, WANTS_ACK);
+	if (route->acked != route->next_seq) {
+		if (!route->switching)
+			close_window(route);
 		return;
 	}
+	route->switching = false;
 	route->limit = route->next_seq + flow->windows[FLOW_CONNECTED];
 	set_use(route, FLOW_CONNECTED);
 }

@@ -130,6 +130,17 @@ static int lane_copy(struct sluice_path *path, struct sluice_copy *copy)
 	return err;
 }
 
+static int lane_export(struct sluice_path *path, struct sluice_export *export)
+{
+	return lane_connect(path) ? sluice_rc_export(lane_of(path->lane), export) : -ENOTCONN;
+}
+
+static bool lane_unexport(struct sluice_lane *base, struct sluice_export *export)
+{
+	sluice_rc_unexport(lane_of(base), export);
+	return true;
+}
+
 static void *lane_take_bounce(struct sluice_path *path, struct sluice_exposure *exposure)
 {
 	struct sluice_rc_slots *slots = &lane_of(path->lane)->port.shared_bounce;
@@ -264,6 +275,7 @@ static void lane_close(struct sluice_carrier *carrier)
 		sluice_rc_transfer_end(lane, pair, 0);
 		free(pair);
 	}
+	sluice_rc_exports_close(lane);
 	sluice_cache_close(lane->cache);
 	for (int i = 0; i < SLUICE_RC_RING_CHUNKS; i++)
 		sluice_rc_port_unmap(&lane->port, &lane->ring_chunks[i]);
@@ -278,6 +290,8 @@ static const struct sluice_lane_ops lane_ops = {
 	.expose = lane_expose,
 	.unexpose = lane_unexpose,
 	.copy = lane_copy,
+	.export = lane_export,
+	.unexport = lane_unexport,
 	.take_bounce = lane_take_bounce,
 	.give_bounce = lane_give_bounce,
 	.control = lane_control,

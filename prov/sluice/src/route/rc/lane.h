@@ -43,6 +43,8 @@ struct sluice_rc_transfer {
 	struct sluice_registration *registration; /* NULL: use local bounce buffers */
 	char *base;				  /* of the registered buffer */
 	struct sluice_rc_scatter *scatter;	  /* if not contiguous: replaces the two above */
+	/* For an export, `len` includes the guard's word, which is read last. */
+	struct sluice_guard guard;
 };
 
 /* A pair's two message rings: the peer writes `in`, and `out` mirrors the peer's. See ring.c. */
@@ -92,6 +94,7 @@ struct sluice_rc_request {
 	uint64_t posted_ns;
 	uint32_t len; /* 0 if it only times a round trip */
 	uint8_t slot;
+	bool staged; /* it has a local bounce buffer */
 };
 
 /* Rings are pinned in chunks of 1, 2, 4 and so on, since each chunk is a control operation. */
@@ -130,6 +133,9 @@ struct sluice_rc_lane {
 	uint32_t polled_rings;	 /* a bit for each that the last poll took from */
 	bool ring_failed;
 
+	struct sluice_task epoch_task; /* makes `epoch_region` for the first export */
+	struct ibv_mr *epoch_region;
+
 	uint32_t round_trip_ns, lone_requests;
 	uint64_t unfinished_ns, finished_ns; /* the last request finished between these times */
 
@@ -157,6 +163,11 @@ bool sluice_rc_costs_want_round_trip(struct sluice_rc_lane *lane);
 void sluice_rc_costs_finished(struct sluice_rc_lane *lane, uint64_t posted_ns, uint32_t len);
 /* A copy to or from a bounce buffer has just ended. */
 void sluice_rc_costs_copied(struct sluice_rc_lane *lane, uint64_t began_ns, size_t len);
+
+/* export.c */
+int sluice_rc_export(struct sluice_rc_lane *lane, struct sluice_export *export);
+void sluice_rc_unexport(struct sluice_rc_lane *lane, struct sluice_export *export);
+void sluice_rc_exports_close(struct sluice_rc_lane *lane);
 
 /* ring.c */
 void sluice_rc_rings_init(struct sluice_rc_lane *lane);

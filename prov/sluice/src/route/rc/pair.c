@@ -259,7 +259,7 @@ bool sluice_rc_pair_want(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 	now_ns = sluice_clock_refresh(&lane->env->clock);
 	if (now_ns < pair->path.down_until_ns)
 		return false;
-	if (now_ns >= lane->ask_at_ns || !lane->earning_bytes)
+	if (now_ns >= lane->ask_at_ns)
 		ask(lane, pair);
 	else if (pair->path.route->hot && sluice_list_empty(&pair->wanted_link))
 		sluice_list_append(&lane->wanted, &pair->wanted_link);

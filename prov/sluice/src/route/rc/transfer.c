@@ -10,9 +10,18 @@
 
 static_assert(SLUICE_RC_DEPTH == 64, "busy_requests has a bit for each");
 
+/* An access to an export that is no longer than this is cheaper to copy than to look up. */
+#define LONGEST_UNCACHED (16 * SLUICE_KIB)
+
+static bool guard_is_next(const struct sluice_rc_transfer *transfer)
+{
+	return transfer->posted == transfer->copy->len;
+}
+
+/* Whether the transfer's next request needs a local bounce buffer. */
 static bool is_staged(const struct sluice_rc_transfer *transfer)
 {
-	return !transfer->registration && !transfer->scatter;
+	return (!transfer->registration && !transfer->scatter) || guard_is_next(transfer);
 }
 
 /* Starts a request for the transfer's next bytes, and cuts `left` to those that are in one run. */
@@ -28,8 +37,13 @@ static struct sluice_rc_request *begin_request(struct sluice_rc_lane *lane,
 					 .remote = copy->key.addr + transfer->posted,
 					 .remote_key = copy->key.token,
 					 .write = copy->write };
-	*left = transfer->len - transfer->posted;
-	if (copy->layout && copy->remote) {
+	*left = copy->len - transfer->posted;
+	if (guard_is_next(transfer)) {
+		work->remote = transfer->guard.addr;
+		work->remote_key = transfer->guard.token;
+		work->write = false;
+		*left = sizeof(transfer->guard.value);
+	} else if (copy->layout && copy->remote) {
 		struct iovec block;
 
 		sluice_layout_blocks(copy->remote, transfer->posted, *left, &block, 1);
@@ -74,20 +88,21 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	struct sluice_rc_work work;
 	struct sluice_rc_request *request = begin_request(lane, pair, transfer, &work, &left);
 
-	if (transfer->scatter) {
-		sluice_rc_scatter_list(lane, transfer->scatter, copy->layout, offset,
-				       sluice_min(left, lane->port.max_work), &work);
-	} else if (transfer->registration) {
-		work.len = sluice_min(left, lane->port.max_work);
-		work.local = transfer->base + offset;
-		work.region = transfer->registration->handle;
-	} else {
+	request->staged = is_staged(transfer);
+	if (request->staged) {
 		request->slot = sluice_rc_slot_take(local_bounce);
 		work.len = sluice_min(left, SLUICE_RC_CHUNK);
 		work.local = sluice_rc_slot_data(local_bounce, request->slot);
 		work.region = local_bounce->region;
 		if (work.write)
 			sluice_gather_long(copy->layout, offset, work.local, work.len);
+	} else if (transfer->scatter) {
+		sluice_rc_scatter_list(lane, transfer->scatter, copy->layout, offset,
+				       sluice_min(left, lane->port.max_work), &work);
+	} else {
+		work.len = sluice_min(left, lane->port.max_work);
+		work.local = transfer->base + offset;
+		work.region = transfer->registration->handle;
 	}
 	transfer->posted += work.len;
 	if (transfer->posted == transfer->len) {
@@ -128,7 +143,8 @@ static void start(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	sluice_list_append(&pair->unposted, &transfer->link);
 	if (sluice_list_empty(&pair->ready_link))
 		sluice_list_append(&lane->ready, &pair->ready_link);
-	if (!lane->busy_requests && sluice_rc_costs_want_round_trip(lane))
+	if (!lane->busy_requests && transfer->len > LONGEST_UNCACHED &&
+	    sluice_rc_costs_want_round_trip(lane))
 		time_round_trip(lane, pair, transfer);
 	post_more(lane);
 }
@@ -148,10 +164,14 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 		.copy = copy,
 		.base = copy->layout ? sluice_rc_block(copy->layout, copy->len) : NULL,
 	};
+	if (copy->guard) {
+		transfer->guard = *copy->guard;
+		transfer->len += sizeof(copy->guard->value);
+	}
 	if (copy->layout && copy->layout->kind != SLUICE_CONTIGUOUS &&
 	    (copy->layout->scheme == SLUICE_SGL || copy->layout->scheme == SLUICE_UMR))
 		transfer->scatter = sluice_rc_scatter_get(lane, copy->layout);
-	else if (transfer->base)
+	else if (transfer->base && (!copy->guard || copy->len > LONGEST_UNCACHED))
 		transfer->registration =
 			sluice_cache_get(lane->cache, transfer->base, copy->len, 0);
 	start(lane, pair, transfer);
@@ -203,27 +223,41 @@ static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request 
 	sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
 }
 
+static int check_guard(struct sluice_rc_lane *lane, const struct sluice_rc_request *request)
+{
+	uint32_t value;
+
+	memcpy(&value, sluice_rc_slot_data(&lane->port.local_bounce, request->slot), sizeof(value));
+	sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
+	return value == request->transfer->guard.value ? 0 : -ESTALE;
+}
+
 static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live)
 {
 	struct sluice_rc_request request = *live;
 	struct sluice_rc_transfer *transfer = request.transfer;
 	struct sluice_copy *copy;
+	int err = 0;
 
 	retire(lane, live);
 	request.pair->silent_checks = 0;
 	sluice_rc_costs_finished(lane, request.posted_ns, request.len);
 	if (!request.len)
 		return;
-	if (is_staged(transfer))
-		deliver(lane, &request);
-	lane->env->counters.rc_bytes += request.len;
+	if (transfer->finished == transfer->copy->len) {
+		err = check_guard(lane, &request);
+	} else {
+		if (request.staged)
+			deliver(lane, &request);
+		lane->env->counters.rc_bytes += request.len;
+	}
 	transfer->finished += request.len;
 	if (transfer->finished < transfer->len)
 		return;
 
 	sluice_list_remove(&transfer->link);
 	copy = dispose(lane, transfer);
-	copy->done(copy, 0);
+	copy->done(copy, err);
 }
 
 bool sluice_rc_transfer_poll(struct sluice_rc_lane *lane)
@@ -265,7 +299,7 @@ void sluice_rc_transfer_stop(struct sluice_rc_lane *lane, struct sluice_rc_pair 
 
 		if (!request->id || request->pair != pair)
 			continue;
-		if (request->len && is_staged(request->transfer))
+		if (request->staged)
 			sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
 		retire(lane, request);
 	}

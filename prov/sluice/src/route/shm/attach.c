@@ -86,6 +86,68 @@ static bool move(const struct shm_route *route, struct sluice_copy *copy)
 	return true;
 }
 
+static struct shm *shm_of_lane(struct sluice_lane *lane)
+{
+	return container_of(lane, struct shm, lane);
+}
+
+static int export(struct sluice_path *path, struct sluice_export *export)
+{
+	struct shm *shm = shm_of_lane(path->lane);
+	uint32_t word = 0, number;
+
+	if (export->hold)
+		return 0;
+	if (shm->export_count == SHM_EXPORTS)
+		return -ENOSPC;
+	while (!~shm->exported[word])
+		word++;
+	number = 64 * word + __builtin_ctzll(~shm->exported[word]);
+	shm->exported[word] |= (uint64_t)1 << number % 64;
+	shm->export_count++;
+	export->hold = &shm->header->exports[number];
+	export->key.addr = (uintptr_t) export->base;
+	export->guard =
+		(struct sluice_guard){ .token = number,
+				       .value = atomic_load(&shm->header->exports[number]) };
+	return 0;
+}
+
+/* Pairs with enter(): either the peer sees the new guard, or we see that it is inside. */
+static bool unexport(struct sluice_lane *lane, struct sluice_export *export)
+{
+	struct shm *shm = shm_of_lane(lane);
+	uint32_t number = export->guard.token;
+	struct shm_route *route;
+
+	if (!export->hold)
+		return true;
+	atomic_store(&shm->header->exports[number], export->guard.value + 1);
+	sluice_peer_table_for_each(&shm->routes, route) {
+		if (route->in.home && atomic_load(&route->in.home->accessing) == number + 1 &&
+		    !sluice_shm_peer_exited(route))
+			return false;
+	}
+	shm->exported[number / 64] &= ~((uint64_t)1 << number % 64);
+	shm->export_count--;
+	export->hold = NULL;
+	return true;
+}
+
+static bool enter(struct shm_route *route, const struct sluice_guard *guard)
+{
+	if (guard->token >= SHM_EXPORTS || !route->out.home || !route->header)
+		return false;
+	atomic_store(&route->out.home->accessing, guard->token + 1);
+	return atomic_load(&route->header->exports[guard->token]) == guard->value && is_open(route);
+}
+
+static void leave(struct shm_route *route)
+{
+	if (route->out.home)
+		atomic_store_explicit(&route->out.home->accessing, 0, memory_order_release);
+}
+
 /*
  * The peer is verified before a write, which could do harm, and after a read, which could be stale.
  */
@@ -99,7 +161,9 @@ static int start_copy(struct sluice_path *path, struct sluice_copy *copy)
 	if (route->err || (copy->write && !(is_open(route) && is_same_process(route, began_ns))))
 		return -EIO;
 	shm_set_copying(route, true);
-	moved = move(route, copy);
+	moved = (!copy->guard || enter(route, copy->guard)) && move(route, copy);
+	if (copy->guard)
+		leave(route);
 	shm_set_copying(route, false);
 	sluice_clock_refresh(&env->clock);
 	if (!moved ||
@@ -117,4 +181,6 @@ const struct sluice_lane_ops sluice_shm_lane_ops = {
 	.open_path = open_path,
 	.expose = expose,
 	.copy = start_copy,
+	.export = export,
+	.unexport = unexport,
 };

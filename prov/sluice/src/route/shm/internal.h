@@ -102,6 +102,10 @@ struct shm {
 	uint64_t accept_until_ns; /* ticks check the listening socket until then */
 	uint64_t due_ns;	  /* no later than the tick, or the first wake_ns */
 
+	uint64_t exported[SHM_EXPORTS / 64]; /* a bit for each of header->exports that is in use */
+	uint32_t export_count;
+	uint64_t polled_due_ns; /* when to write header->polled again */
+
 	uint64_t free_pages[SHM_PAGES / 64];
 	uint32_t free_page_count;
 	uint32_t backed_pages; /* this many pages, from the first, are allocated */
@@ -345,6 +349,9 @@ uint16_t sluice_shm_pages_lend(struct shm_route *route, uint32_t pages, uint32_t
 void sluice_shm_pages_collect(struct shm_route *route, uint32_t consumed);
 
 /* attach.c: cross-memory attach. */
+
+/* An exporter says this often that it polls. Saying it costs its peers a cache miss. */
+#define SHM_POLLED_EVERY_NS (16 * SLUICE_US)
 
 bool sluice_shm_can_attach(const struct shm_route *route);
 extern const struct sluice_lane_ops sluice_shm_lane_ops;

@@ -39,6 +39,8 @@
 #define SHM_NAME_FD_BITS 10
 #define SHM_NAME_NO_FD ((1 << SHM_NAME_FD_BITS) - 1)
 
+#define SHM_EXPORTS 384
+
 /* The doorbell bit that announces hellos. No ring has it. */
 #define SHM_HELLO_BIT 0
 
@@ -71,6 +73,10 @@ struct shm_header {
 	/* By ring number. The owner frees a claimed ring once its peer has exited. */
 	_Alignas(SHM_APART) _Atomic uint64_t claimed[SHM_MAX_PEERS / 64];
 	_Atomic uint64_t hellos[SHM_MAX_PEERS / 64]; /* rings that the owner has yet to read from */
+	/* While the owner has exports: when its application last polled, as a heartbeat. */
+	_Alignas(SHM_APART) atomic_uint polled;
+	/* The guard of each export, which changes when the export ends. */
+	_Alignas(SHM_APART) atomic_uint exports[SHM_EXPORTS];
 };
 static_assert(sizeof(struct shm_header) <= SHM_PAGES_OFFSET, "the header has one page");
 
@@ -82,7 +88,10 @@ struct shm_hello {
 		ring_bytes; /* in the memfd; 0 if the ring is in the reader's segment */
 };
 
-/* A spare ring does not use `can_ring`, `closed` and `heartbeat`, which stay in the home ring. */
+/*
+ * A spare ring does not use `can_ring`, `accessing`, `closed` and `heartbeat`, which stay in the
+ * home ring.
+ */
 struct shm_ring {
 	/* Read at each send, and seldom written. */
 	_Alignas(SHM_APART)
@@ -90,7 +99,8 @@ struct shm_ring {
 	shm_flag can_ring;	      /* the writer has mapped the reader's doorbell */
 	shm_flag closed;	      /* the writer has closed, or given the reader up */
 	struct sluice_addr writer;    /* set only in a ring of the reader's segment */
-	uint64_t reader;	      /* of a spare ring: the incarnation that it is lent for */
+	atomic_uint accessing; /* 0, or 1 plus the reader's export that the writer is copying */
+	uint64_t reader;       /* of a spare ring: the incarnation that it is lent for */
 	/* Mostly written by the reader. */
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
 	union { /* set by a writer that needs the reader to move on */

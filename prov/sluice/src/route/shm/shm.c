@@ -78,6 +78,15 @@ static void shm_expect(struct sluice_route *base)
 				env->settings->timeout_s);
 }
 
+static bool shm_peer_polls(struct sluice_route *base)
+{
+	const struct shm_header *header = shm_route_of(base)->header;
+
+	return header &&
+	       shm_heartbeat_within(atomic_load_explicit(&header->polled, memory_order_relaxed),
+				    base->carrier->env->clock.now_ns, 3 * SHM_POLLED_EVERY_NS);
+}
+
 static const struct sluice_route_ops shm_route_ops = {
 	.reserve = sluice_shm_reserve,
 	.commit = sluice_shm_commit,
@@ -86,6 +95,7 @@ static const struct sluice_route_ops shm_route_ops = {
 	.await = sluice_shm_await,
 	.expect = shm_expect,
 	.abandon = sluice_shm_abandon,
+	.peer_polls = shm_peer_polls,
 };
 
 struct shm_route *sluice_shm_route(struct shm *shm, const struct sluice_addr *addr)
@@ -268,6 +278,10 @@ static SLUICE_NOINLINE void keep_time(struct shm *shm, bool thorough)
 		sluice_shm_accept(shm);
 	if (ticks)
 		tick(shm);
+	shm->polled_due_ns = shm->export_count ? now_ns + SHM_POLLED_EVERY_NS : SLUICE_NEVER;
+	if (shm->export_count && !shm->carrier.env->away)
+		atomic_store_explicit(&shm->header->polled, shm_heartbeat_at(now_ns),
+				      memory_order_relaxed);
 }
 
 static SLUICE_NOINLINE bool push_busy(struct shm *shm)
@@ -293,7 +307,8 @@ static bool shm_poll(struct sluice_carrier *carrier, bool thorough)
 		worked |= push_busy(shm);
 	/* Wake-ups come last, so that progress which the peer has already made is seen. */
 	if (unlikely(due))
-		shm->due_ns = sluice_min(sluice_shm_wake_due(shm), shm->tick_ns);
+		shm->due_ns = sluice_min(sluice_shm_wake_due(shm),
+					 sluice_min(shm->tick_ns, shm->polled_due_ns));
 	return worked;
 }
 

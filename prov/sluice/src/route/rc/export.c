@@ -1,0 +1,65 @@
+/*
+ * Regions that peers read and write by RDMA. Each has a registration of its own, with its exact
+ * bounds and rights, which ends when the region closes.
+ *
+ * The program may replace a region's pages at any time, and nothing can deregister them before its
+ * munmap() returns. So a peer follows each access with a read of the unmap monitor's epoch, and if
+ * that has changed does the access again by message. The read also proves that a write has landed.
+ */
+#include <errno.h>
+
+#include "mem/monitor.h"
+#include "route/rc/lane.h"
+
+static void pin_epoch(struct sluice_task *task)
+{
+	struct sluice_rc_lane *lane = container_of(task, struct sluice_rc_lane, epoch_task);
+	uintptr_t start = (uintptr_t)sluice_monitor_epoch();
+
+	lane->epoch_region = sluice_rc_port_pin(
+		&lane->port, (struct sluice_span){ start, start + sizeof(uint32_t) },
+		SLUICE_REMOTE_READ);
+}
+
+int sluice_rc_export(struct sluice_rc_lane *lane, struct sluice_export *export)
+{
+	struct sluice_registration *registration = export->hold;
+	uint32_t epoch = *sluice_monitor_epoch();
+
+	if (!registration)
+		registration = export->hold =
+			sluice_cache_pin(lane->cache, export->base, export->len,
+					 (export->readable ? SLUICE_REMOTE_READ : 0) |
+						 (export->writable ? SLUICE_REMOTE_WRITE : 0));
+	if (!registration)
+		return -ENOBUFS;
+	if (!lane->epoch_task.run) {
+		lane->epoch_task.run = pin_epoch;
+		sluice_task_submit(lane->port.device->executor, &lane->epoch_task);
+	}
+	/*
+	 * One whose pages have gone is kept: peers that still have its key would break their pairs.
+	 */
+	if (sluice_task_is_pending(&lane->epoch_task) || !lane->epoch_region ||
+	    !sluice_cache_is_current(lane->cache, registration))
+		return -EAGAIN;
+	export->key.addr = (uintptr_t) export->base;
+	export->key.token = sluice_rc_port_key(registration->handle);
+	export->guard = (struct sluice_guard){ (uintptr_t)sluice_monitor_epoch(),
+					       sluice_rc_port_key(lane->epoch_region), epoch };
+	return 0;
+}
+
+void sluice_rc_unexport(struct sluice_rc_lane *lane, struct sluice_export *export)
+{
+	if (export->hold)
+		sluice_cache_put(lane->cache, export->hold);
+	export->hold = NULL;
+}
+
+void sluice_rc_exports_close(struct sluice_rc_lane *lane)
+{
+	sluice_task_wait(lane->port.device->executor, &lane->epoch_task, true);
+	if (lane->epoch_region)
+		sluice_rc_port_unpin(&lane->port, lane->epoch_region);
+}
