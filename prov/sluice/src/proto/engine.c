@@ -145,14 +145,12 @@ uint64_t sluice_engine_grace(struct sluice_engine *engine)
 	return grace_ns;
 }
 
-/* Asks peers to fetch the copies of completed sends, and revokes the outstanding invites. */
-static void begin_closing(struct sluice_engine *engine)
+/* The copies are of sends that have completed, so they must not be lost with the engine. */
+static void ask_peers_to_fetch(struct sluice_engine *engine)
 {
 	struct sluice_op *op;
 
-	engine->closing = true;
-	sluice_deferred_drop(engine, false);
-	sluice_rma_unexport(engine, NULL);
+	engine->fetch_due = false;
 	sluice_list_for_each(&engine->active, op, link) {
 		if (op->marks & SLUICE_MARK_FETCHABLE && !op->peer->asked_to_fetch) {
 			op->peer->asked_to_fetch = true;
@@ -160,6 +158,15 @@ static void begin_closing(struct sluice_engine *engine)
 			sluice_peer_await(op->peer);
 		}
 	}
+}
+
+static void begin_closing(struct sluice_engine *engine)
+{
+	struct sluice_op *op;
+
+	engine->closing = true;
+	engine->fetch_due = true;
+	sluice_rma_unexport(engine, NULL);
 	sluice_list_for_each_safe(&engine->matchers[true].posted, op, link) {
 		if (op->state == SLUICE_RECV_INVITED) {
 			op->kind = SLUICE_OP_OWN;
@@ -187,6 +194,8 @@ bool sluice_engine_drained(struct sluice_engine *engine)
 
 	if (!engine->closing)
 		begin_closing(engine);
+	if (engine->fetch_due)
+		ask_peers_to_fetch(engine);
 	if (engine->holding || !sluice_rma_unexported(engine, NULL, true) ||
 	    any_in_use(&engine->active) || any_in_use(&engine->matchers[true].posted))
 		return false;
@@ -233,7 +242,7 @@ void sluice_engine_close(struct sluice_engine *engine)
 	sluice_list_for_each(&engine->matchers[true].posted, op, link)
 		sluice_op_unexpose(op);
 	sluice_rma_close(engine);
-	sluice_deferred_drop(engine, true);
+	sluice_deferred_drop(engine);
 	for (int i = engine->carrier_count; i--;)
 		engine->carriers[i]->ops->close(engine->carriers[i]);
 	drop_ops(&engine->active);

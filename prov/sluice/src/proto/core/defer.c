@@ -25,10 +25,7 @@ int sluice_defer(struct sluice_peer *peer, uint64_t flags, size_t size, size_t s
 	*deferred = paths ? malloc(size + storage) : NULL;
 	if (!*deferred)
 		return -FI_ENOMEM;
-	**deferred = (struct sluice_deferred){
-		.completed = (flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT,
-		.spare = (char *)*deferred + size,
-	};
+	**deferred = (struct sluice_deferred){ .spare = (char *)*deferred + size };
 	sluice_list_append(&paths->deferred, &(*deferred)->link);
 	engine->holding++;
 	if (paths->deferred_count++)
@@ -106,9 +103,13 @@ static bool release(struct sluice_paths *paths)
 		remove_one(paths, deferred);
 		any = true;
 	}
-	if (any && paths->deferred_count)
+	if (!any)
+		return false;
+	if (paths->deferred_count)
 		sluice_peer_await(peer);
-	return any;
+	peer->asked_to_fetch = false;
+	peer->engine->fetch_due = true;
+	return true;
 }
 
 bool sluice_deferred_run(struct sluice_engine *engine)
@@ -124,19 +125,13 @@ bool sluice_deferred_run(struct sluice_engine *engine)
 	return any;
 }
 
-void sluice_deferred_drop(struct sluice_engine *engine, bool all)
+void sluice_deferred_drop(struct sluice_engine *engine)
 {
-	struct sluice_deferred *deferred;
 	struct sluice_paths *paths;
 
 	sluice_list_for_each_safe(&engine->deferring, paths, deferring) {
-		struct sluice_list *at = paths->deferred.next;
-
-		while (at != &paths->deferred) {
-			deferred = container_of(at, struct sluice_deferred, link);
-			at = at->next;
-			if (all || !deferred->completed)
-				remove_one(paths, deferred);
-		}
+		while (paths->deferred_count)
+			remove_one(paths, sluice_list_first(&paths->deferred,
+							    struct sluice_deferred, link));
 	}
 }

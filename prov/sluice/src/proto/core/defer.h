@@ -13,10 +13,15 @@ struct sluice_deferred {
 	struct sluice_list link;
 	/* Posts the request again, with SLUICE_RELEASED. */
 	int (*start)(struct sluice_peer *peer, struct sluice_deferred *deferred);
-	bool completed;			/* it is an inject, so the application takes it for sent */
 	struct sluice_shape *shapes[2]; /* that it holds references to */
 	char *spare;			/* the unused part of its storage */
 };
+
+/* A closing endpoint gives up the sends that nobody has matched, but still orders its accesses. */
+static inline bool sluice_peer_is_fenced(const struct sluice_peer *peer)
+{
+	return peer->engine->closing ? peer->paths && peer->paths->accesses : peer->outgoing;
+}
 
 /* 0 if an operation may start now, -FI_EBUSY if it must be deferred, or -FI_EAGAIN. */
 static inline int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags)
@@ -25,7 +30,7 @@ static inline int sluice_peer_admit(struct sluice_peer *peer, uint64_t flags)
 		return -FI_EBUSY;
 	if (peer->err)
 		return 0;
-	if (flags & FI_FENCE && peer->outgoing && !peer->engine->closing)
+	if (flags & FI_FENCE && sluice_peer_is_fenced(peer))
 		return -FI_EBUSY;
 	return peer->route->congested ? -FI_EAGAIN : 0;
 }
@@ -47,5 +52,4 @@ void sluice_defer_flush(struct sluice_peer *peer);
 
 /* Starts what no longer has to wait. Returns whether there was any. */
 bool sluice_deferred_run(struct sluice_engine *engine);
-/* Drops the deferred operations, or only those that the application does not take for sent. */
-void sluice_deferred_drop(struct sluice_engine *engine, bool all);
+void sluice_deferred_drop(struct sluice_engine *engine);

@@ -120,8 +120,9 @@ struct sluice_engine {
 	struct sluice_overdraft overdraft;
 	struct sluice_pipeline pipeline;
 	bool closing;
-	bool deferred_refused;	       /* a deferred operation found its route full */
-	struct sluice_list deferring;  /* of struct sluice_paths */
+	bool fetch_due;		      /* there may be copies that no peer has been asked to fetch */
+	bool deferred_refused;	      /* a deferred operation found its route full */
+	struct sluice_list deferring; /* of struct sluice_paths */
 	struct sluice_peer *unflushed; /* its last access had FI_MORE, and may not have left */
 	struct sluice_table exports;   /* by region key: see rma/export.c */
 	struct sluice_list active, claimed;
