@@ -55,6 +55,10 @@ _Atomic uint32_t *sluice_monitor_epoch(void)
 	return &epoch;
 }
 
+void sluice_monitor_delay_next(uint32_t delay_ns)
+{
+}
+
 bool sluice_monitor_next(struct sluice_monitor_reader *reader, struct sluice_span *changed)
 {
 	return false;

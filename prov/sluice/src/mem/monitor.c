@@ -16,6 +16,7 @@
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/thread.h"
@@ -40,7 +41,7 @@ static struct {
 
 	unsigned int generation;
 	atomic_bool reading; /* an unmapping may have returned that is not yet in the ring */
-	_Atomic uint32_t epoch;
+	_Atomic uint32_t epoch, delay_ns;
 	_Atomic uint64_t head;
 	struct {
 		_Atomic uintptr_t start, end;
@@ -58,10 +59,14 @@ static void publish(uintptr_t start, uintptr_t end)
 
 static void read_events(void)
 {
+	struct timespec delay = { 0 };
 	struct uffd_msg event;
 
 	monitor.reading = true;
 	monitor.epoch++;
+	delay.tv_nsec = atomic_exchange(&monitor.delay_ns, 0);
+	while (delay.tv_nsec && nanosleep(&delay, &delay))
+		;
 	while (read(monitor.fd, &event, sizeof(event)) == sizeof(event)) {
 		if (event.event == UFFD_EVENT_REMAP)
 			publish(event.arg.remap.from, event.arg.remap.from + event.arg.remap.len);
@@ -242,6 +247,15 @@ int sluice_monitor_watch(struct sluice_span span, struct sluice_span *watched)
 _Atomic uint32_t *sluice_monitor_epoch(void)
 {
 	return &monitor.epoch;
+}
+
+void sluice_monitor_delay_next(uint32_t delay_ns)
+{
+	uint32_t before = monitor.delay_ns;
+
+	while (before < delay_ns &&
+	       !atomic_compare_exchange_weak(&monitor.delay_ns, &before, delay_ns))
+		;
 }
 
 bool sluice_monitor_next(struct sluice_monitor_reader *reader, struct sluice_span *changed)

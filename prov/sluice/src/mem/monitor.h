@@ -38,6 +38,8 @@ bool sluice_monitor_next(struct sluice_monitor_reader *reader, struct sluice_spa
  * A value that was read before sluice_monitor_next() returned false covers every change so far.
  */
 _Atomic uint32_t *sluice_monitor_epoch(void);
+/* Has the next unmapping wait this long after it has changed that word. */
+void sluice_monitor_delay_next(uint32_t delay_ns);
 
 /* Asks the kernel about a watched address whose page is pinned. One system call. */
 enum sluice_monitor_verdict sluice_monitor_probe(uintptr_t address);

@@ -42,6 +42,22 @@ static bool rx_fits(const struct fi_rx_attr *rx)
 		       rx->iov_limit <= SLUICE_IOV_LIMIT && rx->size <= SLUICE_OP_LIMIT);
 }
 
+static bool asks_for_order(const struct fi_info *hints)
+{
+	return (hints->tx_attr && hints->tx_attr->msg_order & SLUICE_ACCESS_ORDERS) ||
+	       (hints->rx_attr && hints->rx_attr->msg_order & SLUICE_ACCESS_ORDERS);
+}
+
+/* The sizes mean nothing to a caller that asks for no such order, so any are accepted from it. */
+static bool order_sizes_fit(const struct fi_info *hints)
+{
+	const struct fi_ep_attr *ep = hints->ep_attr;
+
+	return !ep || !asks_for_order(hints) ||
+	       sluice_max(sluice_max(ep->max_order_raw_size, ep->max_order_war_size),
+			  ep->max_order_waw_size) <= SLUICE_MAX_MESSAGE;
+}
+
 static bool ep_fits(const struct fi_ep_attr *ep)
 {
 	return !ep || ((ep->type == FI_EP_UNSPEC || ep->type == FI_EP_RDM) &&
@@ -74,7 +90,7 @@ static bool hints_fit(const struct fi_info *hints)
 	       address_fits(hints->src_addr, hints->src_addrlen) &&
 	       address_fits(hints->dest_addr, hints->dest_addrlen) &&
 	       (!fabric || !strcmp(fabric, FABRIC_NAME)) && tx_fits(hints->tx_attr) &&
-	       rx_fits(hints->rx_attr) && ep_fits(hints->ep_attr) &&
+	       order_sizes_fit(hints) && rx_fits(hints->rx_attr) && ep_fits(hints->ep_attr) &&
 	       domain_fits(hints->domain_attr);
 }
 
@@ -191,8 +207,7 @@ static void echo_hints(struct fi_info *info, const struct fi_info *hints)
 	ECHO(domain_attr, av_type);
 	if (hints->domain_attr)
 		raise_limits(info->domain_attr, hints->domain_attr);
-	if ((hints->tx_attr && hints->tx_attr->msg_order & SLUICE_ACCESS_ORDERS) ||
-	    (hints->rx_attr && hints->rx_attr->msg_order & SLUICE_ACCESS_ORDERS))
+	if (asks_for_order(hints))
 		info->tx_attr->msg_order = info->rx_attr->msg_order = ORDERS | SLUICE_ACCESS_ORDERS;
 	if (hints->tx_attr && hints->tx_attr->caps)
 		info->tx_attr->caps = context_caps(hints->tx_attr->caps, info->caps) & TX_CAPS;

@@ -167,5 +167,5 @@ struct SLUICE_PACKED sluice_wire_export {
 	struct sluice_key key;
 	struct sluice_guard guard;
 };
-static_assert(sizeof(struct sluice_wire_export) == 60, "wire size");
+static_assert(sizeof(struct sluice_wire_export) == 64, "wire size");
 #define SLUICE_WIRE_UNEXPORT_LEN offsetof(struct sluice_wire_export, start)

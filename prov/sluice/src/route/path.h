@@ -41,6 +41,7 @@ struct sluice_exposure {
 struct SLUICE_PACKED sluice_guard {
 	uint64_t addr;
 	uint32_t token, value;
+	uint32_t good_for_ns;
 };
 
 /* A region that peers reach by themselves, from one access to the next, until it is closed. */

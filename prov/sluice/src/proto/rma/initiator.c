@@ -116,7 +116,7 @@ static bool target_polls(struct sluice_peer *peer)
 
 /*
  * Messages share packets, and on a node beat a system call. But only a target that polls answers
- * at once. An RDMA read is as quick as any message.
+ * at once. A lone RDMA read or write is quicker than any message.
  */
 static bool message_is_faster(struct sluice_op *op, const struct sluice_path *path, size_t len,
 			      bool fits)
@@ -125,9 +125,7 @@ static bool message_is_faster(struct sluice_op *op, const struct sluice_path *pa
 
 	if (fits && paths->accesses > 1)
 		return true;
-	if (path->costs->offloaded)
-		return fits && op->kind == SLUICE_OP_WRITE && target_polls(op->peer);
-	return len <= LONGEST_BY_MESSAGE && target_polls(op->peer);
+	return !path->costs->offloaded && len <= LONGEST_BY_MESSAGE && target_polls(op->peer);
 }
 
 static void mark_unordered(struct sluice_op *op)

@@ -3,15 +3,6 @@
 
 #include "route/flow/internal.h"
 
-/* All that we can know is that the peer has just sent something. */
-static bool flow_peer_polls(struct sluice_route *base)
-{
-	struct flow_route *route = flow_route_of(base);
-	struct flow *flow = flow_of(route);
-
-	return flow_now(flow) - route->heard_ns < flow_wake_delay(flow, route) / 4;
-}
-
 static const struct sluice_route_ops flow_route_ops = {
 	.reserve = sluice_flow_reserve,
 	.commit = sluice_flow_commit,
@@ -20,7 +11,6 @@ static const struct sluice_route_ops flow_route_ops = {
 	.await = sluice_flow_await,
 	.expect = sluice_flow_expect,
 	.abandon = sluice_flow_abandon,
-	.peer_polls = flow_peer_polls,
 	.offer = sluice_flow_offer,
 };
 

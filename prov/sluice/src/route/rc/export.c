@@ -3,13 +3,18 @@
  * bounds and rights, which ends when the region closes.
  *
  * The program may replace a region's pages at any time, and nothing can deregister them before its
- * munmap() returns. So a peer follows each access with a read of the unmap monitor's epoch, and if
- * that has changed does the access again by message. The read also proves that a write has landed.
+ * munmap() returns. So a peer follows an access with a read of the unmap monitor's epoch, and if
+ * that has changed does the access again by message. One such read is good for a short time, since
+ * the munmap() that changes the epoch is made to wait as long.
  */
 #include <errno.h>
 
 #include "mem/monitor.h"
 #include "route/rc/lane.h"
+
+/* In nanoseconds; or on a slow machine, in readings of the clock. */
+#define GOOD_FOR_NS (200 * SLUICE_US)
+#define GOOD_FOR_READINGS 4096
 
 static void pin_epoch(struct sluice_task *task)
 {
@@ -25,6 +30,8 @@ int sluice_rc_export(struct sluice_rc_lane *lane, struct sluice_export *export)
 {
 	struct sluice_registration *registration = export->hold;
 	uint32_t epoch = *sluice_monitor_epoch();
+	uint32_t good_for_ns = sluice_clamp(GOOD_FOR_READINGS * lane->env->clock.cost_ns,
+					    GOOD_FOR_NS, 50 * SLUICE_MS);
 
 	if (!registration)
 		registration = export->hold =
@@ -43,10 +50,14 @@ int sluice_rc_export(struct sluice_rc_lane *lane, struct sluice_export *export)
 	if (sluice_task_is_pending(&lane->epoch_task) || !lane->epoch_region ||
 	    !sluice_cache_is_current(lane->cache, registration))
 		return -EAGAIN;
+	sluice_monitor_delay_next(good_for_ns);
+	if (epoch != *sluice_monitor_epoch())
+		return -EAGAIN;
 	export->key.addr = (uintptr_t) export->base;
 	export->key.token = sluice_rc_port_key(registration->handle);
-	export->guard = (struct sluice_guard){ (uintptr_t)sluice_monitor_epoch(),
-					       sluice_rc_port_key(lane->epoch_region), epoch };
+	export->guard =
+		(struct sluice_guard){ (uintptr_t)sluice_monitor_epoch(),
+				       sluice_rc_port_key(lane->epoch_region), epoch, good_for_ns };
 	return 0;
 }
 

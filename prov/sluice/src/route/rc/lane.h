@@ -43,7 +43,7 @@ struct sluice_rc_transfer {
 	struct sluice_registration *registration; /* NULL: use local bounce buffers */
 	char *base;				  /* of the registered buffer */
 	struct sluice_rc_scatter *scatter;	  /* if not contiguous: replaces the two above */
-	/* For an export, `len` includes the guard's word, which is read last. */
+	/* If an export's guard must be read, that comes last, and `len` includes it. */
 	struct sluice_guard guard;
 };
 
@@ -84,6 +84,8 @@ struct sluice_rc_pair {
 	struct sluice_list unposted, posted;
 	struct sluice_list ready_link;
 	uint32_t in_flight;
+	uint32_t guard_value; /* as last read from the peer; it holds until guard_until_ns */
+	uint64_t guard_until_ns;
 };
 
 /* A work request in flight. */

@@ -24,6 +24,12 @@ static bool is_staged(const struct sluice_rc_transfer *transfer)
 	return (!transfer->registration && !transfer->scatter) || guard_is_next(transfer);
 }
 
+static bool is_inline(const struct sluice_rc_lane *lane, const struct sluice_rc_transfer *transfer)
+{
+	return transfer->copy->write && transfer->base && !guard_is_next(transfer) &&
+	       transfer->copy->len <= lane->port.inline_bytes;
+}
+
 /* Starts a request for the transfer's next bytes, and cuts `left` to those that are in one run. */
 static struct sluice_rc_request *begin_request(struct sluice_rc_lane *lane,
 					       struct sluice_rc_pair *pair,
@@ -88,8 +94,11 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	struct sluice_rc_work work;
 	struct sluice_rc_request *request = begin_request(lane, pair, transfer, &work, &left);
 
-	request->staged = is_staged(transfer);
-	if (request->staged) {
+	request->staged = is_staged(transfer) && !is_inline(lane, transfer);
+	if (is_inline(lane, transfer)) {
+		work.len = left;
+		work.local = transfer->base + offset;
+	} else if (request->staged) {
 		request->slot = sluice_rc_slot_take(local_bounce);
 		work.len = sluice_min(left, SLUICE_RC_CHUNK);
 		work.local = sluice_rc_slot_data(local_bounce, request->slot);
@@ -164,7 +173,8 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 		.copy = copy,
 		.base = copy->layout ? sluice_rc_block(copy->layout, copy->len) : NULL,
 	};
-	if (copy->guard) {
+	if (copy->guard && (copy->guard->value != pair->guard_value ||
+			    sluice_clock_refresh(&lane->env->clock) >= pair->guard_until_ns)) {
 		transfer->guard = *copy->guard;
 		transfer->len += sizeof(copy->guard->value);
 	}
@@ -229,6 +239,8 @@ static int check_guard(struct sluice_rc_lane *lane, const struct sluice_rc_reque
 
 	memcpy(&value, sluice_rc_slot_data(&lane->port.local_bounce, request->slot), sizeof(value));
 	sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
+	request->pair->guard_value = value;
+	request->pair->guard_until_ns = request->posted_ns + request->transfer->guard.good_for_ns;
 	return value == request->transfer->guard.value ? 0 : -ESTALE;
 }
 

@@ -8,7 +8,7 @@
 
 #define BLOCKS_PER_CALL 256
 #define BYTES_PER_CALL ((size_t)1 << 30)
-#define VERIFIED_NS SLUICE_MS
+#define VERIFIED_NS (50 * SLUICE_MS)
 
 /*
  * Reads the peer's incarnation from its memory as a check: across PID namespaces, or after the
@@ -53,10 +53,11 @@ static bool is_open(const struct shm_route *route)
 	       (!route->in.home || !atomic_load(&route->in.home->closed));
 }
 
-/* Checking takes a system call, and a PID cannot be freed and reused within VERIFIED_NS. */
+/* Checking takes a system call, and a PID is not reused so soon after its process has run. */
 static bool is_same_process(struct shm_route *route, uint64_t now_ns)
 {
-	if (now_ns < route->verified_ns + VERIFIED_NS)
+	if (now_ns < route->verified_ns + VERIFIED_NS ||
+	    shm_heartbeat_within(atomic_load(&route->header->heartbeat), now_ns, VERIFIED_NS))
 		return true;
 	if (!sluice_shm_can_attach(route))
 		return false;
