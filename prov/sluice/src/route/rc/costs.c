@@ -2,7 +2,8 @@
  * What RC costs on this device. The chooser starts from the port's nominal speed, and the lane then
  * times its own requests and copies. A request is known only to have finished between two polls, so
  * an estimate moves only if it lies outside that interval: an application that computes teaches
- * little, and nothing wrong.
+ * nothing wrong. A sender whose peers do the reading has no requests to time, though it
+ * chooses the protocol, so those peers tell it.
  */
 #include "route/rc/lane.h"
 
@@ -15,8 +16,13 @@
 #define WINDOW_BLOCK_NS 17
 /* Each of the first few lone requests also times a round trip, and then one in this many. */
 #define TIMED_ONE_IN 16
+/* The first few reads that finish while nobody polls are repeated, and then one in this many. */
+#define FIRST_REPEATS 16
+#define REPEATED_ONE_IN 1024
 /* The time of anything shorter is mostly overhead. */
 #define SHORTEST_TIMED (16 * SLUICE_KIB)
+/* A peer is told after this many requests, if an estimate has moved by an eighth. */
+#define TELL_EVERY 16
 
 static void derive(struct sluice_rc_lane *lane)
 {
@@ -26,6 +32,13 @@ static void derive(struct sluice_rc_lane *lane)
 	costs->copy_setup_ns = lane->round_trip_ns;
 	/* Bulk pays for a copy on top of the wire. */
 	costs->bulk_ps_per_byte = costs->copy_ps_per_byte + costs->memcpy_ps_per_byte;
+}
+
+static struct sluice_rc_measured estimates(const struct sluice_rc_lane *lane)
+{
+	return (struct sluice_rc_measured){ .type = SLUICE_RC_COSTS,
+					    .ps_per_byte = lane->costs.copy_ps_per_byte,
+					    .round_trip_ns = lane->round_trip_ns };
 }
 
 void sluice_rc_costs_init(struct sluice_rc_lane *lane)
@@ -42,6 +55,7 @@ void sluice_rc_costs_init(struct sluice_rc_lane *lane)
 		.offloaded = true,
 	};
 	derive(lane);
+	lane->nominal = estimates(lane);
 	if (!sluice_rc_cap(lane))
 		lane->costs.copy_ps_per_byte = 0;
 }
@@ -62,6 +76,17 @@ bool sluice_rc_costs_want_round_trip(struct sluice_rc_lane *lane)
 	return lane->lone_requests++ < TIMED_ONE_IN / 2 || !(lane->lone_requests % TIMED_ONE_IN);
 }
 
+/* The application now waits for this read, so it will be polling when the repeat finishes. */
+bool sluice_rc_costs_want_repeat(struct sluice_rc_lane *lane, uint64_t posted_ns, uint32_t len)
+{
+	const struct sluice_env *env = lane->env;
+
+	if (len < SHORTEST_TIMED || env->away || env->polled_ns > posted_ns ||
+	    env->clock.now_ns <= posted_ns + 4 * (uint64_t)lane->round_trip_ns)
+		return false;
+	return lane->unseen_reads++ < FIRST_REPEATS || !(lane->unseen_reads % REPEATED_ONE_IN);
+}
+
 static uint64_t since(uint64_t began_ns, uint64_t ns)
 {
 	return ns - sluice_min(ns, began_ns);
@@ -72,7 +97,7 @@ void sluice_rc_costs_finished(struct sluice_rc_lane *lane, uint64_t posted_ns, u
 	uint64_t now_ns = lane->env->clock.now_ns, polled_ns = lane->env->polled_ns;
 	uint64_t moving_ns = posted_ns + lane->round_trip_ns;
 
-	if (!len) {
+	if (!len && now_ns > posted_ns) {
 		lane->round_trip_ns = learn(lane->round_trip_ns, since(posted_ns, polled_ns),
 					    since(posted_ns, now_ns), SLUICE_SECOND);
 	} else if (len >= SHORTEST_TIMED) {
@@ -88,6 +113,44 @@ void sluice_rc_costs_finished(struct sluice_rc_lane *lane, uint64_t posted_ns, u
 	lane->unfinished_ns = polled_ns;
 	lane->finished_ns = now_ns;
 	derive(lane);
+}
+
+static bool has_moved(uint64_t told, uint64_t estimate)
+{
+	return 8 * estimate < 7 * told || 8 * estimate > 9 * told;
+}
+
+void sluice_rc_costs_tell(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
+{
+	const struct sluice_rc_measured *known = pair->told.type ? &pair->told : &lane->nominal;
+
+	if (++pair->untold_requests < TELL_EVERY)
+		return;
+	pair->untold_requests = 0;
+	if (!has_moved(known->ps_per_byte, lane->costs.copy_ps_per_byte) &&
+	    !has_moved(known->round_trip_ns, lane->round_trip_ns))
+		return;
+	pair->told = estimates(lane);
+	lane->base.tell(&pair->path, &pair->told, sizeof(pair->told), 0);
+}
+
+bool sluice_rc_costs_hear(struct sluice_rc_lane *lane, const uint8_t *control, size_t len)
+{
+	struct sluice_rc_measured measured;
+
+	if (len != sizeof(measured))
+		return false;
+	memcpy(&measured, control, len);
+	if (!measured.ps_per_byte || !measured.round_trip_ns ||
+	    measured.round_trip_ns > SLUICE_SECOND)
+		return false;
+	/* A cost of 0 means that RC is off here. */
+	if (!lane->costs.copy_ps_per_byte)
+		return true;
+	lane->costs.copy_ps_per_byte = measured.ps_per_byte;
+	lane->round_trip_ns = measured.round_trip_ns;
+	derive(lane);
+	return true;
 }
 
 void sluice_rc_costs_copied(struct sluice_rc_lane *lane, uint64_t began_ns, size_t len)

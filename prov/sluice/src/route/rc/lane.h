@@ -72,6 +72,8 @@ struct sluice_rc_pair {
 	struct sluice_rc_hello ours, theirs; /* `theirs` has no type until it has come */
 	bool peer_ready;
 	uint8_t silent_checks; /* in a row, with requests out and none finishing */
+	uint8_t untold_requests;
+	struct sluice_rc_measured told;
 	uint64_t backoff_ns, create_ns;
 	struct sluice_list wanted_link; /* in the lane's `wanted` or `working` */
 
@@ -96,7 +98,8 @@ struct sluice_rc_request {
 	uint64_t posted_ns;
 	uint32_t len; /* 0 if it only times a round trip */
 	uint8_t slot;
-	bool staged; /* it has a local bounce buffer */
+	bool staged;  /* it has a local bounce buffer */
+	bool repeats; /* it reads a finished transfer's first bytes again, only to be timed */
 };
 
 /* Rings are pinned in chunks of 1, 2, 4 and so on, since each chunk is a control operation. */
@@ -138,7 +141,8 @@ struct sluice_rc_lane {
 	struct sluice_task epoch_task; /* makes `epoch_region` for the first export */
 	struct ibv_mr *epoch_region;
 
-	uint32_t round_trip_ns, lone_requests;
+	struct sluice_rc_measured nominal; /* what the estimates start from */
+	uint32_t round_trip_ns, lone_requests, unseen_reads;
 	uint64_t unfinished_ns, finished_ns; /* the last request finished between these times */
 
 	struct sluice_list ready; /* pairs with unposted transfers, in turn */
@@ -161,8 +165,14 @@ static inline char *sluice_rc_block(struct sluice_layout *layout, size_t len)
 void sluice_rc_costs_init(struct sluice_rc_lane *lane);
 /* Whether a request on an idle lane should have one before it that only times a round trip. */
 bool sluice_rc_costs_want_round_trip(struct sluice_rc_lane *lane);
+/* Whether a read that has just been seen to finish should be repeated, to time it. */
+bool sluice_rc_costs_want_repeat(struct sluice_rc_lane *lane, uint64_t posted_ns, uint32_t len);
 /* A request of that length has just been seen to finish. */
 void sluice_rc_costs_finished(struct sluice_rc_lane *lane, uint64_t posted_ns, uint32_t len);
+/* Called after that: now and then tells the request's peer what has been learnt. */
+void sluice_rc_costs_tell(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
+/* False if the message is malformed. */
+bool sluice_rc_costs_hear(struct sluice_rc_lane *lane, const uint8_t *control, size_t len);
 /* A copy to or from a bounce buffer has just ended. */
 void sluice_rc_costs_copied(struct sluice_rc_lane *lane, uint64_t began_ns, size_t len);
 

@@ -443,6 +443,8 @@ bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 	uint8_t type = len ? control[0] : 0;
 	struct sluice_rc_hello hello;
 
+	if (type == SLUICE_RC_COSTS)
+		return sluice_rc_costs_hear(lane, control, len);
 	if (!type || type > SLUICE_RC_EVICT || len != (type == SLUICE_RC_HELLO ? sizeof(hello) : 1))
 		return false;
 	/* Ignore what the peer sent before it saw our RESET. */

@@ -85,6 +85,27 @@ static void time_round_trip(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 	post(lane, request, &work);
 }
 
+/* On an idle lane, reads the first bytes of a finished transfer again, and discards them. */
+static void repeat(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
+		   struct sluice_rc_transfer *transfer)
+{
+	struct sluice_rc_request *request;
+	struct sluice_rc_work work;
+	uint64_t left;
+
+	transfer->posted = 0;
+	time_round_trip(lane, pair, transfer);
+	if (pair->state != SLUICE_RC_UP)
+		return;
+	request = begin_request(lane, pair, transfer, &work, &left);
+	request->repeats = request->staged = true;
+	request->slot = sluice_rc_slot_take(&lane->port.local_bounce);
+	work.len = sluice_min(left, SLUICE_RC_CHUNK);
+	work.local = sluice_rc_slot_data(&lane->port.local_bounce, request->slot);
+	work.region = lane->port.local_bounce.region;
+	post(lane, request, &work);
+}
+
 static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		       struct sluice_rc_transfer *transfer)
 {
@@ -244,6 +265,14 @@ static int check_guard(struct sluice_rc_lane *lane, const struct sluice_rc_reque
 	return value == request->transfer->guard.value ? 0 : -ESTALE;
 }
 
+/* For a transfer's last request. */
+static bool should_repeat(struct sluice_rc_lane *lane, const struct sluice_rc_request *request)
+{
+	return request->transfer->registration && !request->transfer->copy->write &&
+	       !lane->busy_requests && request->pair->state == SLUICE_RC_UP &&
+	       sluice_rc_costs_want_repeat(lane, request->posted_ns, request->len);
+}
+
 static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live)
 {
 	struct sluice_rc_request request = *live;
@@ -256,16 +285,23 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 	sluice_rc_costs_finished(lane, request.posted_ns, request.len);
 	if (!request.len)
 		return;
-	if (transfer->finished == transfer->copy->len) {
+	sluice_rc_costs_tell(lane, request.pair);
+	if (request.repeats) {
+		sluice_rc_slot_give(&lane->port.local_bounce, request.slot);
+	} else if (transfer->finished == transfer->copy->len) {
 		err = check_guard(lane, &request);
 	} else {
 		if (request.staged)
 			deliver(lane, &request);
 		lane->env->counters.rc_bytes += request.len;
+		transfer->finished += request.len;
+		if (transfer->finished < transfer->len)
+			return;
+		if (should_repeat(lane, &request)) {
+			repeat(lane, request.pair, transfer);
+			return;
+		}
 	}
-	transfer->finished += request.len;
-	if (transfer->finished < transfer->len)
-		return;
 
 	sluice_list_remove(&transfer->link);
 	copy = dispose(lane, transfer);

@@ -9,9 +9,10 @@ enum sluice_rc_control_type {
 	SLUICE_RC_READY,
 	SLUICE_RC_RESET,
 	SLUICE_RC_EVICT, /* a RESET that is no failure */
+	SLUICE_RC_COSTS,
 };
 
-/* Every other message is its type alone. */
+/* Every message but these two is its type alone. */
 struct SLUICE_PACKED sluice_rc_hello {
 	uint8_t type;
 	uint8_t reads; /* RDMA reads that the sender's queue pair can serve at once */
@@ -21,6 +22,14 @@ struct SLUICE_PACKED sluice_rc_hello {
 	uint64_t ring; /* the address of the sender's message ring, or 0 if it has none */
 };
 static_assert(sizeof(struct sluice_rc_hello) == 24, "wire size");
+
+/* What the sender has measured of its device. */
+struct SLUICE_PACKED sluice_rc_measured {
+	uint8_t type, zero;
+	uint16_t ps_per_byte;
+	uint32_t round_trip_ns;
+};
+static_assert(sizeof(struct sluice_rc_measured) == 8, "wire size");
 
 /*
  * A ring takes writes of whole datagrams. Each starts on a line, and at 0 if little room is left.
