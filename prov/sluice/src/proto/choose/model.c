@@ -6,8 +6,8 @@
 /* Without one-sided reads, the sender's CPU must send the copy, and it may be busy computing. */
 #define COMPUTING_SENDER_NS (1 * SLUICE_MS)
 /*
- * On RDMA a longer copy does not pay: it needs as much pinned memory again, and the NIC cannot
- * start until the whole copy is made.
+ * On RDMA a longer copy needs as much pinned memory again, and the NIC cannot start until the whole
+ * copy is made. It pays only if it is over before a late receiver would have read the original.
  */
 #define LONGEST_OFFLOADED (256 * SLUICE_KIB)
 
@@ -69,7 +69,8 @@ static uint64_t hybrid_cost(const struct sluice_cost_inputs *inputs)
 
 	if (!inputs->may_copy)
 		return SLUICE_IMPOSSIBLE;
-	if (inputs->costs->offloaded && inputs->len > LONGEST_OFFLOADED)
+	if (inputs->costs->offloaded && inputs->len > LONGEST_OFFLOADED &&
+	    (!inputs->late_ns || inputs->late_ns + sluice_one_sided_ns(inputs) < copy_ns))
 		return SLUICE_IMPOSSIBLE - 1; /* only if forced */
 	if (inputs->costs->copy_ps_per_byte) {
 		uint64_t read_ns = sluice_one_sided_ns(inputs) - inputs->blocks_ns;
@@ -173,11 +174,11 @@ static uint64_t invite_cost(const struct sluice_cost_inputs *inputs)
 	if (!inputs->invited_to_write)
 		return push_cost(&punctual);
 	/*
-	 * The FIN of an RDMA write leaves only when the sender next polls. The receiver posted
-	 * earlier, so assume that half of its computing time has passed by then.
+	 * The FIN of an RDMA write leaves only when the sender next polls, and no peer wakes it for
+	 * that. The receiver posted earlier, by any amount, so it may wait for all of that time.
 	 */
 	if (inputs->costs->offloaded && inputs->sender_away_ns > copy_ns)
-		told_ns = inputs->sender_away_ns + inputs->receiver_away_ns / 2;
+		told_ns = inputs->sender_away_ns + inputs->receiver_away_ns;
 	/*
 	 * An invited sender is the later side, so CPU time taken from its computing counts double.
 	 */
