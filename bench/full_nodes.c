@@ -3,6 +3,9 @@
  * if a figure misses its mark. docs/credits.md has the model's assumptions.
  *
  *   full_nodes [SCENARIO...]   those named, or all
+ *   full_nodes job             a whole job, with RC and control operations: see full_nodes_job.c
+ *   full_nodes job US US       only with that time for a command, and that for a slot
+ *   full_nodes small-job       the same on 72 ranks, once
  *   full_nodes sweep           the credit total, against steady and bursty traffic
  *   full_nodes bottleneck      seven UDP senders through one slow port
  *
@@ -14,6 +17,7 @@
 #include <stdlib.h>
 
 #include "../test/sim/world.h"
+#include "full_nodes.h"
 
 #define NODES 4
 #define RANKS_PER_NODE 192
@@ -310,6 +314,26 @@ static bool bottleneck(void)
 	return of_rate > 0.8;
 }
 
+static bool play_jobs(void)
+{
+	bool met = true;
+
+	for (uint32_t command_us = 100; command_us <= 1000; command_us *= 10) {
+		met &= play_full_job(command_us, 10);
+		met &= play_full_job(command_us, 50);
+	}
+	return met;
+}
+
+/* 0 unless it is a number from 1 to 10,000. */
+static uint32_t microseconds(const char *text)
+{
+	char *end;
+	unsigned long number = strtoul(text, &end, 10);
+
+	return *end || number > 10000 ? 0 : number;
+}
+
 int main(int argc, char **argv)
 {
 	size_t count = argc > 1 ? (size_t)argc - 1 : ARRAY_SIZE(scenarios);
@@ -318,6 +342,12 @@ int main(int argc, char **argv)
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	if (argc == 2 && !strcmp(argv[1], "bottleneck"))
 		return !bottleneck();
+	if (argc == 2 && !strcmp(argv[1], "job"))
+		return !play_jobs();
+	if (argc == 4 && !strcmp(argv[1], "job") && microseconds(argv[2]) && microseconds(argv[3]))
+		return !play_full_job(microseconds(argv[2]), microseconds(argv[3]));
+	if (argc == 2 && !strcmp(argv[1], "small-job"))
+		return !play_small_job();
 	if (argc == 2 && !strcmp(argv[1], "sweep")) {
 		sweep();
 		return 0;
@@ -325,7 +355,9 @@ int main(int argc, char **argv)
 	for (int i = 1; i < argc; i++) {
 		if (find(argv[i]))
 			continue;
-		fprintf(stderr, "full_nodes: '%s' is not sweep, bottleneck, or one of", argv[i]);
+		fprintf(stderr,
+			"full_nodes: '%s' is not job, small-job, sweep, bottleneck, or one of",
+			argv[i]);
 		for (size_t j = 0; j < ARRAY_SIZE(scenarios); j++)
 			fprintf(stderr, " %s", scenarios[j].name);
 		fputc('\n', stderr);

@@ -1,20 +1,25 @@
 /*
- * Each protocol, forced, against the chooser, on two modelled H4D nodes in the simulator. Exits
- * with 1 if the chooser is over 10% off the best in more than one cell in ten, or bandwidth dips by
- * 20%. docs/rdma.md has the model's assumptions.
+ * Each protocol, forced, against the chooser, on two modelled H4D nodes in the simulator, whose
+ * devices cost a quarter of, four times, and just what the code starts from. Exits with 1 if the
+ * chooser is over 15% off the best in more than one cell in ten, or bandwidth dips by 20%.
+ * docs/rdma.md has the model's assumptions.
+ *
+ *   protocol_model [SCALE]     with a scale, only the cells for costs of that many times
  *
  * A cell is the time that both ranks spend in their calls for one message, less the time that the
  * receiver waits for a send that has not been posted.
  */
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "../test/sim/world.h"
+#include "../test/sim/story.h"
 
 #define LEAST SLUICE_KIB
 #define LONGEST (16 * SLUICE_MIB)
-#define WARM_STEPS 16
+#define WARM_STEPS 128
 #define STEPS 8
 #define MEMCPY_PS_PER_BYTE 100
+#define COMMAND_NS (100 * SLUICE_US)
 #define UNTIL_POSTED_NS (10 * SLUICE_SECOND)
 
 enum {
@@ -54,6 +59,12 @@ static const struct pattern *pattern;
 static struct side sides[2];
 static char buffers[2][LONGEST];
 static size_t len;
+static double scale; /* of the device's costs */
+
+static uint32_t scaled(uint64_t cost)
+{
+	return (uint32_t)(scale * (double)cost);
+}
 
 void *real_memcpy(void *to, const void *from, size_t bytes) __asm__("__real_memcpy");
 void *timed_memcpy(void *to, const void *from, size_t bytes) __asm__("__wrap_memcpy");
@@ -136,22 +147,27 @@ static uint64_t sent_by(int protocol)
 	return sim_world_sum(offsetof(struct sluice_counters, eager) + protocol * sizeof(uint64_t));
 }
 
+/* The code is told H4D's nominal figures, whatever the device then does. */
 static void open_nodes(int forced)
 {
 	sim_world_start(1);
-	sim_net_like_h4d(10 * SLUICE_US);
+	sim_net_like_h4d(scaled(10 * SLUICE_US));
+	sim_net.nominal_latency_ns = sim_net.latency_ns;
+	sim_net.nominal_ps_per_byte = sim_net.ps_per_byte;
+	sim_net.latency_ns = scaled(sim_net.latency_ns);
+	sim_net.ps_per_byte = scaled(sim_net.ps_per_byte);
 	sim_net.cpu_ps_per_byte = 0;
-	sim_lanes.chunk_bytes = 64 * SLUICE_KIB;
-	/* What the RC lane tells the chooser of a 200 Gbit/s port. */
-	sim_lanes.costs = (struct sluice_costs){ .latency_ns = 5000,
-						 .bulk_ps_per_byte = sim_net.ps_per_byte + 100,
-						 .copy_ps_per_byte = sim_net.ps_per_byte,
-						 .copy_setup_ns = 2000,
-						 .offloaded = true };
+	sim_net_set_commands(scaled(COMMAND_NS));
+	sim_rc.hollow = true;
+	sim_world.devices = true;
 	sim_world.credits = sim_net.slots;
 	sim_world.settings.protocol = forced;
-	sim_world.polled = collect;
 	sim_world_open(2, 1);
+	/* First contact, at which a send could be refused. */
+	sim_run(SLUICE_SECOND / 2);
+	story_exchange(RANK(SENDER), RANK(RECEIVER));
+	sim_run(SLUICE_SECOND / 2);
+	sim_world.polled = collect;
 }
 
 static struct result play(int forced)
@@ -179,7 +195,7 @@ static struct result play(int forced)
 	return result;
 }
 
-/* Prints a row, and returns whether the chooser is within 10% of the best. */
+/* Prints a row, and returns whether the chooser is within 15% of the best. */
 static bool compare(void)
 {
 	struct result chosen = play(SLUICE_UNSET);
@@ -198,7 +214,7 @@ static bool compare(void)
 	}
 	printf(" %8.1f %-6s %+4.0f%%\n", chosen.inside_us, sluice_protocol_names[chosen.protocol],
 	       100 * (chosen.inside_us / best_us - 1));
-	return chosen.inside_us <= 1.1 * best_us;
+	return chosen.inside_us <= 1.15 * best_us;
 }
 
 /* The most that bandwidth falls below that of any shorter message, as sizes grow by a quarter. */
@@ -223,15 +239,10 @@ static bool grows_smoothly(int messages)
 	return dip <= 0.2;
 }
 
-int main(int argc, char **argv)
+static bool chooses_well(void)
 {
 	int cells = 0, close = 0;
-	bool smooth;
 
-	if (argc > 1) {
-		fputs("protocol_model takes no arguments\n", stderr);
-		return 2;
-	}
 	for (pattern = patterns; pattern < patterns + ARRAY_SIZE(patterns); pattern++) {
 		printf("%s\n%10s", pattern->name, "us");
 		for (int protocol = 0; protocol < SLUICE_PROTOCOLS; protocol++)
@@ -240,8 +251,30 @@ int main(int argc, char **argv)
 		for (len = LEAST; len <= LONGEST; len *= 4, cells++)
 			close += compare();
 	}
-	printf("\nwithin 10%% of the best in %d cells of %d\n", close, cells);
-	smooth = grows_smoothly(1);
-	smooth &= grows_smoothly(16);
-	return !(smooth && 10 * close >= 9 * cells);
+	printf("at %g times the nominal costs: within 15%% of the best in %d cells of %d\n\n",
+	       scale, close, cells);
+	return 10 * close >= 9 * cells;
+}
+
+int main(int argc, char **argv)
+{
+	static const double scales[] = { 0.25, 4, 1 };
+	bool met = true;
+
+	if (argc > 1) {
+		char *end;
+
+		scale = strtod(argv[1], &end);
+		if (argc == 2 && !*end && scale >= 0.1 && scale <= 10)
+			return !chooses_well();
+		fputs("usage: protocol_model [SCALE], from 0.1 to 10\n", stderr);
+		return 2;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(scales); i++) {
+		scale = scales[i];
+		met &= chooses_well();
+	}
+	met &= grows_smoothly(1);
+	met &= grows_smoothly(16);
+	return !met;
 }

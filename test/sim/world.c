@@ -123,8 +123,8 @@ static bool poll_as_application(struct sim_rank *rank)
 {
 	bool worked;
 
-	/* The polls that the simulator skipped found nothing. */
-	if (sim_now_ns > rank->since_ns + SPIN_NS)
+	/* The polls that the simulator skipped found nothing. A rank that is at work makes none. */
+	if (sim_now_ns > sluice_max(rank->since_ns, rank->link.cpu_free_ns) + SPIN_NS)
 		rank->env.polled_ns = sim_now_ns - SPIN_NS;
 	worked = sluice_engine_progress_by_clock(&rank->engine, true);
 	postpone_watchdog(rank);
@@ -177,16 +177,21 @@ static void resume(struct sim_event *event)
 	enter(container_of(event, struct sim_rank, resume), SIM_WAITING);
 }
 
+void sim_rank_resume_in(struct sim_rank *rank, uint64_t duration_ns)
+{
+	sim_schedule(&rank->resume, sim_now_ns + duration_ns);
+}
+
 void sim_rank_compute(struct sim_rank *rank, uint64_t duration_ns)
 {
 	enter(rank, SIM_COMPUTING);
-	sim_schedule(&rank->resume, sim_now_ns + duration_ns);
+	sim_rank_resume_in(rank, duration_ns);
 }
 
 void sim_rank_stop(struct sim_rank *rank, uint64_t duration_ns)
 {
 	enter(rank, SIM_STOPPED);
-	sim_schedule(&rank->resume, sim_now_ns + duration_ns);
+	sim_rank_resume_in(rank, duration_ns);
 }
 
 void sim_rank_close(struct sim_rank *rank)

@@ -79,6 +79,8 @@ void sim_rank_fail_link(struct sim_rank *rank, uint32_t number, bool failed);
 /* Both end by themselves. */
 void sim_rank_compute(struct sim_rank *rank, uint64_t duration_ns);
 void sim_rank_stop(struct sim_rank *rank, uint64_t duration_ns);
+/* Changes when one of those ends. */
+void sim_rank_resume_in(struct sim_rank *rank, uint64_t duration_ns);
 /* Drains as fi_close() does, and becomes SIM_CLOSED in its own time. */
 void sim_rank_close(struct sim_rank *rank);
 void sim_rank_kill(struct sim_rank *rank);
