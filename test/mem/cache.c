@@ -491,6 +491,67 @@ static void one_thread_runs_from_first_use_to_last_close(void **state)
 	await_no_monitor();
 }
 
+/* An executor with room for one task, which runs when the test says, or when it is waited for. */
+static struct sluice_task *deferred;
+static bool deferred_has_begun;
+
+static void defer(struct sluice_executor *executor, struct sluice_task *task)
+{
+	assert_null(deferred);
+	deferred = task;
+	task->pending = true;
+}
+
+static void end_deferred(struct sluice_executor *executor, struct sluice_task *task, bool cancel)
+{
+	assert_ptr_equal(task, deferred);
+	if (!cancel || deferred_has_begun)
+		task->run(task);
+	task->pending = false;
+	deferred = NULL;
+}
+
+static void open_with_a_pin_pending(void)
+{
+	static struct sluice_executor executor = { defer, end_deferred };
+
+	sluice_cache_close(cache);
+	cache = sluice_cache_open(&(struct sluice_cache_attr){
+		.pin = pin, .unpin = unpin, .counters = &counters, .executor = &executor });
+	assert_int_equal(warm(arena.base, LEN, READ), 0);
+	assert_non_null(deferred);
+}
+
+static void lookups_fail_until_the_executor_has_pinned(void **state)
+{
+	open_with_a_pin_pending();
+	end_deferred(NULL, deferred, false);
+	assert_int_equal(use(arena.base, LEN, READ), 1);
+	assert_int_equal(counters.registrations, 1);
+}
+
+static void unmapping_ends_a_pin_that_is_pending(void **state)
+{
+	for (uintptr_t begun = 0; begun < 2; begun++) {
+		open_with_a_pin_pending();
+		deferred_has_begun = begun;
+		by_munmap(&arena);
+		assert_int_equal(use(arena.base, LEN, READ), 0);
+		assert_null(deferred);
+		assert_int_equal(pins, begun);
+		assert_int_equal(unpins, begun);
+	}
+}
+
+static void pin_that_was_unmapped_before_any_lookup_is_never_used(void **state)
+{
+	open_with_a_pin_pending();
+	end_deferred(NULL, deferred, false);
+	by_munmap(&arena);
+	assert_int_equal(use(arena.base, LEN, READ), 0);
+	assert_int_equal(unpins, 1);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -515,6 +576,9 @@ int main(void)
 		TEST(two_endpoints_fit_the_default_limit),
 		TEST(oldest_entry_makes_room),
 		TEST(refused_pin_is_tried_again_later),
+		TEST(lookups_fail_until_the_executor_has_pinned),
+		TEST(unmapping_ends_a_pin_that_is_pending),
+		TEST(pin_that_was_unmapped_before_any_lookup_is_never_used),
 		TEST(flood_of_changes_hides_none),
 		TEST(watched_mapping_can_still_grow),
 		TEST(address_reused_in_mid_unmap_is_not_stale),
