@@ -44,41 +44,41 @@ void sim_port_finish(void)
 	capacity = 0;
 }
 
-static struct sim_port *port_of(const struct sluice_rc_port *base)
+static struct sim_port *port_of(const struct sluice_rc_port *port)
 {
-	return container_of(base->device, struct sim_device, device)->port;
+	return container_of(port->device, struct sim_device, device)->port;
 }
 
-int sluice_rc_port_open(struct sluice_rc_port *base, struct sluice_env *env,
+int sluice_rc_port_open(struct sluice_rc_port *port, struct sluice_env *env,
 			struct sluice_device *device)
 {
-	struct sim_port *port = sim_alloc(sizeof(*port));
+	struct sim_port *own = sim_alloc(sizeof(*own));
 
-	*base = (struct sluice_rc_port){ .env = env, .device = device, .inline_bytes = 101 };
-	port->base = base;
-	port->device = container_of(device, struct sim_device, device);
-	port->device->port = port;
-	port->sends.port = port->receives.port = port;
-	sluice_list_init(&port->sends.entries);
-	sluice_list_init(&port->receives.entries);
-	sim_pinning_open(port);
+	*port = (struct sluice_rc_port){ .env = env, .device = device, .inline_bytes = 101 };
+	own->base = port;
+	own->device = container_of(device, struct sim_device, device);
+	own->device->port = own;
+	own->sends.port = own->receives.port = own;
+	sluice_list_init(&own->sends.entries);
+	sluice_list_init(&own->receives.entries);
+	sim_pinning_open(own);
 	return 0;
 }
 
-void sluice_rc_port_close(struct sluice_rc_port *base)
+void sluice_rc_port_close(struct sluice_rc_port *port)
 {
-	struct sim_port *port = port_of(base);
+	struct sim_port *own = port_of(port);
 
-	sim_pinning_close(port);
-	sluice_rc_port_unmap(base, &base->shared_bounce);
-	sluice_rc_port_unmap(base, &base->local_bounce);
-	sim_cq_clear(&port->sends);
-	sim_cq_clear(&port->receives);
-	port->device->port = NULL;
-	sim_free(port);
+	sim_pinning_close(own);
+	sluice_rc_port_unmap(port, &port->shared_bounce);
+	sluice_rc_port_unmap(port, &port->local_bounce);
+	sim_cq_clear(&own->sends);
+	sim_cq_clear(&own->receives);
+	own->device->port = NULL;
+	sim_free(own);
 }
 
-bool sluice_rc_port_inherited(const struct sluice_rc_port *base)
+bool sluice_rc_port_inherited(const struct sluice_rc_port *port)
 {
 	return false;
 }
@@ -124,38 +124,38 @@ uint32_t sluice_rc_port_key(const struct ibv_mr *region)
 	return region->rkey;
 }
 
-static void map(struct sluice_rc_port *base, struct sluice_rc_slots *slots, size_t len,
+static void map(struct sluice_rc_port *port, struct sluice_rc_slots *slots, size_t len,
 		unsigned int rights)
 {
 	slots->base = sim_resize(NULL, len);
 	slots->region = sluice_rc_port_pin(
-		base, (struct sluice_span){ (uintptr_t)slots->base, (uintptr_t)slots->base + len },
+		port, (struct sluice_span){ (uintptr_t)slots->base, (uintptr_t)slots->base + len },
 		rights);
 }
 
-int sluice_rc_port_map(struct sluice_rc_port *base, struct sluice_rc_slots *slots, size_t len,
+int sluice_rc_port_map(struct sluice_rc_port *port, struct sluice_rc_slots *slots, size_t len,
 		       unsigned int rights)
 {
 	if (sim_chance(sim_rc.failure))
 		return -ENOMEM;
-	map(base, slots, len, rights);
+	map(port, slots, len, rights);
 	return 0;
 }
 
-void sluice_rc_port_unmap(struct sluice_rc_port *base, struct sluice_rc_slots *slots)
+void sluice_rc_port_unmap(struct sluice_rc_port *port, struct sluice_rc_slots *slots)
 {
 	if (!slots->region)
 		return;
-	sluice_rc_port_unpin(base, slots->region);
+	sluice_rc_port_unpin(port, slots->region);
 	sim_free(slots->base);
 	*slots = (struct sluice_rc_slots){ 0 };
 }
 
-static void open_slots(struct sluice_rc_port *base, struct sluice_rc_slots *slots,
+static void open_slots(struct sluice_rc_port *port, struct sluice_rc_slots *slots,
 		       unsigned int count, unsigned int rights)
 {
 	slots->free = (1U << count) - 1;
-	map(base, slots, (size_t)count * SLUICE_RC_CHUNK, rights);
+	map(port, slots, (size_t)count * SLUICE_RC_CHUNK, rights);
 }
 
 static struct ibv_cq *create_cq(struct sim_cq *cq, uint32_t size)
@@ -165,45 +165,45 @@ static struct ibv_cq *create_cq(struct sim_cq *cq, uint32_t size)
 	return &cq->cq;
 }
 
-int sluice_rc_port_start(struct sluice_rc_port *base)
+int sluice_rc_port_start(struct sluice_rc_port *port)
 {
-	uint32_t ring_entries = base->max_rings * SLUICE_RC_RING_WRITES;
+	uint32_t ring_entries = port->max_rings * SLUICE_RC_RING_WRITES;
 
-	if (base->cq)
+	if (port->cq)
 		return 0;
-	base->max_list = SLUICE_RC_MAX_LIST;
-	base->max_work = 4 * SLUICE_MIB;
-	open_slots(base, &base->shared_bounce, SLUICE_RC_SHARED_BOUNCE_SLOTS, SLUICE_REMOTE_READ);
-	open_slots(base, &base->local_bounce, SLUICE_RC_LOCAL_BOUNCE_SLOTS, 0);
-	base->ring_cq = create_cq(&port_of(base)->receives, ring_entries + 1);
-	base->cq = create_cq(&port_of(base)->sends, ring_entries + 4 * SLUICE_RC_DEPTH);
+	port->max_list = SLUICE_RC_MAX_LIST;
+	port->max_work = 4 * SLUICE_MIB;
+	open_slots(port, &port->shared_bounce, SLUICE_RC_SHARED_BOUNCE_SLOTS, SLUICE_REMOTE_READ);
+	open_slots(port, &port->local_bounce, SLUICE_RC_LOCAL_BOUNCE_SLOTS, 0);
+	port->ring_cq = create_cq(&port_of(port)->receives, ring_entries + 1);
+	port->cq = create_cq(&port_of(port)->sends, ring_entries + 4 * SLUICE_RC_DEPTH);
 	return 0;
 }
 
-int sluice_rc_port_create(struct sluice_rc_port *base, struct ibv_qp **made,
+int sluice_rc_port_create(struct sluice_rc_port *port, struct ibv_qp **qp,
 			  struct sluice_rc_hello *hello)
 {
-	struct sim_qp *qp;
+	struct sim_qp *own;
 
-	sim_device_command(port_of(base)->device, SIM_CREATE_QP);
+	sim_device_command(port_of(port)->device, SIM_CREATE_QP);
 	if (sim_chance(sim_rc.failure))
 		return -ENOMEM;
-	qp = sim_alloc(sizeof(*qp));
-	qp->port = port_of(base);
-	qp->qp.qp_num = add_object(qp);
-	sim_requests_open(qp);
-	*made = &qp->qp;
-	*hello = (struct sluice_rc_hello){ SLUICE_RC_HELLO, .reads = 8, .qpn = qp->qp.qp_num };
+	own = sim_alloc(sizeof(*own));
+	own->port = port_of(port);
+	own->qp.qp_num = add_object(own);
+	sim_requests_open(own);
+	*qp = &own->qp;
+	*hello = (struct sluice_rc_hello){ SLUICE_RC_HELLO, .reads = 8, .qpn = own->qp.qp_num };
 	return 0;
 }
 
 /* To INIT, RTR and RTS. */
-int sluice_rc_port_connect(struct sluice_rc_port *base, struct ibv_qp *qp,
+int sluice_rc_port_connect(struct sluice_rc_port *port, struct ibv_qp *qp,
 			   const struct sluice_addr *addr, const struct sluice_rc_hello *ours,
 			   const struct sluice_rc_hello *theirs)
 {
 	for (int i = 0; i < 3; i++)
-		sim_device_command(port_of(base)->device, SIM_MODIFY_QP);
+		sim_device_command(port_of(port)->device, SIM_MODIFY_QP);
 	if (sim_chance(sim_rc.failure))
 		return -EINVAL;
 	sim_qp_of(qp)->far = sim_link_at(addr);
@@ -225,12 +225,12 @@ void sluice_rc_port_destroy(struct ibv_qp *qp)
 }
 
 /* A real request for events lasts until one comes. The worst case is that only the last counts. */
-void sluice_rc_port_arm(struct sluice_rc_port *base, bool expecting)
+void sluice_rc_port_arm(struct sluice_rc_port *port, bool expecting)
 {
-	port_of(base)->sends.armed = expecting;
+	port_of(port)->sends.armed = expecting;
 }
 
-void sluice_rc_port_arm_rings(struct sluice_rc_port *base, enum sluice_events events)
+void sluice_rc_port_arm_rings(struct sluice_rc_port *port, enum sluice_events events)
 {
-	port_of(base)->receives.armed = events == SLUICE_ALL_EVENTS;
+	port_of(port)->receives.armed = events == SLUICE_ALL_EVENTS;
 }

@@ -257,24 +257,24 @@ static void send_piece(struct sim_event *event)
 		sim_schedule(event, left_ns);
 }
 
-int sluice_rc_port_post(struct ibv_qp *base, const struct sluice_rc_work *work)
+int sluice_rc_port_post(struct ibv_qp *qp, const struct sluice_rc_work *work)
 {
 	size_t inlined = work->list || work->region ? 0 : work->len;
 	struct request *request = sim_resize(NULL, sizeof(*request) + inlined);
-	struct sim_qp *qp = sim_qp_of(base);
+	struct sim_qp *own = sim_qp_of(qp);
 
-	sim_check(qp->far && inlined <= qp->port->base->inline_bytes);
-	sim_check(++qp->posted - qp->retired <= SLUICE_RC_PAIR_DEPTH + SLUICE_RC_RING_WRITES);
+	sim_check(own->far && inlined <= own->port->base->inline_bytes);
+	sim_check(++own->posted - own->retired <= SLUICE_RC_PAIR_DEPTH + SLUICE_RC_RING_WRITES);
 	if (work->flags & SLUICE_RC_IMMEDIATE && work->len)
-		sim_link_trace(near(qp), qp->far, "ring, ", work->local, work->len);
+		sim_link_trace(near(own), own->far, "ring, ", work->local, work->len);
 	else
-		sim_trace("%u > %u: RC %s of %u bytes", near(qp)->id, qp->far->id,
+		sim_trace("%u > %u: RC %s of %u bytes", near(own)->id, own->far->id,
 			  work->write ? "write" : "read", work->len);
-	sim_link_handle(near(qp), work->flags & SLUICE_RC_IMMEDIATE ? work->len : 0);
+	sim_link_handle(near(own), work->flags & SLUICE_RC_IMMEDIATE ? work->len : 0);
 	*request = (struct request){ .work = *work,
 				     .count = work->list ? work->list_count : !!work->len,
-				     .number = qp->posted,
-				     .posted_ns = sim_link_time(near(qp)) };
+				     .number = own->posted,
+				     .posted_ns = sim_link_time(near(own)) };
 	if (work->list)
 		memmove(request->list, work->list, request->count * sizeof(*work->list));
 	else if (work->region)
@@ -284,32 +284,32 @@ int sluice_rc_port_post(struct ibv_qp *base, const struct sluice_rc_work *work)
 		request->list[0] = (struct ibv_sge){
 			(uintptr_t)memmove(request->inlined, work->local, inlined), inlined, 0
 		};
-	sluice_list_append(&qp->requests, &request->link);
-	if (qp->broken)
-		retire(qp, request, "flushed");
+	sluice_list_append(&own->requests, &request->link);
+	if (own->broken)
+		retire(own, request, "flushed");
 	else
-		join(&qp->out, request, request->posted_ns);
+		join(&own->out, request, request->posted_ns);
 	return 0;
 }
 
-int sluice_rc_port_post_receives(struct ibv_qp *base, uint64_t id, uint32_t count)
+int sluice_rc_port_post_receives(struct ibv_qp *qp, uint64_t id, uint32_t count)
 {
-	struct sim_qp *qp = sim_qp_of(base);
+	struct sim_qp *own = sim_qp_of(qp);
 
-	qp->receive_id = id;
-	qp->receives += count;
-	sim_check(qp->receives <= SLUICE_RC_RING_WRITES);
+	own->receive_id = id;
+	own->receives += count;
+	sim_check(own->receives <= SLUICE_RC_RING_WRITES);
 	return 0;
 }
 
-int sluice_rc_port_poll(struct ibv_cq *base, struct sluice_rc_outcome *outcomes)
+int sluice_rc_port_poll(struct ibv_cq *cq, struct sluice_rc_outcome *outcomes)
 {
-	struct sim_cq *cq = container_of(base, struct sim_cq, cq);
+	struct sim_cq *own = container_of(cq, struct sim_cq, cq);
 	struct entry *entry;
 	int count = 0;
 
-	sim_check(base);
-	sluice_list_for_each_safe(&cq->entries, entry, link) {
+	sim_check(cq);
+	sluice_list_for_each_safe(&own->entries, entry, link) {
 		struct sim_qp *qp = entry->qp_number ? sim_qp_find(entry->qp_number) : NULL;
 
 		if (count == SLUICE_RC_POLL_MAX)
@@ -317,14 +317,14 @@ int sluice_rc_port_poll(struct ibv_cq *base, struct sluice_rc_outcome *outcomes)
 		if (qp)
 			qp->retired = entry->request_number;
 		if (entry->len)
-			sim_link_handle(cq->port->device->link, entry->len);
+			sim_link_handle(own->port->device->link, entry->len);
 		outcomes[count++] = entry->outcome;
 		sluice_list_remove(&entry->link);
 		sim_free(entry);
 	}
-	cq->count -= count;
-	cq->woken &= !!cq->count;
-	cq->port->drawn_on |= count;
+	own->count -= count;
+	own->woken &= !!own->count;
+	own->port->drawn_on |= count;
 	return count;
 }
 
