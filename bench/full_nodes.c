@@ -6,7 +6,7 @@
  *   full_nodes job             a whole job, with RC and control operations: see full_nodes_job.c
  *   full_nodes job US US       only with that time for a command, and that for a slot
  *   full_nodes small-job       the same on 72 ranks, once
- *   full_nodes sweep           the credit total, against steady and bursty traffic
+ *   full_nodes sweep [TOTAL]   the credit total, against steady and bursty traffic
  *   full_nodes bottleneck      seven UDP senders through one slow port
  *
  * The scenarios are alltoall, incast, incast-large, halo, large, large-few and bursty.
@@ -277,15 +277,19 @@ static const struct scenario *find(const char *name)
 	return NULL;
 }
 
-static void sweep(void)
+/* `only` is one of the totals, or 0 for all. */
+static void sweep(uint32_t only)
 {
 	static const uint32_t totals[] = { 128, 192, 256, 288, 320, 384 };
 	const uint32_t hold_us = 50;
 
 	puts("credits  steady: of limit  source drops  bursty: us a step  source drops");
 	for (size_t i = 0; i < ARRAY_SIZE(totals); i++) {
-		struct result steady, bursty = play_on_h4d(find("bursty"), hold_us, totals[i]);
+		struct result steady, bursty;
 
+		if (only && only != totals[i])
+			continue;
+		bursty = play_on_h4d(find("bursty"), hold_us, totals[i]);
 		steady = play_on_h4d(find("large"), hold_us, totals[i]);
 		printf("%7u %16.1f%% %13" PRIu64 " %18.0f %13" PRIu64 "\n", totals[i],
 		       100 * steady.bytes_per_second / NODES / node_limit(find("large"), hold_us),
@@ -326,7 +330,7 @@ static bool play_jobs(void)
 }
 
 /* 0 unless it is a number from 1 to 10,000. */
-static uint32_t microseconds(const char *text)
+static uint32_t number_in(const char *text)
 {
 	char *end;
 	unsigned long number = strtoul(text, &end, 10);
@@ -344,12 +348,12 @@ int main(int argc, char **argv)
 		return !bottleneck();
 	if (argc == 2 && !strcmp(argv[1], "job"))
 		return !play_jobs();
-	if (argc == 4 && !strcmp(argv[1], "job") && microseconds(argv[2]) && microseconds(argv[3]))
-		return !play_full_job(microseconds(argv[2]), microseconds(argv[3]));
+	if (argc == 4 && !strcmp(argv[1], "job") && number_in(argv[2]) && number_in(argv[3]))
+		return !play_full_job(number_in(argv[2]), number_in(argv[3]));
 	if (argc == 2 && !strcmp(argv[1], "small-job"))
 		return !play_small_job();
-	if (argc == 2 && !strcmp(argv[1], "sweep")) {
-		sweep();
+	if ((argc == 2 || (argc == 3 && number_in(argv[2]))) && !strcmp(argv[1], "sweep")) {
+		sweep(argc == 3 ? number_in(argv[2]) : 0);
 		return 0;
 	}
 	for (int i = 1; i < argc; i++) {
