@@ -65,7 +65,8 @@ bool sluice_choose_invite(struct sluice_cost_inputs *inputs)
 		with = sluice_protocol_cost(SLUICE_INVITE, inputs);
 	}
 	/* The RTR costs an envelope, and may be wasted. RDMA latency is mostly not CPU time. */
-	with += (inputs->costs->offloaded ? 1 : 2) * (uint64_t)inputs->costs->latency_ns;
+	with += inputs->costs->offloaded ? inputs->costs->latency_ns / 4 :
+					   2 * (uint64_t)inputs->costs->latency_ns;
 	return with < without - without / 10;
 }
 

@@ -118,6 +118,9 @@ static void start_learning(struct sluice_long_send *send, struct sluice_engine *
 					  inputs->costs->offloaded ? inputs->receiver_away_ns : 0);
 	else if (protocol == SLUICE_EAGER)
 		expected_ns += 2 * sluice_bulk_ns(inputs);
+	/* A receiver is late from the send's post, but the timing begins only after this copy. */
+	if (protocol == SLUICE_HYBRID && inputs->costs->offloaded)
+		expected_ns -= sluice_min(expected_ns / 2, sluice_memcpy_ns(inputs));
 	sluice_learn_start(op, expected_ns);
 }
 
