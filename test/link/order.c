@@ -78,7 +78,7 @@ static int preferred(const struct sluice_device_info *devices, int count,
 		infos[count - 1 - i] = devices[i];
 		sprintf(infos[count - 1 - i].name, "%d", i);
 	}
-	sluice_device_order(infos, count, &topology, rank);
+	sluice_device_order(infos, count, &topology, rank, 0);
 	for (int i = 0; i < count; i++)
 		seen |= 1U << (*infos[i].name - '0');
 	assert_int_equal(seen, (1U << count) - 1);
@@ -92,6 +92,39 @@ static void the_home_node_holds_all_of_the_cpus(void **state)
 	assert_int_equal(on_cpus(3, 4).home, -1);
 	assert_int_equal(on_cpus(0, 0).nodes, 2);
 	assert_int_equal(on_cpus(4, 4).distance[3], 40);
+}
+
+/* Returns the rails' indices as digits, for rank 1 on the second socket. */
+static const char *rails(const struct sluice_device_info *devices, int count, int local_ranks)
+{
+	const struct sluice_topology topology = on_cpus(4, 4);
+	struct sluice_device_info infos[SLUICE_MAX_DEVICES];
+	static char digits[SLUICE_MAX_DEVICES + 1];
+
+	for (int i = 0; i < count; i++) {
+		infos[i] = devices[i];
+		sprintf(infos[i].name, "%d", i);
+	}
+	sluice_device_order(infos, count, &topology, 1, local_ranks);
+	memset(digits, 0, sizeof(digits));
+	for (int i = 0; i < count && infos[i].rail; i++)
+		digits[i] = *infos[i].name;
+	return digits;
+}
+
+static void fewer_ranks_than_equal_cards_use_them_all(void **state)
+{
+	const struct sluice_device_info cards[] = {
+		{ .numa_node = 1, .speed_bps = 25 },  { .numa_node = 0, .speed_bps = 200 },
+		{ .numa_node = 1, .speed_bps = 200 }, { .numa_node = 1, .speed_bps = 200 },
+		{ .numa_node = 0, .speed_bps = 200 }, { .numa_node = 0, .speed_bps = 200 },
+	};
+
+	assert_string_equal(rails(cards, 4, 2), "231");
+	assert_string_equal(rails(cards, 6, 2), "2314");
+	assert_string_equal(rails(cards, 4, 3), "");
+	assert_string_equal(rails(cards, 4, -1), "");
+	assert_string_equal(rails(cards, 2, 1), "");
 }
 
 static void the_nearest_card_wins(void **state)
@@ -145,6 +178,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_home_node_holds_all_of_the_cpus),
 		cmocka_unit_test(the_nearest_card_wins),
+		cmocka_unit_test(fewer_ranks_than_equal_cards_use_them_all),
 		cmocka_unit_test(a_near_card_loses_if_slow_or_unroutable),
 		cmocka_unit_test(ties_spread_evenly_however_ranks_are_dealt),
 	};

@@ -25,7 +25,9 @@ enum trouble {
 	LINKS = 1 << 4, /* ranks gain links, and links fail, are cut and return */
 	PAIRS = 1 << 5, /* the lane is the real one, whose pairs fail, go silent and are evicted */
 	SOME = 1 << 6,	/* each seed has only some of the others, and is brief */
-	DEPARTURES = 1 << 7, /* ranks stop calling, and nothing may wait for a timer */
+	DEPARTURES = 1 << 7,   /* ranks stop calling, and nothing may wait for a timer */
+	RAILS = 1 << 8,	       /* the lane is the real one, and ranks have two NICs */
+	ALWAYS_LINKS = 1 << 9, /* SOME leaves LINKS in */
 };
 
 /* Beside those of enum sluice_protocol, and SLUICE_UNSET. */
@@ -54,7 +56,7 @@ static struct {
 	uint64_t by_protocol[SLUICE_PROTOCOLS];
 	uint64_t completions, truncations, cancellations, outrun_cancels, wasted_invites, failures;
 	uint64_t retransmits, moves, copies, chunks, second_lane_chunks, shapes, moved_while_away;
-	uint64_t rc_packets, rc_copies, rc_errors, evictions;
+	uint64_t rc_packets, rc_copies, rc_errors, evictions, stripes;
 } seen;
 
 static char replay[128];
@@ -70,6 +72,10 @@ static void choose_devices(void)
 	sim_world.devices = true;
 	sim_net_set_commands(ONE_OF(0, 2000, 100000, 1000000));
 	sim_rc.pinning = ONE_OF(0.3, 1);
+	sim_world.two_rails = run.troubles & RAILS || sim_chance(0.3);
+	/* Only copies this long are striped. */
+	if (sim_world.two_rails && sim_chance(0.5))
+		run.longest = MODEL_MAX_LEN;
 	if (!(run.troubles & PAIRS))
 		return;
 	sim_rc.failure = ONE_OF(0, 0.01, 0.1);
@@ -78,7 +84,7 @@ static void choose_devices(void)
 
 static void choose_network(void)
 {
-	bool real_lane = sim_has_rc && (run.troubles & PAIRS || sim_chance(0.25));
+	bool real_lane = sim_has_rc && (run.troubles & (PAIRS | RAILS) || sim_chance(0.25));
 
 	sim_net.mtu = ONE_OF(SLUICE_LINK_MIN_MTU, 1472, 4096, 8972);
 	sim_net.latency_ns = ONE_OF(1000, 5000, run.troubles & DEPARTURES ? 2000 : 100000);
@@ -322,7 +328,8 @@ static bool devices_are_at_work(void)
 	for (int i = 0; i < sim_world.rank_count; i++) {
 		const struct sim_rank *rank = &sim_world.ranks[i];
 
-		if (rank->device.running || rank->link.cpu_free_ns > sim_now_ns + SLUICE_US)
+		if (rank->device.running || rank->second_device.running ||
+		    rank->link.cpu_free_ns > sim_now_ns + SLUICE_US)
 			return true;
 	}
 	return sim_lanes.moving || sim_rc.moving;
@@ -541,7 +548,7 @@ static void check_and_close(void)
 	}
 	if (whole)
 		sim_check(!sim_lanes.stale_keys && !sim_rc.stale_keys && !model.failures);
-	if (!(run.troubles & ~DEPARTURES))
+	if (!(run.troubles & ~(DEPARTURES | RAILS)))
 		sim_check(!sim_world_count(retransmits) && !sim_net.counts.source_drops);
 }
 
@@ -565,6 +572,7 @@ static void add_to_seen(void)
 	seen.rc_packets += sim_world_count(rc_packets);
 	seen.rc_copies += sim_rc.reads + sim_rc.writes;
 	seen.rc_errors += sim_world_count(rc_errors);
+	seen.stripes += sim_world_count(stripes);
 	seen.evictions += model.evictions;
 }
 
@@ -587,7 +595,7 @@ static unsigned int choose_troubles(unsigned int troubles)
 		if (sim_chance(trouble <= OUTAGES ? 0.2 : 0.55))
 			troubles &= ~trouble;
 	}
-	return troubles;
+	return troubles & ALWAYS_LINKS ? troubles | LINKS : troubles;
 }
 
 static void run_seed(const struct scenario *scenario, uint64_t seed)
@@ -612,8 +620,11 @@ static void run_seed(const struct scenario *scenario, uint64_t seed)
 		choose_faults();
 	if (run.troubles & LINKS) {
 		run.lifeline = sim_below(SIM_MAX_LINKS);
+		sim_world.hides_rail = run.lifeline != 1 && sim_chance(0.5);
 		for (int i = 1; i < SIM_MAX_LINKS; i++)
 			sim_net.other_mtus[i] = ONE_OF(0, SLUICE_LINK_MIN_MTU, 1472, 8972);
+		if (sim_world.two_rails)
+			sim_net.other_mtus[1] = sluice_min(sim_net.other_mtus[1], 4096);
 	}
 	/* As in a large job, where a window is a packet or two. */
 	if (run.troubles & DEPARTURES && sim_chance(0.5)) {
@@ -665,6 +676,8 @@ static void holds(void **state)
 	assert_true((seen.rc_packets > runs && seen.rc_copies) || !sim_has_rc);
 	if (sim_has_rc && scenario->troubles & PAIRS && !(scenario->troubles & SOME)) {
 		assert_true(seen.rc_errors && seen.evictions);
+	} else if (sim_has_rc && scenario->troubles & RAILS) {
+		assert_true(seen.stripes);
 	} else {
 		assert_true(seen.chunks && seen.second_lane_chunks);
 		assert_true(seen.copies || scenario->protocol == SLUICE_STREAM);
@@ -720,9 +733,12 @@ int main(int argc, char **argv)
 		{ "links", BY_RUN, LINKS },
 		{ "faulty-links", BY_RUN, FAULTS | OUTAGES | LINKS },
 		{ "pairs", BY_RUN, OUTAGES | PAIRS },
+		{ "rails", BY_RUN, RAILS },
+		{ "failing-rails", BY_RUN, OUTAGES | LINKS | RAILS },
 		{ "restarts", BY_RUN, FAULTS | OUTAGES | RESTARTS },
 		{ "starvation", BY_RUN, FAULTS | OUTAGES | RESTARTS | STARVATION },
-		{ "soak", BY_RUN, SOME | FAULTS | OUTAGES | RESTARTS | STARVATION | LINKS | PAIRS },
+		{ "soak", BY_RUN,
+		  SOME | FAULTS | OUTAGES | RESTARTS | STARVATION | ALWAYS_LINKS | PAIRS },
 	};
 	struct CMUnitTest tests[ARRAY_SIZE(scenarios)];
 

@@ -512,14 +512,14 @@ void world_open(unsigned int count, unsigned int seed, const struct sluice_upcal
 		node->env.clock.read = read_clock;
 		node->env.settings = &world.settings;
 		sluice_list_init(&node->outcomes);
-		assert_int_equal(sluice_rc_open(&node->env, &device, &node->carrier), 0);
+		assert_int_equal(sluice_rc_open(&node->env, &device, 0, &node->carrier), 0);
 		node->lane = node->carrier->lane;
 		/* Most tests want a pair at once. */
 		world_lane(node)->earning_bytes = 0;
 		node->lane->tell = sluice_peer_tell_lane;
-		node->flow = (struct sluice_carrier){ .up = up,
-						      .env = &node->env,
-						      .kind = SLUICE_LINK_VERBS };
+		node->flow = (struct sluice_carrier){
+			.up = up, .env = &node->env, .kind = SLUICE_LINK_VERBS, .rail_bit = 1
+		};
 		node->engine = (struct sluice_engine){ .env = &node->env,
 						       .carriers = { node->carrier },
 						       .carrier_count = 1 };

@@ -25,7 +25,7 @@ void sim_device_command(struct sim_device *device, enum sim_command command)
 	struct sim_link *link = device->link;
 
 	if (!device->inside) {
-		link->cpu_free_ns = enqueue(link->node, command, sim_link_time(link));
+		link->first->cpu_free_ns = enqueue(link->node, command, sim_link_time(link));
 		return;
 	}
 	sim_check(device->count < SIM_TASK_COMMANDS);
@@ -89,8 +89,8 @@ static void wait_for(struct sluice_executor *executor, struct sluice_task *task,
 		task->pending = false;
 	}
 	while (task->pending) {
-		device->link->cpu_free_ns =
-			sluice_max(device->link->cpu_free_ns, device->step.at_ns);
+		device->link->first->cpu_free_ns =
+			sluice_max(device->link->first->cpu_free_ns, device->step.at_ns);
 		take_step(&device->step);
 	}
 }

@@ -126,12 +126,14 @@ static void deliver(struct sim_event *event)
 	}
 }
 
-uint64_t sim_net_cross(uint64_t *free_ps, size_t len)
+uint64_t sim_net_cross(struct sim_node *node, bool outward, size_t len)
 {
+	uint64_t *free_ps = outward ? &node->out_free_ps : &node->in_free_ps;
 	size_t packets = sluice_max((len + sim_net.mtu - 1) / sim_net.mtu, 1);
 
 	*free_ps = sluice_max(*free_ps, sim_now_ns * 1000) +
-		   (len + packets * sim_net.header_bytes) * sim_net.ps_per_byte;
+		   (len + packets * sim_net.header_bytes) * sim_net.ps_per_byte *
+			   (node->slowdown ?: 1);
 	return *free_ps / 1000;
 }
 
@@ -146,14 +148,14 @@ static void reach_port(struct sim_event *event)
 	struct sim_node *node = packet->to->node;
 	uint64_t at_ns = sim_now_ns;
 
-	if (node->side != packet->from->node->side || sim_chance(sim_net.loss)) {
+	if (sim_links_are_parted(packet->from, packet->to) || sim_chance(sim_net.loss)) {
 		lose(packet, &sim_net.counts.lost, "in the fabric");
 	} else if (sim_net.queue_bytes &&
 		   node->in_free_ps >
 			   at_ns * 1000 + (uint64_t)sim_net.queue_bytes * sim_net.ps_per_byte) {
 		lose(packet, &sim_net.counts.port_drops, "port queue full");
 	} else {
-		at_ns = sim_net_cross(&node->in_free_ps, packet->len);
+		at_ns = sim_net_cross(node, false, packet->len);
 		if (sim_chance(sim_net.duplication))
 			forward(create(packet->from, packet->to, packet->data, packet->len),
 				deliver, at_ns + sim_below(sim_net.reorder_ns));
@@ -178,8 +180,7 @@ static void reach_nic(struct sim_event *event)
 		}
 		node->slots_busy++;
 	}
-	forward(packet, reach_port,
-		sim_net_cross(&node->out_free_ps, packet->len) + sim_net.latency_ns);
+	forward(packet, reach_port, sim_net_cross(node, true, packet->len) + sim_net.latency_ns);
 }
 
 void sim_link_work(struct sim_link *link, uint64_t duration_ns)
@@ -379,6 +380,7 @@ void sim_link_attach_sibling(struct sim_link *link, struct sim_link *first, uint
 	link->id = first->id;
 	link->node = first->node;
 	link->wake = first->wake;
+	link->notify = first->notify;
 	sluice_list_init(&link->arrived);
 	sluice_list_init(&link->polled);
 }
@@ -413,7 +415,8 @@ static void open_on_device(struct sim_link *link)
 
 struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
 {
-	/* An endpoint has one device, so its further links are not verbs. */
+	/* Among links with devices, one that has none is not verbs. */
+	static const char *const names[SIM_MAX_LINKS] = { "link 0", "link 1", "link 2" };
 	bool verbs = sim_net.hold_ns && (link->device || !link->first->device);
 
 	sim_check(sim_net.mtu <= MAX_MTU);
@@ -423,6 +426,8 @@ struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
 	link->link = (struct sluice_link){
 		.ops = sim_net.hold_ns ? &verbs_ops : &udp_ops,
 		.kind = verbs ? SLUICE_LINK_VERBS : SLUICE_LINK_UDP,
+		.rail = link->device ? link->number : 0,
+		.name = names[link->number],
 		.fd = -1,
 		.wake_fd = -1,
 		.mtu = sim_net.other_mtus[link->number] ?: sim_net.mtu,
@@ -433,6 +438,9 @@ struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
 	};
 	if (link->device)
 		open_on_device(link);
+	if (link->device)
+		sluice_env_set_rail(env, link->number,
+				    &(struct sluice_rail_addr){ .qpn = link->id, .mtu = 1 });
 	if (link->number)
 		return &link->link;
 	env->addr = (struct sluice_addr){

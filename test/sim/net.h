@@ -62,11 +62,12 @@ struct sim_net {
 	} counts;
 };
 
-/* Zeroed to begin with. */
+/* A node, or a node's second NIC. Zeroed to begin with. */
 struct sim_node {
 	uint64_t out_free_ps, in_free_ps;
 	uint64_t command_free_ns, commands[SIM_COMMANDS];
 	uint32_t slots_busy;
+	uint32_t slowdown; /* how many times slower its port is than it claims; 0 for 1 */
 	int number;
 	int side; /* nodes on different sides of a partition cannot talk */
 };
@@ -115,11 +116,16 @@ void sim_net_set_commands(uint32_t command_ns);
 void sim_net_finish(void);
 
 /* Returns when that much payload, offered now, has crossed one direction of a node's port. */
-uint64_t sim_net_cross(uint64_t *free_ps, size_t len);
+uint64_t sim_net_cross(struct sim_node *node, bool outward, size_t len);
 
 static inline uint32_t sim_net_nominal_ps(void)
 {
 	return sim_net.nominal_ps_per_byte ?: sim_net.ps_per_byte;
+}
+
+static inline bool sim_links_are_parted(const struct sim_link *a, const struct sim_link *b)
+{
+	return a->first->node->side != b->first->node->side;
 }
 
 void sim_link_attach(struct sim_link *link, struct sim_node *node);

@@ -206,7 +206,7 @@ int sluice_rc_port_connect(struct sluice_rc_port *port, struct ibv_qp *qp,
 		sim_device_command(port_of(port)->device, SIM_MODIFY_QP);
 	if (sim_chance(sim_rc.failure))
 		return -EINVAL;
-	sim_qp_of(qp)->far = sim_link_at(addr);
+	sim_qp_of(qp)->far = sim_link_at(addr)->siblings[port_of(port)->device->link->number];
 	sim_qp_of(qp)->far_number = theirs->qpn;
 	return 0;
 }

@@ -204,7 +204,7 @@ static struct sim_node *node_at(const struct sim_stream *stream, bool source)
 static void reach_port(struct sim_event *event)
 {
 	struct piece *piece = piece_of(event);
-	uint64_t at_ns = sim_net_cross(&node_at(piece->stream, false)->in_free_ps, piece->len);
+	uint64_t at_ns = sim_net_cross(node_at(piece->stream, false), false, piece->len);
 
 	if (piece->ends)
 		forward(piece, arrive, at_ns);
@@ -229,7 +229,7 @@ static void send_piece(struct sim_event *event)
 	if (sluice_list_empty(&stream->requests))
 		return;
 	if (sim_rc.cut || is_down(near(qp)) || is_down(qp->far) ||
-	    near(qp)->node->side != qp->far->node->side) {
+	    sim_links_are_parted(near(qp), qp->far)) {
 		sim_schedule(event, sim_now_ns + RETRY_NS);
 		return;
 	}
@@ -247,7 +247,7 @@ static void send_piece(struct sim_event *event)
 		piece->ends = request;
 		sluice_list_remove(&request->turn);
 	}
-	left_ns = sim_net_cross(&node_at(stream, true)->out_free_ps, piece->len);
+	left_ns = sim_net_cross(node_at(stream, true), true, piece->len);
 	/* Both ports pass a long piece on as its first packet comes. */
 	forward(piece, reach_port,
 		left_ns + sim_net.latency_ns -

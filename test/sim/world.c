@@ -94,7 +94,7 @@ static void leave_to_thread(struct sim_rank *rank)
 		if (rank->link.siblings[i]->waiting)
 			wake_link(rank->link.siblings[i]);
 	}
-	if (sim_port_has_event(&rank->device))
+	if (sim_port_has_event(&rank->device) || sim_port_has_event(&rank->second_device))
 		notify(&rank->link, true);
 	if (!sim_world.longest_grace_ns)
 		poll_at(rank,
@@ -147,8 +147,13 @@ static void sleep_until_event(struct sim_rank *rank)
 
 	poll_at(rank, sluice_max(sluice_engine_arm(&rank->engine, events), sim_now_ns + SPIN_NS));
 	/* An application that polls looks at an idle lane by the clock. */
-	if (rank->rc && rank->state == SIM_WAITING)
-		poll_at(rank, sluice_max(rank->rc->look_ns, sim_now_ns + SPIN_NS));
+	for (int i = 0; rank->rc && rank->state == SIM_WAITING && i < rank->engine.carrier_count;
+	     i++) {
+		const struct sluice_carrier *carrier = rank->engine.carriers[i];
+
+		if (carrier->lane && carrier->lane->rail_bit)
+			poll_at(rank, sluice_max(carrier->look_ns, sim_now_ns + SPIN_NS));
+	}
 }
 
 static void take_turn(struct sim_event *event)
@@ -166,7 +171,9 @@ static void take_turn(struct sim_event *event)
 		return;
 	if (rank->state == SIM_CLOSING && finished_closing(rank))
 		sim_rank_kill(rank);
-	else if (sim_port_was_drawn_on(&rank->device) || worked || has_arrivals(rank))
+	else if ((sim_port_was_drawn_on(&rank->device) |
+		  sim_port_was_drawn_on(&rank->second_device)) ||
+		 worked || has_arrivals(rank))
 		poll_at(rank, sim_now_ns + SPIN_NS);
 	else if (rank->state != SIM_CLOSED)
 		sleep_until_event(rank);
@@ -209,13 +216,39 @@ void sim_rank_kill(struct sim_rank *rank)
 	rank->rc = NULL;
 	if (rank->link.device)
 		sim_device_close(&rank->device);
+	if (rank->more_links->device)
+		sim_device_close(&rank->second_device);
 	while (sim_rank_read(rank, &completion))
 		;
 	sluice_pools_free(&rank->pools);
 	sluice_table_free(&rank->regions);
 	if (rank->credits)
 		sluice_credits_leave(rank->credits);
+	if (rank->second_credits)
+		sluice_credits_leave(rank->second_credits);
 	enter(rank, SIM_CLOSED);
+}
+
+static struct sluice_credits *join_pool(const struct sim_link *link)
+{
+	struct sluice_member_attr member = { .pool = sim_world.pools[link->node - sim_world.nodes],
+					     .total = sim_world.credits };
+
+	return sim_world.credits ? sluice_credits_join(&member, sim_now_ns) : NULL;
+}
+
+static void add_second_rail(struct sim_rank *rank)
+{
+	struct sim_link *link = rank->more_links;
+	struct sluice_carrier *lane;
+
+	rank->second_credits = join_pool(link);
+	sim_device_open(&rank->second_device, link, sim_world.node_count);
+	sim_rank_add_link(rank, 1);
+	sim_check(!sluice_rc_open(&rank->env, &rank->second_device.device, 1, &lane));
+	sluice_engine_add_carrier(&rank->engine, lane);
+	if (!sim_world.hides_rail)
+		sluice_addr_put_second_rail(&rank->env.addr, &rank->env.rails[1]);
 }
 
 void sim_rank_open(struct sim_rank *rank)
@@ -232,14 +265,7 @@ void sim_rank_open(struct sim_rank *rank)
 					 .watchdog = &rank->watchdog,
 					 .job_size = sluice_max(sim_world.job_size,
 								sim_world.rank_count) };
-	if (sim_world.credits) {
-		struct sluice_member_attr member = {
-			.pool = sim_world.pools[rank->link.node - sim_world.nodes],
-			.total = sim_world.credits,
-		};
-
-		rank->credits = attr.credits = sluice_credits_join(&member, sim_now_ns);
-	}
+	rank->credits = attr.credits = join_pool(&rank->link);
 	if (sim_world.devices)
 		sim_device_open(&rank->device, &rank->link, sim_world.node_count);
 	attr.link = sim_link_open(&rank->link, &rank->env);
@@ -250,9 +276,11 @@ void sim_rank_open(struct sim_rank *rank)
 	sim_check(!sluice_flow_open(&rank->env, &attr, &rank->flow));
 	sluice_engine_add_carrier(&rank->engine, rank->flow);
 	if (sim_world.devices && sim_has_rc) {
-		sim_check(!sluice_rc_open(&rank->env, &rank->device.device, &rank->rc));
+		sim_check(!sluice_rc_open(&rank->env, &rank->device.device, 0, &rank->rc));
 		sluice_engine_add_carrier(&rank->engine, rank->rc);
 	}
+	if (sim_world.two_rails)
+		add_second_rail(rank);
 	for (int id = 0; sim_lanes.costs.copy_ps_per_byte && id <= sim_lanes.two; id++)
 		sluice_engine_add_carrier(&rank->engine,
 					  sim_lane_open(&rank->link, &rank->env, id));
@@ -275,6 +303,8 @@ void sim_rank_add_link(struct sim_rank *rank, uint32_t number)
 
 	sim_trace("%d adds link %u", rank->number, number);
 	sim_heap.failure = 0;
+	if (rank->link.siblings[number]->device)
+		attr.credits = rank->second_credits;
 	attr.link = sim_link_open(rank->link.siblings[number], &rank->env);
 	sim_check(!sluice_flow_open(&rank->env, &attr, &carrier));
 	sluice_engine_add_carrier(&rank->engine, carrier);
@@ -351,17 +381,22 @@ void sim_world_start(uint64_t seed)
 	sluice_log_redirect(hear);
 }
 
+static int pool_count(void)
+{
+	return sim_world.credits ? sim_world.node_count * (1 + sim_world.two_rails) : 0;
+}
+
 void sim_world_open(int nodes, int ranks_per_node)
 {
 	sim_world.node_count = nodes;
 	sim_world.rank_count = nodes * ranks_per_node;
-	sim_world.nodes = sim_alloc(nodes * sizeof(*sim_world.nodes));
-	sim_world.pools = sim_alloc(nodes * sizeof(void *));
+	sim_world.nodes = sim_alloc(2 * nodes * sizeof(*sim_world.nodes));
+	sim_world.pools = sim_alloc(2 * nodes * sizeof(void *));
 	sim_world.ranks = sim_alloc(sim_world.rank_count * sizeof(*sim_world.ranks));
 	sim_host.local_ranks = ranks_per_node;
-	for (int i = 0; i < nodes; i++)
-		sim_world.nodes[i].number = i;
-	for (int i = 0; sim_world.credits && i < nodes; i++)
+	for (int i = 0; i < 2 * nodes; i++)
+		sim_world.nodes[i].number = i % nodes;
+	for (int i = 0; i < pool_count(); i++)
 		sim_world.pools[i] = sim_alloc(sluice_pool_size(sim_world.credits));
 	for (int i = 0; i < sim_world.rank_count; i++) {
 		struct sim_rank *rank = &sim_world.ranks[i];
@@ -374,6 +409,8 @@ void sim_world_open(int nodes, int ranks_per_node)
 		sim_link_attach(&rank->link, &sim_world.nodes[i / ranks_per_node]);
 		for (int number = 1; number < SIM_MAX_LINKS; number++)
 			sim_link_attach_sibling(&rank->more_links[number - 1], &rank->link, number);
+		if (sim_world.two_rails)
+			rank->more_links->node += nodes;
 		sim_rank_open(rank);
 	}
 }
@@ -389,7 +426,7 @@ void sim_world_finish(void)
 	sim_finish();
 	sim_check(!sim_heap.blocks);
 	sim_check(!sim_lanes.exposures);
-	for (int i = 0; sim_world.credits && i < sim_world.node_count; i++) {
+	for (int i = 0; i < pool_count(); i++) {
 		sim_check(count_free_leases(sim_world.pools[i], sim_world.credits, sim_now_ns) ==
 			  sim_world.credits);
 		sim_free(sim_world.pools[i]);

@@ -20,7 +20,7 @@ enum sim_state {
 
 struct sim_rank {
 	struct sim_link link, more_links[SIM_MAX_LINKS - 1];
-	struct sim_device device;
+	struct sim_device device, second_device;
 	struct sim_event poll, resume;
 	enum sim_state state;
 	uint64_t since_ns; /* in this state */
@@ -33,7 +33,7 @@ struct sim_rank {
 	struct sluice_comp_queue comp_queue; /* for every kind of operation */
 	struct sluice_carrier *flow;	     /* of link 0 */
 	struct sluice_carrier *rc;	     /* NULL without the real lane */
-	struct sluice_credits *credits;
+	struct sluice_credits *credits, *second_credits;
 	void *program; /* the test's */
 };
 
@@ -43,6 +43,8 @@ extern struct sim_world {
 	uint32_t credits; /* of each node; 0 is unlimited */
 	uint32_t first_seq;
 	bool devices;	 /* control operations cost commands, and the RC lane is the real one */
+	bool two_rails;	 /* with `devices`: link 1 has a NIC, a pool and a lane of its own */
+	bool hides_rail; /* addresses leave that one out, as they do beside UDP */
 	bool shm;	 /* the ranks of a node talk by shared memory */
 	size_t job_size; /* as the ranks believe it, if more than it is */
 	/* Of a computing rank: no tick wakes it, nor a watchdog with a longer grace than this. */
@@ -51,7 +53,7 @@ extern struct sim_world {
 	void (*closed)(struct sim_rank *rank); /* just before its engine goes */
 
 	int node_count, rank_count;
-	struct sim_node *nodes;
+	struct sim_node *nodes; /* and after them their second NICs */
 	struct sluice_pool **pools;
 	struct sim_rank *ranks;
 	struct sim_rank *running; /* whose turn it is, if anyone's */

@@ -3,7 +3,18 @@
 
 #include "base/compiler.h"
 
-#define SLUICE_WIRE_VERSION 4
+#define SLUICE_WIRE_VERSION 5
+
+/* A rail is one of the NICs that an endpoint uses. It talks to its peers' rails of that number. */
+#define SLUICE_MAX_RAILS 4
+
+struct SLUICE_PACKED sluice_rail_addr {
+	uint8_t gid[16];
+	uint32_t qpn : 24;
+	uint32_t mtu : 8; /* enum ibv_mtu; 0 if there is no such rail */
+	uint16_t lid;
+};
+static_assert(sizeof(struct sluice_rail_addr) == 22, "wire size");
 
 struct sluice_addr {
 	uint8_t version;
@@ -14,8 +25,9 @@ struct sluice_addr {
 	uint8_t ip[16];	      /* IPv6, or IPv4-mapped */
 	uint8_t gid[16];
 	uint32_t qpn : 24;
-	uint32_t verbs_mtu : 7; /* enum ibv_mtu */
-	uint32_t udp_wake : 1;	/* listens for wake-ups on udp_port ^ 1 */
+	uint32_t verbs_mtu : 6;	  /* enum ibv_mtu */
+	uint32_t second_rail : 1; /* UDP's fields, which are not in use, hold rail 1 */
+	uint32_t udp_wake : 1;	  /* listens for wake-ups on udp_port ^ 1 */
 	uint16_t lid;
 	uint16_t udp_mtu;	/* the largest datagram that its interface takes */
 	uint64_t shm_name : 20; /* with pid, names its shared-memory sockets */
@@ -29,6 +41,15 @@ static inline int sluice_addr_rank(const struct sluice_addr *addr)
 {
 	return (int)addr->rank - 1;
 }
+
+/* Makes the address's verbs fields, which are normally rail 0's, name that rail. */
+void sluice_addr_set_rail(struct sluice_addr *addr, const struct sluice_rail_addr *rail);
+/*
+ * With a second way in its address, an endpoint can still be met once its first NIC has failed. UDP
+ * is such a way; without it, rail 1 takes its place.
+ */
+void sluice_addr_put_second_rail(struct sluice_addr *addr, const struct sluice_rail_addr *rail);
+struct sluice_rail_addr sluice_addr_second_rail(const struct sluice_addr *addr);
 
 #define SLUICE_IP_TEXT 46
 #define SLUICE_ADDR_TEXT 160

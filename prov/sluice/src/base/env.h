@@ -23,7 +23,21 @@ struct sluice_env {
 	bool ran_ahead;	  /* the last envelope came before a receive that is about to be posted */
 	struct sluice_counters counters;
 	struct sluice_addr addr; /* each link fills in its own fields as it opens */
+	struct sluice_rail_addr rails[SLUICE_MAX_RAILS];
+	uint8_t rail_count;
 };
+
+/* For a verbs link, as it opens and whenever it replaces its queue pair. */
+static inline void sluice_env_set_rail(struct sluice_env *env, uint8_t rail,
+				       const struct sluice_rail_addr *addr)
+{
+	env->rails[rail] = *addr;
+	env->rail_count = sluice_max(env->rail_count, rail + 1);
+	if (!rail)
+		sluice_addr_set_rail(&env->addr, addr);
+	else if (rail == 1 && env->addr.second_rail)
+		sluice_addr_put_second_rail(&env->addr, addr);
+}
 
 /* What ends a sleep on an endpoint's descriptors. */
 enum sluice_events {

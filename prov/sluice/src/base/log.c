@@ -11,10 +11,13 @@
 static void (*redirected)(const char *message);
 static int claims[16];
 static atomic_uint claim_count;
+static atomic_int state_claim = -1;
+static _Atomic uint64_t last_state;
 
 void sluice_log_redirect(void (*sink)(const char *message))
 {
 	redirected = sink;
+	last_state = 0;
 }
 
 void sluice_log(const char *format, ...)
@@ -42,26 +45,36 @@ void sluice_log(const char *format, ...)
 	errno = saved_errno;
 }
 
-/* A process claims `cause` by binding an abstract socket, whose name is freed when it exits. */
-bool sluice_log_first_on_node(const char *cause)
+/*
+ * A process claims `cause` by binding an abstract socket, whose name is freed when it exits.
+ * Returns the socket, -EADDRINUSE if another process has the claim, or some other error.
+ */
+static int claim(const char *cause)
 {
 	struct sockaddr_un name = { .sun_family = AF_UNIX };
-	unsigned int slot;
-	bool first;
-	int fd;
+	int fd, err;
 
 	if (redirected)
-		return true;
+		return -ENOTSUP;
 	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (fd < 0)
-		return true;
+		return -errno;
 	snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "sluice-said-%u-%s", geteuid(),
 		 cause);
-	if (bind(fd, (struct sockaddr *)&name, sizeof(name))) {
-		first = errno != EADDRINUSE;
-		close(fd);
-		return first;
-	}
+	if (!bind(fd, (struct sockaddr *)&name, sizeof(name)))
+		return fd;
+	err = -errno;
+	close(fd);
+	return err;
+}
+
+bool sluice_log_first_on_node(const char *cause)
+{
+	int fd = claim(cause);
+	unsigned int slot;
+
+	if (fd < 0)
+		return fd != -EADDRINUSE;
 	slot = atomic_fetch_add(&claim_count, 1);
 	if (slot < ARRAY_SIZE(claims))
 		claims[slot] = fd;
@@ -70,10 +83,33 @@ bool sluice_log_first_on_node(const char *cause)
 	return true;
 }
 
+static void replace_state_claim(int fd)
+{
+	int old = atomic_exchange(&state_claim, fd);
+
+	if (old >= 0)
+		close(old);
+}
+
+bool sluice_log_changed_on_node(const char *state)
+{
+	uint64_t digest = 1;
+	int fd;
+
+	for (const char *c = state; *c; c++)
+		digest = (digest ^ (uint8_t)*c) * 0x100000001b3;
+	if (atomic_exchange(&last_state, digest) == digest)
+		return false;
+	fd = claim(state);
+	replace_state_claim(fd);
+	return fd != -EADDRINUSE;
+}
+
 void sluice_log_release(void)
 {
 	unsigned int count = atomic_exchange(&claim_count, 0);
 
 	for (unsigned int i = 0; i < count && i < ARRAY_SIZE(claims); i++)
 		close(claims[i]);
+	replace_state_claim(-1);
 }

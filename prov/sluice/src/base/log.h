@@ -10,6 +10,11 @@ void sluice_log(const char *format, ...) __attribute__((format(printf, 1, 2), co
 
 /* True the first time that a process of this user on this node asks about `cause`. */
 bool sluice_log_first_on_node(const char *cause);
+/*
+ * For a state that comes and goes. True if it is not the one that this process last asked about,
+ * and no other process of this user on this node is reporting it.
+ */
+bool sluice_log_changed_on_node(const char *state);
 void sluice_log_release(void);
 
 /* Sends messages to `sink` instead of stderr; NULL restores it. For tests and the command. */

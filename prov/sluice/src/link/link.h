@@ -52,7 +52,9 @@ struct sluice_reaped {
 struct sluice_link;
 
 struct sluice_link_ops {
-	/* -EHOSTUNREACH if this link cannot reach the address. */
+	/*
+	 * -EHOSTUNREACH if this link cannot reach the address, whose verbs fields are for its rail.
+	 */
 	int (*resolve)(struct sluice_link *link, const struct sluice_addr *addr,
 		       struct sluice_dest *dest);
 	/*
@@ -96,10 +98,12 @@ struct sluice_link_ops {
 struct sluice_link {
 	const struct sluice_link_ops *ops;
 	enum sluice_link_kind kind;
+	uint8_t rail;			  /* of a verbs link */
 	int fd, wake_fd;		  /* may be the same */
 	uint32_t mtu;			  /* bounds every destination's MTU and arrival's segment */
 	uint32_t depth, max_depth;	  /* datagrams that can wait to be polled */
 	uint32_t latency_ns, ps_per_byte; /* typical, for the chooser */
 	int failed;			  /* a positive errno while the device is gone */
-	uint32_t generation;		  /* counts the changes of env->addr.qpn */
+	uint32_t generation;		  /* counts the changes of its queue pair number */
+	const char *name;		  /* for a person */
 };

@@ -29,32 +29,62 @@ static int add_flow(struct sluice_ep *ep, struct sluice_flow_attr *attr)
 	return err;
 }
 
-static int add_verbs(struct sluice_ep *ep)
+static void put_rail(struct sluice_ep *ep, int rail)
 {
-	const struct sluice_device_info *device = &ep->domain->device;
-	struct sluice_flow_attr attr = { 0 };
+	if (ep->credits[rail])
+		sluice_credits_put(ep->credits[rail]);
+	if (ep->devices[rail])
+		sluice_device_put(ep->devices[rail]);
+	ep->credits[rail] = NULL;
+	ep->devices[rail] = NULL;
+}
+
+/* A rail's link and its lane come together or not at all. */
+static int add_carriers(struct sluice_ep *ep, int rail, struct sluice_link *link)
+{
+	struct sluice_flow_attr attr = { .link = link, .credits = ep->credits[rail] };
 	struct sluice_carrier *rc;
-	int err = sluice_device_get(device, &ep->device);
+	int err = sluice_rc_open(&ep->env, ep->devices[rail], rail, &rc);
+
+	if (err)
+		return err;
+	err = add_flow(ep, &attr);
+	if (err)
+		rc->ops->close(rc);
+	else
+		sluice_engine_add_carrier(&ep->engine, rc);
+	return err;
+}
+
+static int add_rail(struct sluice_ep *ep, const struct sluice_device_info *device)
+{
+	int rail = ep->env.rail_count, err = sluice_device_get(device, &ep->devices[rail]);
+	struct sluice_link *link = NULL;
 
 	if (!err)
 		err = sluice_credits_get(ep->env.settings, device->name, device->ud_slots,
-					 &ep->credits);
+					 &ep->credits[rail]);
 	if (!err)
-		err = sluice_verbs_open(&ep->env, ep->device, &attr.link);
-	if (err)
-		return err;
-	attr.credits = ep->credits;
-	err = sluice_rc_open(&ep->env, ep->device, &rc);
-	if (!err) {
-		err = add_flow(ep, &attr);
-		if (err)
-			rc->ops->close(rc);
-		else
-			sluice_engine_add_carrier(&ep->engine, rc);
-	}
-	if (err)
-		attr.link->ops->close(attr.link);
+		err = sluice_verbs_open(&ep->env, ep->devices[rail], &link);
+	if (!err)
+		err = add_carriers(ep, rail, link);
+	if (!err)
+		return 0;
+	if (link)
+		link->ops->close(link);
+	put_rail(ep, rail);
+	ep->env.rail_count = rail;
 	return err;
+}
+
+/* A further rail that the user did not name is left out if it fails, with those after it. */
+static int add_verbs(struct sluice_ep *ep)
+{
+	int err = 0;
+
+	for (int i = 0; !err && i < ep->domain->rail_count; i++)
+		err = add_rail(ep, &ep->domain->rails[i]);
+	return ep->env.rail_count && !ep->env.settings->device ? 0 : err;
 }
 
 static int add_udp(struct sluice_ep *ep)
@@ -108,7 +138,7 @@ int sluice_ep_assemble(struct sluice_ep *ep)
 		return err;
 
 	err = try_link(ep, SLUICE_LINK_SHM, false, add_shm);
-	if (!err && ep->domain->device.name[0])
+	if (!err && ep->domain->rail_count)
 		err = try_link(ep, SLUICE_LINK_VERBS, settings->device, add_verbs);
 	if (!err)
 		err = try_link(ep, SLUICE_LINK_UDP,
@@ -117,14 +147,14 @@ int sluice_ep_assemble(struct sluice_ep *ep)
 		err = -FI_ENETDOWN;
 	if (err)
 		sluice_ep_disassemble(ep);
+	else if (ep->env.rail_count > 1)
+		sluice_addr_put_second_rail(&ep->env.addr, &ep->env.rails[1]);
 	return err;
 }
 
 void sluice_ep_disassemble(struct sluice_ep *ep)
 {
 	sluice_engine_close(&ep->engine);
-	if (ep->credits)
-		sluice_credits_put(ep->credits);
-	if (ep->device)
-		sluice_device_put(ep->device);
+	for (int rail = 0; rail < SLUICE_MAX_RAILS; rail++)
+		put_rail(ep, rail);
 }

@@ -64,10 +64,13 @@ static int choose_device(struct sluice_domain *domain, const char *name)
 	int count = sluice_info_devices(&domain->settings, devices);
 
 	for (int i = 0; i < count; i++) {
-		if (!name || !strcmp(name, devices[i].name)) {
-			domain->device = devices[i];
-			return 0;
-		}
+		if (name && strcmp(name, devices[i].name) != 0)
+			continue;
+		domain->rails[domain->rail_count++] = devices[i];
+		/* A program that asks for another device than the first gets that one alone. */
+		for (int rail = 1; !i && rail < count && devices[rail].rail; rail++)
+			domain->rails[domain->rail_count++] = devices[rail];
+		return 0;
 	}
 	return count > 0 ? -FI_EINVAL : count;
 }

@@ -309,7 +309,7 @@ static bool asks_as_rank(const struct fi_info *hints)
 
 static const char *name_of(const struct sluice_domain *domain)
 {
-	return domain->device.name[0] ? domain->device.name : plain_domain_name(&domain->settings);
+	return domain->rail_count ? domain->rails[0].name : plain_domain_name(&domain->settings);
 }
 
 /*
@@ -367,7 +367,7 @@ int sluice_getinfo(uint32_t version, const char *node, const char *service, uint
 	if (shared)
 		wanted = name_of(shared);
 	count = sluice_info_devices(&settings, devices);
-	if (count > 1 && !wanted && asks_as_rank(hints))
+	if (count > 1 && !wanted && (settings.device || asks_as_rank(hints)))
 		count = 1;
 	for (int i = 0; i < count || (!i && !count); i++) {
 		const char *name = count ? devices[i].name : plain_domain_name(&settings);

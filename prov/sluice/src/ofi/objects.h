@@ -80,8 +80,9 @@ struct sluice_domain {
 	struct sluice_fabric *fabric;
 	struct sluice_settings settings;
 	struct sluice_profile profile;
-	struct sluice_device_info device; /* the name is empty if there is no device */
-	int mr_mode;			  /* SLUICE_MR_BASIC, FI_MR_PROV_KEY or 0 */
+	struct sluice_device_info rails[SLUICE_MAX_RAILS];
+	int rail_count; /* 0 without a device */
+	int mr_mode;	/* SLUICE_MR_BASIC, FI_MR_PROV_KEY or 0 */
 	_Atomic uint64_t next_key;
 	unsigned int cpus, local_ranks;
 	uint64_t review_interval_ns, review_interval_cycles, least_grace_ns;
@@ -175,8 +176,8 @@ struct sluice_ep {
 	struct sluice_cq *tx_cq, *rx_cq;
 	struct sluice_cntr *cntrs[SLUICE_OP_KINDS];
 	struct sluice_carrier *flow; /* the last that was opened */
-	struct sluice_device *device;
-	struct sluice_credits *credits;
+	struct sluice_device *devices[SLUICE_MAX_RAILS];
+	struct sluice_credits *credits[SLUICE_MAX_RAILS];
 	struct sluice_status_server *status_server;
 };
 

@@ -61,7 +61,7 @@ struct SLUICE_PACKED sluice_wire_rts {
 	uint64_t len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_rts) == 52, "wire size");
+static_assert(sizeof(struct sluice_wire_rts) == 62, "wire size");
 
 struct SLUICE_PACKED sluice_wire_cts {
 	uint8_t type, flags;
@@ -70,7 +70,7 @@ struct SLUICE_PACKED sluice_wire_cts {
 	uint64_t len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_cts) == 39, "wire size");
+static_assert(sizeof(struct sluice_wire_cts) == 49, "wire size");
 
 enum sluice_wire_status {
 	SLUICE_WIRE_OK,
@@ -96,7 +96,7 @@ struct SLUICE_PACKED sluice_wire_rtr {
 	uint64_t tag, ignore, len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_rtr) == 55, "wire size");
+static_assert(sizeof(struct sluice_wire_rtr) == 65, "wire size");
 
 enum sluice_chunk_flags {
 	SLUICE_CHUNK_EARLY = 1 << 0,  /* sent before the CTS, so there may be no receive for it */
@@ -111,7 +111,7 @@ struct SLUICE_PACKED sluice_wire_chunk {
 	uint64_t offset;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_chunk) == 39, "wire size");
+static_assert(sizeof(struct sluice_wire_chunk) == 49, "wire size");
 
 /* Followed by a message for that lane. */
 struct SLUICE_PACKED sluice_wire_control {
@@ -167,5 +167,5 @@ struct SLUICE_PACKED sluice_wire_export {
 	struct sluice_key key;
 	struct sluice_guard guard;
 };
-static_assert(sizeof(struct sluice_wire_export) == 64, "wire size");
+static_assert(sizeof(struct sluice_wire_export) == 74, "wire size");
 #define SLUICE_WIRE_UNEXPORT_LEN offsetof(struct sluice_wire_export, start)

@@ -7,7 +7,7 @@
 
 #include "route/route.h"
 
-/* How keys and control messages name a lane. A second NIC's would be SLUICE_LANE_RC + 1. */
+/* How keys and control messages name a lane. An RC lane's is its rail's number. */
 enum sluice_lane_id {
 	SLUICE_LANE_RC,
 	SLUICE_LANE_CMA = 0xff
@@ -22,16 +22,18 @@ enum sluice_access {
 struct SLUICE_PACKED sluice_key {
 	uint64_t addr;
 	uint32_t token;
-	uint8_t lane; /* set by proto/, as are the rest */
-	uint8_t zero[3];
-	uint8_t shape; /* 0, or a shape whose lowest byte is at addr */
+	uint8_t lane;	    /* set by proto/, as are the rest */
+	uint8_t more_rails; /* a bit for each other rail on which the buffer is exposed */
+	uint8_t shape;	    /* 0, or a shape whose lowest byte is at addr */
+	uint32_t more_tokens[SLUICE_MAX_RAILS - 1]; /* by rail, leaving out `lane` */
 };
 
 struct sluice_exposure {
 	struct sluice_key key;
-	uint8_t access;		  /* set by proto/ */
-	struct sluice_path *path; /* likewise; NULL while nothing is exposed */
-	void *hold;		  /* private to the lane */
+	uint8_t access;		      /* set by proto/ */
+	struct sluice_path *path;     /* likewise; NULL while nothing is exposed */
+	void *hold;		      /* private to the lane */
+	struct sluice_exposure *next; /* the same buffer's on another rail */
 };
 
 /*
@@ -58,6 +60,7 @@ struct sluice_export {
 struct sluice_copy {
 	struct sluice_layout *layout; /* NULL for a read whose bytes are given to land() */
 	uint64_t len;
+	uint64_t from, to; /* on a rail, a `to` that is not 0 limits the copy to these bytes */
 	struct sluice_key key;
 	bool write;
 	union {
@@ -84,6 +87,9 @@ struct sluice_path {
 	uint32_t chunks;	  /* bounce buffers that the peer has yet to read */
 	uint32_t demand_bytes;	  /* of recent bulks that it could carry; the lane may reset it */
 	uint64_t used_ns;	  /* when it was last wanted */
+	uint32_t uses;		  /* chunks and parts of stripes, until its costs are trusted */
+	uint32_t test_gap_ns; /* between tests of its rail, while that does not reach the peer */
+	uint64_t test_ns;
 };
 
 /* Only open_path(), expose() and copy() are required. */
@@ -121,7 +127,7 @@ struct sluice_lane_ops {
 struct sluice_lane {
 	const struct sluice_lane_ops *ops;
 	uint8_t id;
-	uint8_t link_kind; /* if not 0, its paths work only while their route is on such a link */
+	uint8_t rail_bit; /* if not 0, its paths work only while that rail reaches their peers */
 	uint32_t bounce_count, chunk_bytes; /* 0 if it has no bounce buffers */
 	/*
 	 * Set by proto/: sends a control message to the peer's lane, in order with the route's
@@ -132,20 +138,20 @@ struct sluice_lane {
 
 #define SLUICE_MAX_CONTROL 32
 
+/* A route leaves a rail that has stopped working, so the one that it is on needs no other proof. */
+static inline bool sluice_path_reaches(const struct sluice_path *path)
+{
+	const struct sluice_route *route = path->route;
+
+	return !(path->lane->rail_bit & ~(route->carrier->rail_bit | route->proven_rails));
+}
+
 static inline bool sluice_path_is_usable(const struct sluice_path *path)
 {
 	struct sluice_clock *clock = &path->route->carrier->env->clock;
 
-	/* A route leaves the links of a device that has stopped working. */
-	return path->costs->copy_ps_per_byte &&
-	       (!path->lane->link_kind || path->lane->link_kind == path->route->carrier->kind) &&
+	return path->costs->copy_ps_per_byte && sluice_path_reaches(path) &&
 	       (!path->down_until_ns || sluice_clock_refresh(clock) >= path->down_until_ns);
-}
-
-static inline bool sluice_path_connect(struct sluice_path *path)
-{
-	return sluice_path_is_usable(path) &&
-	       (!path->lane->ops->connect || path->lane->ops->connect(path));
 }
 
 /* For a lane's carrier: only a poll can see that its device has finished a request. */

@@ -107,6 +107,12 @@ struct sluice_route_ops {
 	 * Nothing is sent from inside this call.
 	 */
 	void (*offer)(struct sluice_route *route, struct sluice_connection *connection);
+	/*
+	 * Needed with further rails: the peer's address on one of them. False if it is not known.
+	 */
+	bool (*rail_address)(struct sluice_route *route, uint8_t rail, struct sluice_addr *addr);
+	/* Optional: has the next poll try that rail. An answer sets its bit in `proven_rails`. */
+	void (*test_rail)(struct sluice_route *route, uint8_t rail);
 };
 
 /* Lives until its carrier closes. */
@@ -119,6 +125,8 @@ struct sluice_route {
 	bool congested; /* the backlog is long, so new messages should wait; `reserved` is NULL */
 	bool overdue;	/* set by commit(): the envelope is queued, and a poll may release it */
 	bool peer_away; /* the peer's progress thread has answered; cleared by the owner */
+	uint8_t proven_rails; /* a bit for each that reaches the peer; a lane clears one that it
+				 doubts */
 	const struct sluice_costs *costs; /* of the channel; a bulk path has its own */
 	struct sluice_carrier *carrier;
 	struct sluice_addr addr;
@@ -179,6 +187,7 @@ struct sluice_carrier {
 	struct sluice_env *env;
 	struct sluice_lane *lane;   /* NULL if it has no bulk paths */
 	enum sluice_link_kind kind; /* 0 for self */
+	uint8_t rail_bit;	    /* of the rail that it uses, or 0 */
 	bool idle; /* polled only by thorough polls, and once the clock reaches look_ns */
 	bool listed;
 	uint64_t look_ns;

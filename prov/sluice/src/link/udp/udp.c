@@ -271,6 +271,7 @@ int sluice_udp_open(struct sluice_env *env, struct sluice_link **link)
 	udp->link = (struct sluice_link){
 		.ops = &udp_ops,
 		.kind = SLUICE_LINK_UDP,
+		.name = "UDP",
 		.fd = sock.fd,
 		.wake_fd = sock.wake_fd >= 0 ? sock.wake_fd : sock.fd,
 		.mtu = sock.local.mtu,

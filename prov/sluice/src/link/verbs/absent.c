@@ -15,6 +15,11 @@ int sluice_device_list(const struct sluice_settings *settings,
 	return -ENODEV;
 }
 
+int sluice_device_equals(const struct sluice_device_info *infos, int count)
+{
+	return 0;
+}
+
 int sluice_device_get(const struct sluice_device_info *info, struct sluice_device **device)
 {
 	return -ENODEV;

@@ -116,17 +116,14 @@ static void survey_devices(struct survey *survey, const char *wanted, int port, 
 	explain_absence(name, sluice_verbs_true_error(err), survey->why);
 }
 
-/* Negative if `a` is better. Speed outranks distance: a nearer, slower card is for management. */
-static int compare(const struct sluice_device_info *a, const struct sluice_device_info *b,
-		   const struct sluice_topology *topology)
+/* Negative if `a` is the better card, wherever the two are. */
+static int compare_cards(const struct sluice_device_info *a, const struct sluice_device_info *b)
 {
 	const uint64_t keys[][2] = {
 		{ a->routable, b->routable },
 		{ a->on_pci, b->on_pci },
 		{ a->speed_bps, b->speed_bps },
 		{ !!a->lid, !!b->lid },
-		{ sluice_topology_distance(topology, b->numa_node),
-		  sluice_topology_distance(topology, a->numa_node) },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
@@ -134,6 +131,29 @@ static int compare(const struct sluice_device_info *a, const struct sluice_devic
 			return keys[i][0] > keys[i][1] ? -1 : 1;
 	}
 	return 0;
+}
+
+/* Speed outranks distance: a nearer, slower card is for management. */
+static int compare(const struct sluice_device_info *a, const struct sluice_device_info *b,
+		   const struct sluice_topology *topology)
+{
+	return compare_cards(a, b) ?:
+				     (int)sluice_topology_distance(topology, a->numa_node) -
+			       (int)sluice_topology_distance(topology, b->numa_node);
+}
+
+static int count_equals(const struct sluice_device_info *infos, int count)
+{
+	int equals = 0;
+
+	while (equals < count && !compare_cards(&infos[0], &infos[equals]))
+		equals++;
+	return equals;
+}
+
+int sluice_device_equals(const struct sluice_device_info *infos, int count)
+{
+	return sluice_min(count_equals(infos, count), SLUICE_MAX_RAILS);
 }
 
 static int compare_then_name(const void *left, const void *right, void *topology)
@@ -145,13 +165,20 @@ static int compare_then_name(const void *left, const void *right, void *topology
 }
 
 void sluice_device_order(struct sluice_device_info *infos, int count,
-			 const struct sluice_topology *topology, unsigned int local_rank)
+			 const struct sluice_topology *topology, unsigned int local_rank,
+			 int local_ranks)
 {
 	struct sluice_device_info chosen;
 	unsigned int index;
 	int ties = 1;
 
 	qsort_r(infos, count, sizeof(*infos), compare_then_name, (void *)topology);
+	/* Ranks keep this order, so that rails of one number are likely to be on one network. */
+	if (local_ranks > 0 && local_ranks < count_equals(infos, count)) {
+		for (int i = 0; i < sluice_device_equals(infos, count); i++)
+			infos[i].rail = true;
+		return;
+	}
 	while (ties < count && !compare(&infos[0], &infos[ties], topology))
 		ties++;
 	index = sluice_topology_spread(topology, local_rank, ties);
@@ -160,7 +187,9 @@ void sluice_device_order(struct sluice_device_info *infos, int count,
 	infos[0] = chosen;
 }
 
-static void refuse_setting(const struct sluice_settings *settings, const struct survey *failed)
+/* `item` is the part of FI_SLUICE_DEVICE that is at fault, or NULL if FI_SLUICE_GID is. */
+static void refuse_setting(const struct sluice_settings *settings, const struct survey *failed,
+			   const char *item)
 {
 	struct survey others = { .infos = failed->infos };
 	char usable[256] = "none", wish[128];
@@ -170,8 +199,10 @@ static void refuse_setting(const struct sluice_settings *settings, const struct 
 	for (int i = 0; i < others.count && len < sizeof(usable); i++)
 		len += snprintf(usable + len, sizeof(usable) - len, "%s%s", i ? ", " : "",
 				others.infos[i].name);
-	if (settings->device)
-		snprintf(wish, sizeof(wish), "FI_SLUICE_DEVICE=%.100s", settings->device);
+	if (item && strcmp(item, settings->device) != 0)
+		snprintf(wish, sizeof(wish), "%.100s in FI_SLUICE_DEVICE", item);
+	else if (item)
+		snprintf(wish, sizeof(wish), "FI_SLUICE_DEVICE=%.100s", item);
 	else
 		snprintf(wish, sizeof(wish), "FI_SLUICE_GID=%d", settings->gid);
 	if (*failed->refused)
@@ -203,33 +234,81 @@ static int parse_device(const char *text, char *name, size_t size)
 	return has_port ? (int)port : SLUICE_UNSET;
 }
 
+/* Appends the device that one item of FI_SLUICE_DEVICE names. Logs why it cannot. */
+static bool survey_named(struct survey *survey, const struct sluice_settings *settings,
+			 const char *item)
+{
+	struct survey one = { .infos = &survey->infos[survey->count] };
+	char name[128];
+	int port = parse_device(item, name, sizeof(name));
+
+	if (survey->count == SLUICE_MAX_RAILS) {
+		sluice_log_once(
+			"FI_SLUICE_DEVICE=%.100s names more than %d devices; leave some out",
+			settings->device, SLUICE_MAX_RAILS);
+		return false;
+	}
+	survey_devices(&one, name, port, settings->gid);
+	if (!one.count) {
+		one.infos = survey->infos;
+		refuse_setting(settings, &one, item);
+		return false;
+	}
+	for (int i = 0; i < survey->count; i++) {
+		if (!strcmp(survey->infos[i].name, name) &&
+		    survey->infos[i].port == one.infos->port)
+			return true;
+	}
+	survey->infos[survey->count++].rail = true;
+	return true;
+}
+
+static bool survey_list(struct survey *survey, const struct sluice_settings *settings)
+{
+	char list[512], *rest, *item;
+
+	snprintf(list, sizeof(list), "%s", settings->device);
+	for (item = strtok_r(list, ", \t", &rest); item; item = strtok_r(NULL, ", \t", &rest)) {
+		if (!survey_named(survey, settings, item))
+			return false;
+	}
+	if (!survey->count)
+		refuse_setting(settings, survey, settings->device);
+	return survey->count;
+}
+
+static bool survey_all(struct survey *survey, const struct sluice_settings *settings)
+{
+	struct sluice_topology topology;
+
+	survey_devices(survey, NULL, SLUICE_UNSET, settings->gid);
+	if (!survey->count && settings->gid != SLUICE_UNSET) {
+		refuse_setting(settings, survey, NULL);
+		return false;
+	}
+	if (!survey->count && *survey->refused)
+		sluice_log_once_per_node("device", "RDMA device %s cannot be used: %s",
+					 survey->refused, survey->why);
+	if (survey->count > 1) {
+		sluice_topology_read_own(&topology);
+		sluice_device_order(survey->infos, survey->count, &topology,
+				    sluice_max(sluice_host_local_rank(), 0),
+				    sluice_host_local_ranks());
+	}
+	return true;
+}
+
 int sluice_device_list(const struct sluice_settings *settings,
 		       struct sluice_device_info infos[SLUICE_MAX_DEVICES])
 {
 	struct survey survey = { .infos = infos };
-	struct sluice_topology topology;
-	int port = SLUICE_UNSET, local_rank;
-	char name[128];
 
-	if (settings->device)
-		port = parse_device(settings->device, name, sizeof(name));
-	survey_devices(&survey, settings->device ? name : NULL, port, settings->gid);
-	if (!survey.count && (settings->device || settings->gid != SLUICE_UNSET)) {
-		refuse_setting(settings, &survey);
+	if (!(settings->device ? survey_list : survey_all)(&survey, settings))
 		return -ENODEV;
-	}
-	if (!survey.count && *survey.refused)
-		sluice_log_once_per_node("device", "RDMA device %s cannot be used: %s",
-					 survey.refused, survey.why);
 	for (int i = 0; i < survey.count; i++) {
+		infos[i].rail |= !i;
 		infos[i].umr = settings->umr || settings->layout == SLUICE_UMR;
 		limit_mtu(&infos[i], settings->mtu);
-	}
-	if (survey.count > 1) {
-		sluice_topology_read_own(&topology);
-		local_rank = sluice_host_local_rank();
-		sluice_device_order(infos, survey.count, &topology,
-				    local_rank < 0 ? 0 : local_rank);
 	}
 	return survey.count;
 }

@@ -376,8 +376,9 @@ static void note_event(struct open_device *opened, const struct ibv_async_event 
 		if (event->element.port_num == info->port)
 			sluice_log_once_per_node(
 				"port",
-				"port %u of %s went down, and its traffic waits for "
-				"it to come back; check its cable and its interface",
+				"port %u of %s went down, and its traffic takes another link or "
+				"waits "
+				"for it to come back; check its cable and its interface",
 				info->port, info->name);
 		break;
 	case IBV_EVENT_CQ_ERR:

@@ -96,6 +96,17 @@ int sluice_ud_queue_open(struct ud_link *ud)
 	return -err;
 }
 
+void sluice_ud_queue_publish(struct ud_link *ud)
+{
+	const struct sluice_device_info *info = &ud->device->info;
+	struct sluice_rail_addr addr = { .qpn = ud->qp->qp_num,
+					 .mtu = __builtin_ctz(info->mtu / 128),
+					 .lid = info->lid };
+
+	memcpy(addr.gid, info->gid, sizeof(addr.gid));
+	sluice_env_set_rail(ud->env, ud->link.rail, &addr);
+}
+
 void sluice_ud_queue_close(struct ud_link *ud)
 {
 	if (ud->qp)
@@ -146,7 +157,7 @@ static int replace(struct ud_link *ud)
 	err = start(ud);
 	if (err)
 		return err;
-	ud->env->addr.qpn = ud->qp->qp_num;
+	sluice_ud_queue_publish(ud);
 	ud->link.generation++;
 	return 0;
 }

@@ -406,6 +406,8 @@ int sluice_verbs_open(struct sluice_env *env, struct sluice_device *device,
 	ud->link = (struct sluice_link){
 		.ops = &ud_ops,
 		.kind = SLUICE_LINK_VERBS,
+		.rail = env->rail_count,
+		.name = info->name,
 		.mtu = info->mtu,
 		.latency_ns = info->lid ? 1500 : 4000,
 		.ps_per_byte = info->speed_bps ? 8000000000000 / info->speed_bps : 100,
@@ -426,10 +428,7 @@ int sluice_verbs_open(struct sluice_env *env, struct sluice_device *device,
 	}
 
 	env->addr.links |= SLUICE_LINK_VERBS;
-	env->addr.qpn = ud->qp->qp_num;
-	env->addr.verbs_mtu = __builtin_ctz(info->mtu / 128);
-	env->addr.lid = info->lid;
-	memcpy(env->addr.gid, info->gid, sizeof(env->addr.gid));
+	sluice_ud_queue_publish(ud);
 	*link = &ud->link;
 	return 0;
 }

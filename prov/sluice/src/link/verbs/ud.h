@@ -118,6 +118,8 @@ bool sluice_ud_pin_slots(struct ud_link *ud);
 bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth);
 
 int sluice_ud_queue_open(struct ud_link *ud);
+/* Puts the queue pair's address among the endpoint's. */
+void sluice_ud_queue_publish(struct ud_link *ud);
 void sluice_ud_queue_close(struct ud_link *ud);
 /* Restarts or replaces a failed queue pair, or sets link.failed. No arrival may be in use. */
 void sluice_ud_queue_check(struct ud_link *ud);

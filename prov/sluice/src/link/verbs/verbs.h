@@ -24,6 +24,7 @@ struct sluice_device_info {
 	bool on_pci;
 	uint16_t pci_domain;
 	uint8_t pci_bus, pci_device, pci_function;
+	bool rail;	    /* an endpoint on the first device of the list uses this one too */
 	const char *reason; /* why this GID, for a person */
 };
 
@@ -43,17 +44,26 @@ struct sluice_device {
 };
 
 /*
- * Lists the usable devices, this process's best first, and returns how many. FI_SLUICE_DEVICE
- * narrows the list to one; if it or FI_SLUICE_GID names nothing usable, logs the usable devices and
- * returns -ENODEV. If sysfs shows devices but none can be used, logs why the first cannot.
+ * Lists the usable devices, this process's best first, and returns how many. The rails
+ * lead the list. FI_SLUICE_DEVICE narrows it to those that it names, in that order; if it or
+ * FI_SLUICE_GID names something unusable, logs the usable devices and returns -ENODEV. If sysfs
+ * shows devices but none can be used, logs why the first cannot.
  */
 int sluice_device_list(const struct sluice_settings *settings,
 		       struct sluice_device_info infos[SLUICE_MAX_DEVICES]);
+
+/*
+ * How many at the start of such a list are equal, as far as SLUICE_MAX_RAILS. Distance is ignored.
+ */
+int sluice_device_equals(const struct sluice_device_info *infos, int count);
 
 /* Devices are reference-counted, and any thread may call these. A failure to open is logged. */
 int sluice_device_get(const struct sluice_device_info *info, struct sluice_device **device);
 void sluice_device_put(struct sluice_device *device);
 
-/* Adds SLUICE_LINK_VERBS and its fields to env->addr. Borrows the device. Logs why it fails. */
+/*
+ * Adds SLUICE_LINK_VERBS and the next rail to the endpoint's address. Borrows the device. Logs why
+ * it fails.
+ */
 int sluice_verbs_open(struct sluice_env *env, struct sluice_device *device,
 		      struct sluice_link **link);

@@ -2,6 +2,12 @@
 
 #include <stdlib.h>
 
+/* Transfers that are further apart than this do not add up to a path's demand. */
+#define DEMAND_LIFE_NS (10 * SLUICE_SECOND)
+/* The first tests of a rail may only find the peer's address, and make the address handles. */
+#define FIRST_TEST_GAP_NS (250 * SLUICE_US)
+#define LONGEST_TEST_GAP_NS SLUICE_SECOND
+
 bool sluice_peer_malformed(struct sluice_peer *peer)
 {
 	sluice_counters_of(peer->engine)->malformed++;
@@ -73,6 +79,7 @@ struct sluice_paths *sluice_peer_paths(struct sluice_peer *peer)
 		sluice_list_init(&paths->bulks);
 		sluice_list_init(&paths->chunks);
 		sluice_list_init(&paths->reads);
+		sluice_list_init(&paths->stripes);
 		sluice_list_init(&paths->turn);
 		sluice_list_init(&paths->deferred);
 		sluice_list_init(&paths->deferring);
@@ -88,6 +95,39 @@ struct sluice_paths *sluice_peer_paths(struct sluice_peer *peer)
 			paths->asked_for = NULL;
 	}
 	return paths;
+}
+
+static SLUICE_COLD void test_rail(struct sluice_path *path)
+{
+	struct sluice_route *route = path->route;
+	uint64_t now_ns = sluice_clock_refresh(&route->carrier->env->clock);
+
+	if (now_ns < path->test_ns || !route->ops->test_rail || !path->costs->copy_ps_per_byte)
+		return;
+	path->test_gap_ns = sluice_clamp(2 * (uint64_t)path->test_gap_ns, FIRST_TEST_GAP_NS,
+					 LONGEST_TEST_GAP_NS);
+	path->test_ns = now_ns + path->test_gap_ns;
+	route->ops->test_rail(route, path->lane->id);
+}
+
+bool sluice_path_connect(struct sluice_path *path)
+{
+	if (unlikely(!sluice_path_reaches(path)))
+		test_rail(path);
+	return sluice_path_is_usable(path) &&
+	       (!path->lane->ops->connect || path->lane->ops->connect(path));
+}
+
+bool sluice_path_want(struct sluice_path *path, size_t len)
+{
+	uint64_t now_ns = sluice_clock_refresh(&path->route->carrier->env->clock);
+
+	if (now_ns > path->used_ns + DEMAND_LIFE_NS)
+		path->demand_bytes = 0;
+	path->used_ns = now_ns;
+	path->demand_bytes =
+		sluice_min(path->demand_bytes + sluice_min(len, UINT32_MAX), UINT32_MAX);
+	return sluice_path_connect(path);
 }
 
 void sluice_peer_connect(struct sluice_peer *peer)

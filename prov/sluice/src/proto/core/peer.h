@@ -12,6 +12,10 @@ bool sluice_peer_malformed(struct sluice_peer *peer);
 
 /* Asks the lanes for paths if need be. NULL without memory. */
 struct sluice_paths *sluice_peer_paths(struct sluice_peer *peer);
+/* Whether the path works now. If not, its rail may be tested, or its lane begin to connect it. */
+bool sluice_path_connect(struct sluice_path *path);
+/* Likewise, and counts a transfer of that length toward the traffic that earns a connection. */
+bool sluice_path_want(struct sluice_path *path, size_t len);
 /* Lets each of the peer's paths begin to connect, if the traffic has earned that. */
 void sluice_peer_connect(struct sluice_peer *peer);
 /* The usable path whose copies cost least, or NULL. */

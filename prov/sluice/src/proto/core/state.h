@@ -11,7 +11,8 @@
 
 /* Above the inject limit, MPICH and Intel MPI make each blocking send wait for its delivery. */
 #define SLUICE_INJECT_LIMIT 16384
-#define SLUICE_MAX_CARRIERS 8
+/* Self, shared memory, UDP, and a flow and a lane for each rail. */
+#define SLUICE_MAX_CARRIERS (3 + 2 * SLUICE_MAX_RAILS)
 
 /* The smaller of the last two samples: it follows a change quickly and ignores one outlier. */
 struct sluice_estimate {
@@ -27,6 +28,7 @@ struct sluice_paths {
 	struct sluice_list chunks, reads;	/* ours, and the peer's that we are reading */
 	struct sluice_list turn;		/* in the pipeline's senders while it has bulks */
 	uint32_t read_count;
+	struct sluice_list stripes; /* copies that are divided among rails: see stripe.c */
 
 	/* Our RMA and atomics that are under way, and those whose payloads are not in envelopes. */
 	uint32_t accesses, unordered;
@@ -41,6 +43,7 @@ struct sluice_pipeline {
 	struct sluice_list chunks;  /* in bounce buffers */
 	uint32_t sender_count, last_id;
 	uint64_t spill_ns; /* when to use the routes instead, if no bounce buffer comes back */
+	bool clogged;	   /* that time has come, and still none has */
 };
 
 struct sluice_peer {

@@ -6,6 +6,7 @@
 
 #include "mem/memcheck.h"
 #include "proto/rma/internal.h"
+#include "proto/transfer/stripe.h"
 
 struct exported {
 	struct sluice_region *region;
@@ -44,19 +45,15 @@ static bool remember(struct exported *exported, struct sluice_peer *peer)
 	       !sluice_table_insert(&exported->peers, peer->incarnation, peer);
 }
 
-void sluice_export_offer(struct sluice_peer *peer, struct sluice_region *region)
+/* NULL if the path's lane cannot export the region, or not yet. */
+static const struct sluice_export *export_on(struct exported *exported, struct sluice_path *path)
 {
-	struct sluice_engine *engine = peer->engine;
-	struct sluice_path *path = may_export(engine, region) ? sluice_peer_best_path(peer) : NULL;
-	struct exported *exported =
-		path && path->lane->ops->export ? find_or_add(engine, region) : NULL;
+	struct sluice_engine *engine = path->route->peer->engine;
+	const struct sluice_region *region = exported->region;
 	uint64_t access = region->access & engine->remote_access;
-	struct sluice_wire_export wire;
 	struct sluice_export *export;
 	int carrier = 0;
 
-	if (!exported)
-		return;
 	while (engine->carriers[carrier]->lane != path->lane)
 		carrier++;
 	export = &exported->by_carrier[carrier];
@@ -64,13 +61,39 @@ void sluice_export_offer(struct sluice_peer *peer, struct sluice_region *region)
 	export->len = region->len;
 	export->readable = access & FI_REMOTE_READ;
 	export->writable = access & FI_REMOTE_WRITE;
-	if (path->lane->ops->export(path, export) ||
-	    (path->costs->offloaded && !remember(exported, peer)))
+	return path->lane->ops->export(path, export) ? NULL : export;
+}
+
+static void add_rails(struct exported *exported, struct sluice_path *own, struct sluice_key *key)
+{
+	for (struct sluice_path *path = own->route->peer->paths->first; path; path = path->next) {
+		const struct sluice_export *export =
+			path != own && path->lane->rail_bit && sluice_path_is_usable(path) ?
+				export_on(exported, path) :
+				NULL;
+
+		if (export)
+			sluice_stripe_add_key(key, path, export->key.token);
+	}
+}
+
+void sluice_export_offer(struct sluice_peer *peer, struct sluice_region *region)
+{
+	struct sluice_engine *engine = peer->engine;
+	struct sluice_path *path = may_export(engine, region) ? sluice_peer_best_path(peer) : NULL;
+	struct exported *exported =
+		path && path->lane->ops->export ? find_or_add(engine, region) : NULL;
+	const struct sluice_export *export = exported ? export_on(exported, path) : NULL;
+	struct sluice_wire_export wire;
+
+	if (!export || (path->costs->offloaded && !remember(exported, peer)))
 		return;
-	export->key.lane = path->lane->id;
 	wire = (struct sluice_wire_export){ SLUICE_ENV_EXPORT, region->key,	 region->start,
 					    region->len,       export->readable, export->writable,
 					    export->key,       export->guard };
+	wire.key.lane = path->lane->id;
+	if (sluice_stripe_applies(path, region->len))
+		add_rails(exported, path, &wire.key);
 	sluice_peer_tell(peer, &wire, sizeof(wire), 0);
 }
 

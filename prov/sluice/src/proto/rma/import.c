@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "proto/rma/internal.h"
+#include "proto/transfer/stripe.h"
 
 #define MOST_IMPORTS 256
 /* Accesses before the first ask. On RDMA an export costs the peer a registration. */
@@ -53,25 +54,44 @@ static bool allows(const struct sluice_wire_export *export, const struct fi_rma_
 	       span->len <= export->len && span->addr - export->start <= export->len - span->len;
 }
 
+static bool is_time_to_ask(struct sluice_import *import)
+{
+	if (--import->until_ask)
+		return false;
+	import->ask_every = sluice_min(2 * import->ask_every, LONGEST_BETWEEN_ASKS);
+	import->until_ask = import->ask_every;
+	return true;
+}
+
+/* Whether a new export would serve this access better: it lacks a rail, or its own is down. */
+static bool is_outdated(struct sluice_peer *peer, const struct sluice_import *import, size_t len)
+{
+	struct sluice_path *path = sluice_peer_path_on(peer, import->export.key.lane);
+
+	return !path || (sluice_stripe_applies(path, len) &&
+			 sluice_stripe_could_widen(path, &import->export.key, len));
+}
+
 struct sluice_import *sluice_import_use(struct sluice_peer *peer, const struct fi_rma_iov *span,
 					bool write, uint8_t *flags)
 {
 	struct sluice_import *import = sluice_table_find(&peer->paths->imports, span->key);
 	struct sluice_path *path;
 
-	if (import && import->known)
-		return allows(&import->export, span, write) ? import : NULL;
+	if (import && import->known) {
+		if (!is_outdated(peer, import, span->len) || !is_time_to_ask(import))
+			return allows(&import->export, span, write) ? import : NULL;
+		*flags |= SLUICE_WIRE_ASK;
+		return NULL;
+	}
 	path = sluice_peer_best_path(peer);
 	if (!path || !path->lane->ops->export || !sluice_path_connect(path))
 		return NULL;
 	if (!import)
 		import = add(&peer->paths->imports, span->key,
 			     path->costs->offloaded ? FIRST_ASK_OFFLOADED : FIRST_ASK);
-	if (!import || --import->until_ask)
-		return NULL;
-	import->ask_every = sluice_min(2 * import->ask_every, LONGEST_BETWEEN_ASKS);
-	import->until_ask = import->ask_every;
-	*flags |= SLUICE_WIRE_ASK;
+	if (import && is_time_to_ask(import))
+		*flags |= SLUICE_WIRE_ASK;
 	return NULL;
 }
 
@@ -85,8 +105,9 @@ static void answer(struct sluice_peer *peer, uint64_t key)
 void sluice_import_release(struct sluice_peer *peer, struct sluice_import *import, bool failed)
 {
 	import->known &= !failed;
-	if (!failed)
+	if (failed == import->worked)
 		import->until_ask = import->ask_every = FIRST_ASK;
+	import->worked = !failed;
 	if (--import->accesses || !import->owes_answer)
 		return;
 	import->owes_answer = false;
@@ -105,7 +126,9 @@ bool sluice_on_export(struct sluice_peer *peer, const void *envelope, size_t len
 
 	if (wire->key.shape)
 		return sluice_peer_malformed(peer);
-	if (import && !import->accesses) {
+	/* Accesses that are under way rely on where the region lies. */
+	if (import && (!import->accesses || (import->known && wire->start == import->export.start &&
+					     wire->key.addr == import->export.key.addr))) {
 		import->export = *wire;
 		import->known = true;
 	}

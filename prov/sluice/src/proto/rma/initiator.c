@@ -6,6 +6,7 @@
 #include "mem/shape.h"
 #include "proto/core/defer.h"
 #include "proto/rma/internal.h"
+#include "proto/transfer/stripe.h"
 
 /* Where a CPU copies, a target that polls moves this much sooner than a system call would. */
 #define LONGEST_BY_MESSAGE (16 * SLUICE_KIB)
@@ -66,7 +67,7 @@ static void start_direct(struct sluice_op *op, struct sluice_path *path,
 	op->copy.key.addr = address_in(import, addr);
 	op->import = import;
 	import->accesses++;
-	err = path->lane->ops->copy(path, &op->copy);
+	err = sluice_stripe_copy(path, &op->copy);
 	if (err)
 		direct_done(&op->copy, err);
 }

@@ -10,6 +10,7 @@ struct sluice_import {
 	uint32_t accesses;		  /* direct ones that are under way */
 	uint16_t until_ask, ask_every;	  /* in accesses by message */
 	bool known;
+	bool worked;	  /* the last direct access did */
 	bool owes_answer; /* to an UNEXPORT, once `accesses` is 0 */
 };
 

@@ -3,6 +3,7 @@
 #include "proto/core/observe.h"
 #include "proto/layout/scheme.h"
 #include "proto/transfer/pipeline.h"
+#include "proto/transfer/stripe.h"
 
 void sluice_op_unexpose(struct sluice_op *op)
 {
@@ -14,6 +15,7 @@ void sluice_op_unexpose(struct sluice_op *op)
 		sluice_describe_release(op->peer, op->exposure.key.shape);
 	if (path->lane->ops->unexpose)
 		path->lane->ops->unexpose(path->lane, &op->exposure);
+	sluice_stripe_unexpose(&op->exposure);
 	op->exposure.path = NULL;
 }
 

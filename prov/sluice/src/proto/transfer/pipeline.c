@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "mem/long_copy.h"
+#include "proto/transfer/stripe.h"
 
 /* Bounce buffers that one peer must leave, so that one which stops reading blocks no other. */
 #define BUFFERS_FOR_OTHERS 2
@@ -10,8 +11,6 @@
 #define SPILL_NS (250 * SLUICE_MS)
 /* More than any peer has bounce buffers. It bounds what a broken one can make us hold. */
 #define MAX_READS 64
-/* Bulks that are further apart than this do not add up to a path's demand. */
-#define DEMAND_LIFE_NS (10 * SLUICE_SECOND)
 
 struct chunk {
 	struct sluice_list link;    /* in its peer's chunks */
@@ -55,19 +54,8 @@ static bool has_path_for(struct sluice_paths *paths, size_t len)
 {
 	bool any = false;
 
-	for (struct sluice_path *path = paths->first; path; path = path->next) {
-		uint64_t now_ns;
-
-		if (len < least_bulk(path))
-			continue;
-		now_ns = sluice_clock_refresh(&paths->peer->engine->env->clock);
-		if (now_ns > path->used_ns + DEMAND_LIFE_NS)
-			path->demand_bytes = 0;
-		path->used_ns = now_ns;
-		path->demand_bytes =
-			sluice_min(path->demand_bytes + sluice_min(len, UINT32_MAX), UINT32_MAX);
-		any |= sluice_path_connect(path);
-	}
+	for (struct sluice_path *path = paths->first; path; path = path->next)
+		any |= len >= least_bulk(path) && sluice_path_want(path, len);
 	return any;
 }
 
@@ -78,6 +66,24 @@ static uint32_t quota(const struct sluice_paths *paths, const struct sluice_path
 
 	return sluice_clamp(count / sluice_max(pipeline_of(paths)->sender_count, 1), 1,
 			    count - sluice_min(count - 1, BUFFERS_FOR_OTHERS));
+}
+
+/*
+ * How many chunks the path may have, if it is not to be the last to finish: as many as it moves in
+ * the time that any one other path would need for all the rest.
+ */
+static uint64_t worth_having(const struct sluice_paths *paths, const struct sluice_path *path,
+			     const struct sluice_bulk *bulk)
+{
+	uint64_t own_ps = sluice_stripe_ps_per_byte(path), most = UINT64_MAX;
+	uint64_t left = (bulk->len - bulk->sent - 1) / path->lane->chunk_bytes + 1;
+
+	for (const struct sluice_path *other = paths->first; other; other = other->next) {
+		if (other->chunks && sluice_stripe_ps_per_byte(other) < own_ps)
+			most = sluice_min(most, (other->chunks + left) *
+							sluice_stripe_ps_per_byte(other) / own_ps);
+	}
+	return most;
 }
 
 static void set_spill_time(struct sluice_engine *engine)
@@ -99,6 +105,7 @@ static bool bounce(struct chunk *chunk, struct sluice_path *path, uint8_t flags)
 	chunk->buffer.key.lane = path->lane->id;
 	chunk->id = ++pipeline->last_id;
 	path->chunks++;
+	path->uses++;
 	sluice_list_append(&pipeline->chunks, &chunk->bounced);
 	sluice_peer_tell(peer,
 			 &(struct sluice_wire_chunk){ SLUICE_ENV_CHUNK, flags, chunk->id,
@@ -117,6 +124,7 @@ static void unbounce(struct chunk *chunk, bool moved)
 
 	path->lane->ops->give_bounce(path->lane, &chunk->buffer, moved ? chunk->len : 0);
 	path->chunks--;
+	pipeline_of(chunk->paths)->clogged = false;
 	chunk->buffer.path = NULL;
 	sluice_list_remove(&chunk->bounced);
 }
@@ -162,7 +170,8 @@ static void dequeue(struct sluice_paths *paths, struct sluice_bulk *bulk)
 static bool send_batch(struct sluice_paths *paths, struct sluice_path *path,
 		       struct sluice_bulk *bulk)
 {
-	uint32_t allowed = quota(paths, path), count, sent = 0;
+	uint32_t allowed = sluice_min(quota(paths, path), worth_having(paths, path, bulk));
+	uint32_t count, sent = 0;
 
 	if (path->chunks >= allowed)
 		return false;
@@ -176,6 +185,15 @@ static bool send_batch(struct sluice_paths *paths, struct sluice_path *path,
 		sent++;
 	}
 	return sent;
+}
+
+static bool holds_buffers(const struct sluice_paths *paths)
+{
+	const struct sluice_path *path = paths->first;
+
+	while (path && !path->chunks)
+		path = path->next;
+	return path;
 }
 
 /* Gives the route each of the peer's bulks that has no chunk under way. */
@@ -215,7 +233,8 @@ static bool take_turn(struct sluice_paths *paths)
 	if (bulk->sent == bulk->len)
 		dequeue(paths, bulk);
 	/* With no chunk anywhere, no answer will come to bring another turn. */
-	else if (!any_up || !sluice_pipeline_is_busy(pipeline_of(paths)))
+	else if (!any_up || !sluice_pipeline_is_busy(pipeline_of(paths)) ||
+		 (pipeline_of(paths)->clogged && !holds_buffers(paths)))
 		give_to_route(paths);
 	return sent;
 }
@@ -441,15 +460,6 @@ void sluice_pipeline_read(struct sluice_peer *peer, const struct sluice_wire_chu
 		read_done(&read->copy, err);
 }
 
-static bool holds_buffers(const struct sluice_paths *paths)
-{
-	const struct sluice_path *path = paths->first;
-
-	while (path && !path->chunks)
-		path = path->next;
-	return path;
-}
-
 void sluice_pipeline_spill(struct sluice_engine *engine)
 {
 	struct sluice_pipeline *pipeline = &engine->pipeline;
@@ -463,6 +473,7 @@ void sluice_pipeline_spill(struct sluice_engine *engine)
 		if (!holds_buffers(paths))
 			give_to_route(paths);
 	}
+	pipeline->clogged = true;
 	set_spill_time(engine);
 }
 
@@ -507,5 +518,6 @@ void sluice_pipeline_free(struct sluice_peer *peer)
 		free(chunk);
 	sluice_list_for_each_safe(&peer->paths->reads, read, link)
 		free(read);
+	sluice_stripe_free(peer->paths);
 	free(peer->paths);
 }

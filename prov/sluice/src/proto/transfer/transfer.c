@@ -5,6 +5,7 @@
 #include "mem/memcheck.h"
 #include "proto/layout/scheme.h"
 #include "proto/transfer/pipeline.h"
+#include "proto/transfer/stripe.h"
 
 void sluice_transfer_begin(struct sluice_op *op, struct sluice_peer *peer)
 {
@@ -31,6 +32,9 @@ bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access
 		return false;
 	op->exposure.path = path;
 	op->exposure.key.lane = path->lane->id;
+	if (sluice_stripe_applies(path, len) && op->layout.kind == SLUICE_CONTIGUOUS &&
+	    !op->exposure.key.shape)
+		sluice_stripe_expose(&op->exposure, &op->layout, len);
 	return true;
 }
 
@@ -112,7 +116,7 @@ static bool start_copy(struct sluice_op *op, const struct sluice_key *key, bool 
 					 .done = done };
 	if ((sluice_scheme_needed(op) || key->shape) && !sluice_scheme_prepare_copy(op))
 		return false;
-	return !path->lane->ops->copy(path, &op->copy);
+	return !sluice_stripe_copy(path, &op->copy);
 }
 
 static void write_done(struct sluice_copy *copy, int err)

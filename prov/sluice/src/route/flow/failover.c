@@ -4,6 +4,8 @@
  * move too. A route moves when its link fails, or when the peer is silent on it but echoes on
  * another. It moves back when a preferred link echoes again.
  */
+#include <stdio.h>
+
 #include "base/log.h"
 #include "route/flow/packet.h"
 
@@ -28,11 +30,6 @@ struct echo {
 	uint8_t flags;
 };
 
-static const char *link_name(const struct flow *flow)
-{
-	return flow->link->kind == SLUICE_LINK_UDP ? "UDP" : "verbs";
-}
-
 static bool is_preferred(const struct flow *flow, const struct flow *to)
 {
 	while (flow && flow != to)
@@ -42,9 +39,50 @@ static bool is_preferred(const struct flow *flow, const struct flow *to)
 
 static bool can_reach(struct flow *flow, const struct flow_route *route, struct sluice_dest *dest)
 {
-	*dest = (struct sluice_dest){ 0 };
-	return !flow->link->failed &&
-	       !flow->link->ops->resolve(flow->link, &route->route.addr, dest);
+	return !flow->link->failed && !sluice_flow_resolve(flow, &route->route.addr, dest);
+}
+
+void sluice_flow_set_displaced(struct flow_route *route, bool displaced)
+{
+	int change = displaced - route->displaced;
+
+	flow_of(route)->displaced_count += change;
+	flow_counters(flow_of(route))->displaced_peers += change;
+	route->displaced = displaced;
+}
+
+/* An echo that cannot be queued is as good as lost, and another will follow. */
+static void queue_echo(struct flow *flow, struct flow_route *route, uint8_t flags, uint32_t seq)
+{
+	struct echo *echo = flow->echo_count < ECHOES_PER_ROUTE * flow->group->routes.count ?
+				    malloc(sizeof(*echo)) :
+				    NULL;
+
+	if (!echo)
+		return;
+	*echo = (struct echo){ .route = route, .seq = seq, .flags = flags };
+	sluice_list_append(&flow->echoes, &echo->link);
+	flow->echo_count++;
+	flow->waiting = true;
+	sluice_carrier_mark_busy(&flow->carrier);
+	sluice_env_poll_within(flow->carrier.env, SLUICE_GRACE_LOCAL_NS);
+}
+
+static void say_move(const struct flow_route *route, const struct flow *from, const struct flow *to)
+{
+	char text[SLUICE_ADDR_TEXT], state[2 * sizeof(text)];
+
+	snprintf(state, sizeof(state), "move-%.32s-%.32s", from->link->name, to->link->name);
+	if (!sluice_log_changed_on_node(state))
+		return;
+	sluice_addr_describe(&route->route.addr, text);
+	if (is_preferred(from, to))
+		sluice_log("%s no longer reaches %s, so its traffic takes %s until that mends; "
+			   "nothing is lost. Check the device and the network",
+			   from->link->name, text, to->link->name);
+	else
+		sluice_log("%s reaches %s again, so its traffic has come back from %s",
+			   to->link->name, text, from->link->name);
 }
 
 static void leave(struct flow *flow, struct flow_route *route)
@@ -56,7 +94,7 @@ static void leave(struct flow *flow, struct flow_route *route)
 	sluice_list_detach(&route->turn);
 	if (flow->recent == route)
 		flow->recent = NULL;
-	flow->displaced_count -= route->displaced;
+	sluice_flow_set_displaced(route, false);
 	flow->route_count--;
 	sluice_flow_set_default_window(flow);
 }
@@ -70,9 +108,8 @@ static void join(struct flow *flow, struct flow_route *route, const struct sluic
 	route->route.carrier = &flow->carrier;
 	route->route.costs = &flow->costs;
 	route->route.max_envelope = flow_max_envelope(dest);
-	route->displaced = flow != flow->group->first;
 	route->unanswered = 0;
-	flow->displaced_count += route->displaced;
+	sluice_flow_set_displaced(route, flow != flow->group->first);
 	flow->route_count++;
 	sluice_flow_set_default_window(flow);
 	flow_backlog_changed(flow, route);
@@ -92,7 +129,6 @@ static void join(struct flow *flow, struct flow_route *route, const struct sluic
 bool sluice_flow_move(struct flow_route *route, struct flow *to)
 {
 	struct flow *from = flow_of(route);
-	char text[SLUICE_ADDR_TEXT];
 	struct sluice_dest dest;
 
 	if (route->err || !can_reach(to, route, &dest) || !sluice_flow_timers_grow(to))
@@ -100,14 +136,16 @@ bool sluice_flow_move(struct flow_route *route, struct flow *to)
 	leave(from, route);
 	join(to, route, &dest);
 	flow_counters(to)->link_moves++;
-	if (is_preferred(from, to))
-		sluice_log_once_per_node("link-move",
-					 "%s no longer reaches %s, so its traffic takes a slower "
-					 "link (%s) until that mends; "
-					 "nothing is lost. Check the device and the network",
-					 link_name(from),
-					 sluice_addr_describe(&route->route.addr, text),
-					 link_name(to));
+	/* Only a move to a preferred link leaves one that works. */
+	route->route.proven_rails &= ~from->carrier.rail_bit;
+	if (is_preferred(to, from) && !from->link->failed)
+		route->route.proven_rails |= from->carrier.rail_bit;
+	/*
+	 * Should this link fail too, it would be too late to ask where the peer's other rails are.
+	 */
+	if (to->carrier.env->rail_count > 1 && !sluice_flow_knows_rails(route))
+		queue_echo(to, route, 0, 0);
+	say_move(route, from, to);
 	return true;
 }
 
@@ -140,7 +178,10 @@ void sluice_flow_evacuate(struct flow *flow)
 	}
 }
 
-/* An unheard route puts our address in each packet, and an expected one probes until answered. */
+/*
+ * An unheard route puts our address in each packet, and an expected one probes until answered. The
+ * address of a further rail goes by ECHO instead.
+ */
 void sluice_flow_announce(struct flow *flow)
 {
 	struct flow_route *route;
@@ -151,6 +192,8 @@ void sluice_flow_announce(struct flow *flow)
 
 		if (route->err)
 			continue;
+		if (flow->link->rail)
+			queue_echo(flow, route, 0, 0);
 		route->unheard = true;
 		route->expected = true;
 		/* Only a packet that has to look its route up clears `unheard`. */
@@ -161,21 +204,38 @@ void sluice_flow_announce(struct flow *flow)
 	}
 }
 
+/* The path is the same, and may have narrowed since it was first resolved. */
+static void resolve_again(struct flow_route *route)
+{
+	struct sluice_dest dest;
+
+	if (!can_reach(flow_of(route), route, &dest))
+		return;
+	dest.mtu = route->dest.mtu;
+	route->dest = dest;
+}
+
 void sluice_flow_on_hello(struct flow_route *route, const void *hello)
 {
 	struct sluice_addr addr;
-	struct sluice_dest dest;
 
 	memcpy(&addr, hello, sizeof(addr));
 	if (addr.qpn == route->route.addr.qpn || addr.version != SLUICE_WIRE_VERSION ||
 	    addr.incarnation != route->route.addr.incarnation)
 		return;
 	route->route.addr.qpn = addr.qpn;
-	if (!can_reach(flow_of(route), route, &dest))
-		return;
-	/* The path is the same, and may have narrowed since it was first resolved. */
-	dest.mtu = route->dest.mtu;
-	route->dest = dest;
+	resolve_again(route);
+}
+
+/*
+ * Making an address handle for a peer that is out of reach can take a second, so none is awaited.
+ */
+static bool can_echo(struct flow *flow, const struct flow_route *route, struct sluice_dest *dest)
+{
+	struct sluice_link *link = flow->link;
+
+	return !route->err && can_reach(flow, route, dest) &&
+	       (!link->ops->prepare || link->ops->prepare(link, dest));
 }
 
 bool sluice_flow_send_echoes(struct flow *flow)
@@ -187,7 +247,8 @@ bool sluice_flow_send_echoes(struct flow *flow)
 		size_t len = flow_header_len(route);
 		struct sluice_dest dest;
 
-		if (!route->err && can_reach(flow, route, &dest)) {
+		if (can_echo(flow, route, &dest)) {
+			len += sluice_flow_write_rails(flow, flow->scratch + len);
 			flow_write_header(flow_of(route), route, flow->scratch, SLUICE_PACKET_ECHO,
 					  echo->flags, echo->seq, len, 0);
 			if (!flow_send_scratch(flow, &dest, len, true))
@@ -209,21 +270,26 @@ void sluice_flow_drop_echoes(struct flow *flow)
 		free(echo);
 }
 
-/* An echo that cannot be queued is as good as lost, and another will follow. */
 static void send_echo(struct flow *flow, struct flow_route *route, uint8_t flags, uint32_t seq)
 {
-	struct echo *echo = flow->echo_count < ECHOES_PER_ROUTE * flow->group->routes.count ?
-				    malloc(sizeof(*echo)) :
-				    NULL;
-
-	if (!echo)
-		return;
-	*echo = (struct echo){ .route = route, .seq = seq, .flags = flags };
-	sluice_list_append(&flow->echoes, &echo->link);
-	flow->echo_count++;
-	flow->waiting = true;
+	queue_echo(flow, route, flags, seq);
 	if (!flow->polling)
 		sluice_flow_transmit(flow);
+}
+
+/* The answer to an echo on the route's own link tells where the peer's other rails are. */
+void sluice_flow_test_rail(struct sluice_route *base, uint8_t rail)
+{
+	struct flow_route *route = flow_route_of(base);
+	struct flow *flow = flow_of(route)->group->first;
+	struct sluice_dest dest;
+
+	while (flow && flow->carrier.rail_bit != 1U << rail)
+		flow = flow->next;
+	if (flow && can_reach(flow, route, &dest))
+		queue_echo(flow, route, 0, 0);
+	else if (flow && rail && !sluice_flow_knows_rails(route))
+		queue_echo(flow_of(route), route, 0, 0);
 }
 
 void sluice_flow_suspect_link(struct flow_route *route)
@@ -261,16 +327,21 @@ void sluice_flow_retry_links(struct flow *own)
 
 /* An echo's `seq` is route->unanswered when it was sent, or 0 for a retry. */
 void sluice_flow_on_echo(struct flow *arrived_on, struct flow_route *route,
-			 const struct sluice_wire_packet *header)
+			 const struct sluice_wire_packet *header, const char *body, size_t len)
 {
 	struct flow *own = flow_of(route);
 
-	if (!(header->flags & SLUICE_PACKET_ANSWER))
+	if (sluice_flow_read_rails(route, body, len))
+		resolve_again(route);
+	if (!(header->flags & SLUICE_PACKET_ANSWER)) {
 		send_echo(arrived_on, route, SLUICE_PACKET_ANSWER, header->seq);
-	else if (arrived_on == own)
 		return;
-	else if (header->seq ? header->seq == CONFIRMING && route->unanswered == CONFIRMING :
-			       is_preferred(arrived_on, own))
+	}
+	if (arrived_on == own)
+		return;
+	route->route.proven_rails |= arrived_on->carrier.rail_bit;
+	if (header->seq ? header->seq == CONFIRMING && route->unanswered == CONFIRMING :
+			  is_preferred(arrived_on, own))
 		sluice_flow_move(route, arrived_on);
 	else if (header->seq && route->unanswered == SUSPECT_AT)
 		route->unanswered = ECHOED;

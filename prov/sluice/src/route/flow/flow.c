@@ -12,13 +12,15 @@ static const struct sluice_route_ops flow_route_ops = {
 	.expect = sluice_flow_expect,
 	.abandon = sluice_flow_abandon,
 	.offer = sluice_flow_offer,
+	.rail_address = sluice_flow_rail_address,
+	.test_rail = sluice_flow_test_rail,
 };
 
 int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 			  struct flow_route **made)
 {
-	struct sluice_dest dest = { 0 };
-	int err = flow->link->ops->resolve(flow->link, addr, &dest);
+	struct sluice_dest dest;
+	int err = sluice_flow_resolve(flow, addr, &dest);
 	struct flow_route *route;
 
 	if (err)
@@ -82,8 +84,7 @@ void sluice_flow_route_end(struct flow_route *route)
 	route->lost_count = 0;
 	route->acked = route->next_seq;
 	flow_backlog_changed(flow, route);
-	flow->displaced_count -= route->displaced;
-	route->displaced = false;
+	sluice_flow_set_displaced(route, false);
 	if (flow->recent == route)
 		flow->recent = NULL;
 	while (!sluice_list_empty(&route->bulks)) {
@@ -119,9 +120,10 @@ static int flow_connect(struct sluice_carrier *carrier, const struct sluice_addr
 		if (err)
 			return err;
 		for (struct flow *better = flow->group->first; better != flow;
-		     better = better->next)
-			route->displaced |= !!better->link->failed;
-		flow->displaced_count += route->displaced;
+		     better = better->next) {
+			if (better->link->failed)
+				sluice_flow_set_displaced(route, true);
+		}
 		sluice_flow_stagger(route);
 	}
 	if (route->state == FLOW_ENDED && !route->route.peer) {
@@ -167,6 +169,7 @@ static void leave_group(struct flow *flow)
 	sluice_peer_table_for_each(&group->routes, route)
 		route_clear(flow, route);
 	sluice_peer_table_free(&group->routes);
+	sluice_flow_free_rails(group);
 	sluice_slab_free(&group->packets);
 	sluice_buffers_free(&group->buffers);
 	while (*at != flow)
@@ -242,6 +245,8 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 						 .idle = true,
 						 .fds = { link->wake_fd },
 						 .fd_count = 1 };
+	if (link->kind == SLUICE_LINK_VERBS)
+		flow->carrier.rail_bit = 1U << link->rail;
 	if (link->fd != link->wake_fd)
 		flow->carrier.fds[flow->carrier.fd_count++] = link->fd;
 	((struct sluice_wire_packet *)flow->scratch)->from = env->addr.incarnation;

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/peer_table.h"
+#include "base/table.h"
 #include "link/connection.h"
 #include "mem/buffers.h"
 #include "mem/slab.h"
@@ -155,6 +156,7 @@ struct flow_group {
 	struct flow *first;	     /* the rest follow by `next`, in order of preference */
 	struct sluice_list partials; /* packets of which only some fragments have come */
 	uint32_t partial_count;
+	struct sluice_table rails; /* by incarnation: see rails.c */
 	struct sluice_slab packets;
 	struct sluice_buffers buffers;
 };
@@ -344,7 +346,21 @@ bool sluice_flow_send_echoes(struct flow *flow);
 void sluice_flow_drop_echoes(struct flow *flow);
 /* An ECHO has come on the link of `arrived_on`, which need not be the route's. */
 void sluice_flow_on_echo(struct flow *arrived_on, struct flow_route *route,
-			 const struct sluice_wire_packet *header);
+			 const struct sluice_wire_packet *header, const char *body, size_t len);
+void sluice_flow_test_rail(struct sluice_route *base, uint8_t rail);
+void sluice_flow_set_displaced(struct flow_route *route, bool displaced);
+
+/* rails.c */
+
+/* As the link's resolve(), with the peer's address on the link's rail. */
+int sluice_flow_resolve(struct flow *flow, const struct sluice_addr *addr,
+			struct sluice_dest *dest);
+bool sluice_flow_rail_address(struct sluice_route *base, uint8_t rail, struct sluice_addr *addr);
+bool sluice_flow_knows_rails(const struct flow_route *route);
+/* The body of an ECHO. The first returns its length, and the second whether it brought news. */
+size_t sluice_flow_write_rails(const struct flow *flow, char *body);
+bool sluice_flow_read_rails(struct flow_route *route, const char *body, size_t len);
+void sluice_flow_free_rails(struct flow_group *group);
 
 /* connect.c */
 

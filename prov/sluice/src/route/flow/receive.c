@@ -258,7 +258,7 @@ static SLUICE_NOINLINE void on_control(struct flow *arrived_on, struct flow_rout
 		on_fragment(flow, route, header, body, len);
 		break;
 	case SLUICE_PACKET_ECHO:
-		sluice_flow_on_echo(arrived_on, route, header);
+		sluice_flow_on_echo(arrived_on, route, header, body, len);
 		break;
 	case SLUICE_PACKET_DATA:
 	case SLUICE_PACKET_KINDS:

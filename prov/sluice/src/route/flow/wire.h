@@ -8,7 +8,7 @@ enum sluice_packet_kind {
 	SLUICE_PACKET_ACK,	/* a bitmap may follow: bit i says that ack + i has arrived */
 	SLUICE_PACKET_PROBE,
 	SLUICE_PACKET_BYE,
-	SLUICE_PACKET_ECHO,	/* tests a link; it comes back on that link with ANSWER */
+	SLUICE_PACKET_ECHO, /* tests a link; it comes back on that link with ANSWER; rails follow */
 	SLUICE_PACKET_FRAGMENT, /* part of a DATA packet that was cut for a larger MTU */
 	SLUICE_PACKET_KINDS
 };

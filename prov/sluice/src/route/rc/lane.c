@@ -12,9 +12,11 @@
  * As datagrams, this much holds UD slots for about as long as connecting holds the command queue.
  */
 #define EARNING_BYTES (256 * SLUICE_KIB)
-#define CHECK_NS SLUICE_SECOND
+#define CHECK_NS (125 * SLUICE_MS)
 /* A pair fails once its device has finished nothing for this many checks. */
-#define SILENT_CHECKS 4
+#define SILENT_CHECKS 32
+/* A route with nothing to send would be slow to notice that its link has gone silent too. */
+#define PING_AT_CHECK 3
 /* How often a computing rank looks for the end of a pair's task. No traffic waits for that. */
 #define TASK_NAP_NS SLUICE_MS
 
@@ -180,9 +182,18 @@ static void lane_lost(struct sluice_path *path, int err)
 	update_active(lane_of(path->lane));
 }
 
+static bool awaits_device(const struct sluice_rc_pair *pair)
+{
+	const struct sluice_rc_ring *ring = pair->ring;
+
+	return pair->state == SLUICE_RC_UP &&
+	       (pair->in_flight || (ring && ring->finished_writes != ring->signaled_writes));
+}
+
 /*
- * Has the routes check that peers which owe us a RESET are alive, and fails the pairs that have
- * gone silent. Silence is counted in checks, so time that this process spent suspended is not.
+ * Has the routes check that peers which owe us a RESET are alive, and ends the pairs that have gone
+ * silent or whose routes have left this rail. Silence is counted in checks, so time that this
+ * process spent suspended is not.
  */
 static void check_pairs(struct sluice_rc_lane *lane)
 {
@@ -190,17 +201,21 @@ static void check_pairs(struct sluice_rc_lane *lane)
 
 	lane->check_at_ns = lane->env->clock.now_ns + CHECK_NS;
 	sluice_list_for_each(&lane->pairs, pair, link) {
-		const struct sluice_rc_ring *ring = pair->ring;
-
+		if (sluice_rc_state_is_dormant(pair->state))
+			break;
 		if (pair->state == SLUICE_RC_CLOSING)
 			pair->path.route->ops->expect(pair->path.route);
-		else if (pair->state != SLUICE_RC_UP ||
-			 !(pair->in_flight ||
-			   (ring && ring->finished_writes != ring->signaled_writes)))
+		else if (!sluice_path_reaches(&pair->path))
+			sluice_rc_pair_close(lane, pair);
+		else if (!awaits_device(pair))
 			pair->silent_checks = 0;
 		else if (pair->silent_checks++ == SILENT_CHECKS)
 			sluice_rc_pair_fail(lane, pair, "the peer's device does not answer");
+		else if (pair->silent_checks == PING_AT_CHECK)
+			lane->base.tell(&pair->path, &(uint8_t){ SLUICE_RC_PING }, 1,
+					SLUICE_COMMIT_AWAITED);
 	}
+	sluice_rc_transfer_check(lane);
 }
 
 static void fail_rings(struct sluice_rc_lane *lane)
@@ -227,8 +242,10 @@ static bool lane_poll(struct sluice_carrier *carrier, bool thorough)
 		fail_rings(lane);
 		progress = true;
 	}
-	if (now_ns >= lane->check_at_ns)
+	if (now_ns >= lane->check_at_ns) {
 		check_pairs(lane);
+		update_active(lane);
+	}
 	if (progress)
 		update_active(lane);
 	return progress;
@@ -306,7 +323,7 @@ static const struct sluice_carrier_ops carrier_ops = {
 };
 
 static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
-		     struct sluice_device *device)
+		     struct sluice_device *device, uint8_t rail)
 {
 	int fd = sluice_rc_port_open(&lane->port, env, device);
 
@@ -340,8 +357,8 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 						 .fd_count = 1,
 						 .armed_fds = 1 };
 	lane->base = (struct sluice_lane){ .ops = &lane_ops,
-					   .id = SLUICE_LANE_RC,
-					   .link_kind = SLUICE_LINK_VERBS,
+					   .id = SLUICE_LANE_RC + rail,
+					   .rail_bit = 1U << rail,
 					   .bounce_count = SLUICE_RC_SHARED_BOUNCE_SLOTS,
 					   .chunk_bytes = SLUICE_RC_CHUNK };
 	lane->affordable_pairs = SLUICE_PIN_LIMIT_PAIRS / SLUICE_PINNED_PER_PAIR;
@@ -354,11 +371,11 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 	return 0;
 }
 
-int sluice_rc_open(struct sluice_env *env, struct sluice_device *device,
+int sluice_rc_open(struct sluice_env *env, struct sluice_device *device, uint8_t rail,
 		   struct sluice_carrier **carrier)
 {
 	struct sluice_rc_lane *opened = calloc(1, sizeof(*opened));
-	int err = opened ? open_lane(opened, env, device) : -ENOMEM;
+	int err = opened ? open_lane(opened, env, device, rail) : -ENOMEM;
 
 	if (err) {
 		sluice_log_once("cannot prepare RC transfers on %s: %s; check the limits on open "

@@ -35,10 +35,15 @@ enum sluice_rc_state {
 	SLUICE_RC_GONE,
 };
 
+static inline bool sluice_rc_state_is_dormant(enum sluice_rc_state state)
+{
+	return state == SLUICE_RC_DOWN || state == SLUICE_RC_GONE;
+}
+
 /* A copy that is under way. */
 struct sluice_rc_transfer {
 	struct sluice_list link;
-	uint64_t len, posted, finished;
+	uint64_t end, len, posted, finished; /* offsets; the payload stops at `end` */
 	struct sluice_copy *copy;
 	struct sluice_registration *registration; /* NULL: use local bounce buffers */
 	char *base;				  /* of the registered buffer */
@@ -74,7 +79,8 @@ struct sluice_rc_pair {
 	uint8_t silent_checks; /* in a row, with requests out and none finishing */
 	uint8_t untold_requests;
 	struct sluice_rc_measured told;
-	uint64_t backoff_ns, create_ns;
+	uint8_t starved_checks; /* in a row, with transfers that other pairs keep from starting */
+	uint64_t backoff_ns, create_ns, up_ns;
 	struct sluice_list wanted_link; /* in the lane's `wanted` or `working` */
 
 	/* While CREATING or JOINING, `qp`, `ours` and these belong to the executor. */
@@ -113,8 +119,8 @@ struct sluice_rc_lane {
 	struct sluice_env *env;
 	struct sluice_rc_port port;
 	struct sluice_cache *cache;
-	struct sluice_list pairs;
-	uint32_t places; /* pairs that count against the cap: ASKING to UP */
+	struct sluice_list pairs; /* the dormant ones last */
+	uint32_t places;	  /* pairs that count against the cap: ASKING to UP */
 	uint32_t closing;
 	uint32_t earning_bytes; /* the demand at which a pair is asked for */
 	uint32_t affordable_pairs;
@@ -147,6 +153,7 @@ struct sluice_rc_lane {
 
 	struct sluice_list ready; /* pairs with unposted transfers, in turn */
 	uint64_t busy_requests;	  /* a bit for each */
+	bool clogged;		  /* silent pairs hold all the requests or local bounce buffers */
 	uint64_t serial;
 	struct sluice_rc_request requests[SLUICE_RC_DEPTH];
 };
@@ -208,6 +215,7 @@ bool sluice_rc_pairs_advance(struct sluice_rc_lane *lane);
 /* Handles a control message. False if it is malformed, or invalid in this state. */
 bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			 const uint8_t *control, size_t len);
+void sluice_rc_pair_close(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
 void sluice_rc_pair_fail(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			 const char *cause);
 void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err);
@@ -216,6 +224,8 @@ void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			    struct sluice_copy *copy);
 bool sluice_rc_transfer_poll(struct sluice_rc_lane *lane);
+/* Called regularly: ends the transfers that silent pairs keep from starting. */
+void sluice_rc_transfer_check(struct sluice_rc_lane *lane);
 /*
  * For a pair whose queue pair is gone: stop() posts no more, and end() then fails its copies with
  * `err`. With an `err` of 0, no done() is called.

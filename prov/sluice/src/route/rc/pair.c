@@ -25,6 +25,8 @@
 /* The reconnect back-off quadruples, since where RC cannot work each attempt stalls for seconds. */
 #define FIRST_BACKOFF_NS SLUICE_SECOND
 #define MAX_BACKOFF_NS (3600 * SLUICE_SECOND)
+/* A pair that has worked for this long starts again from the first back-off. */
+#define PROVEN_NS (60 * SLUICE_SECOND)
 
 static uint32_t node_processes(const struct sluice_rc_lane *lane)
 {
@@ -51,8 +53,10 @@ static void fix_budget(struct sluice_rc_lane *lane)
 	size_t for_pairs =
 		sluice_min(sluice_min(peers, SLUICE_MAX_PAIRS) * SLUICE_PINNED_PER_PAIR, bytes / 2);
 
-	lane->port.max_rings =
-		sluice_min((bytes - for_pairs) / SLUICE_PINNED_PER_RING, SLUICE_MAX_RINGS);
+	/* Short messages keep to the first rail. */
+	if (lane->base.id == SLUICE_LANE_RC)
+		lane->port.max_rings =
+			sluice_min((bytes - for_pairs) / SLUICE_PINNED_PER_RING, SLUICE_MAX_RINGS);
 	bytes -= lane->port.max_rings * SLUICE_PINNED_PER_RING;
 	lane->affordable_pairs = sluice_min(bytes / SLUICE_PINNED_PER_PAIR, SLUICE_MAX_PAIRS);
 	sluice_cache_reserve(lane->cache, extra);
@@ -69,6 +73,11 @@ static void become(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 {
 	lane->places += holds_place(state) - holds_place(pair->state);
 	lane->closing += (state == SLUICE_RC_CLOSING) - (pair->state == SLUICE_RC_CLOSING);
+	if (sluice_rc_state_is_dormant(state) != sluice_rc_state_is_dormant(pair->state)) {
+		sluice_list_remove(&pair->link);
+		(sluice_rc_state_is_dormant(state) ? sluice_list_append : sluice_list_prepend)(
+			&lane->pairs, &pair->link);
+	}
 	pair->state = state;
 }
 
@@ -119,8 +128,13 @@ static void destroy(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	become(lane, pair, state);
 }
 
-static void begin_closing(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
+void sluice_rc_pair_close(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
+	/* Where the rail itself has failed, its test holds off the next attempt. */
+	if (!sluice_path_reaches(&pair->path) ||
+	    (pair->state == SLUICE_RC_UP && lane->env->clock.now_ns > pair->up_ns + PROVEN_NS))
+		pair->backoff_ns = FIRST_BACKOFF_NS;
+	pair->path.route->proven_rails &= ~lane->base.rail_bit;
 	destroy(lane, pair, SLUICE_RC_CLOSING);
 	tell(lane, pair, SLUICE_RC_RESET);
 }
@@ -144,11 +158,13 @@ void sluice_rc_pair_fail(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 	if (!holds_place(pair->state))
 		return;
 	lane->env->counters.rc_errors++;
-	sluice_log_once("the RC queue pair to %s failed (%s); nothing is lost, and its data goes "
-			"by UD until another connects. If this recurs, check the network, or set "
-			"FI_SLUICE_RC_PAIRS=0",
-			sluice_addr_describe(&pair->path.route->addr, peer), cause);
-	begin_closing(lane, pair);
+	sluice_log_once(
+		"the RC queue pair to %s failed on %s (%s); nothing is lost, and its data goes "
+		"another way until a new one connects. If this recurs, check the network, or set "
+		"FI_SLUICE_RC_PAIRS=0",
+		sluice_addr_describe(&pair->path.route->addr, peer), lane->port.device->info.name,
+		cause);
+	sluice_rc_pair_close(lane, pair);
 }
 
 void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err)
@@ -294,9 +310,12 @@ static void submit(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		   enum sluice_rc_state state)
 {
 	uint64_t began_ns = sluice_clock_refresh(&lane->env->clock);
+	struct sluice_route *route = pair->path.route;
 
 	become(lane, pair, state);
-	pair->addr = pair->path.route->addr;
+	pair->addr = route->addr;
+	if (lane->base.id != SLUICE_LANE_RC)
+		route->ops->rail_address(route, lane->base.id, &pair->addr);
 	pair->task.run = state == SLUICE_RC_CREATING ? run_create : run_join;
 	sluice_list_remove(&pair->wanted_link);
 	sluice_list_append(&lane->working, &pair->wanted_link);
@@ -315,7 +334,7 @@ static void created(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
 	if (pair->task_err) {
 		explain_refusal(lane, pair->task_err);
-		begin_closing(lane, pair);
+		sluice_rc_pair_close(lane, pair);
 		return;
 	}
 	if (!lane->started) {
@@ -337,7 +356,7 @@ static void come_up(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
 	become(lane, pair, SLUICE_RC_UP);
 	pair->path.down_until_ns = 0;
-	pair->path.used_ns = sluice_clock_refresh(&lane->env->clock);
+	pair->path.used_ns = pair->up_ns = sluice_clock_refresh(&lane->env->clock);
 	if (pair->ring)
 		sluice_rc_ring_offer(pair);
 }
@@ -400,10 +419,18 @@ bool sluice_rc_pairs_advance(struct sluice_rc_lane *lane)
 
 static bool hear_ask(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
 {
-	if (pair->state == SLUICE_RC_ASKING || (pair->state == SLUICE_RC_DOWN && has_room(lane)))
+	struct sluice_route *route = pair->path.route;
+	struct sluice_addr addr;
+
+	/* The peer has tested the rail, and that has told us its address there. */
+	if (lane->base.id == SLUICE_LANE_RC ||
+	    route->ops->rail_address(route, lane->base.id, &addr))
+		route->proven_rails |= lane->base.rail_bit;
+	if (pair->state == SLUICE_RC_ASKING ||
+	    (pair->state == SLUICE_RC_DOWN && sluice_path_reaches(&pair->path) && has_room(lane)))
 		create(lane, pair);
 	else if (pair->state == SLUICE_RC_DOWN)
-		begin_closing(lane, pair);
+		sluice_rc_pair_close(lane, pair);
 	else
 		return false;
 	return true;
@@ -432,7 +459,7 @@ static bool hear_reset(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	else if (pair->state == SLUICE_RC_UP)
 		lane->env->counters.rc_errors++;
 	if (pair->state != SLUICE_RC_CLOSING)
-		begin_closing(lane, pair);
+		sluice_rc_pair_close(lane, pair);
 	end_closing(lane, pair);
 	return true;
 }
@@ -445,6 +472,8 @@ bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 
 	if (type == SLUICE_RC_COSTS)
 		return sluice_rc_costs_hear(lane, control, len);
+	if (type == SLUICE_RC_PING)
+		return len == 1;
 	if (!type || type > SLUICE_RC_EVICT || len != (type == SLUICE_RC_HELLO ? sizeof(hello) : 1))
 		return false;
 	/* Ignore what the peer sent before it saw our RESET. */

@@ -12,16 +12,22 @@ static_assert(SLUICE_RC_DEPTH == 64, "busy_requests has a bit for each");
 
 /* An access to an export that is no longer than this is cheaper to copy than to look up. */
 #define LONGEST_UNCACHED (16 * SLUICE_KIB)
+#define STARVED_CHECKS 2
 
 static bool guard_is_next(const struct sluice_rc_transfer *transfer)
 {
-	return transfer->posted == transfer->copy->len;
+	return transfer->posted == transfer->end;
 }
 
 /* Whether the transfer's next request needs a local bounce buffer. */
 static bool is_staged(const struct sluice_rc_transfer *transfer)
 {
 	return (!transfer->registration && !transfer->scatter) || guard_is_next(transfer);
+}
+
+static bool needs_slot(const struct sluice_rc_transfer *transfer)
+{
+	return is_staged(transfer) || transfer->len > transfer->end;
 }
 
 static bool is_inline(const struct sluice_rc_lane *lane, const struct sluice_rc_transfer *transfer)
@@ -43,7 +49,7 @@ static struct sluice_rc_request *begin_request(struct sluice_rc_lane *lane,
 					 .remote = copy->key.addr + transfer->posted,
 					 .remote_key = copy->key.token,
 					 .write = copy->write };
-	*left = copy->len - transfer->posted;
+	*left = transfer->end - transfer->posted;
 	if (guard_is_next(transfer)) {
 		work->remote = transfer->guard.addr;
 		work->remote_key = transfer->guard.token;
@@ -142,6 +148,14 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	post(lane, request, &work);
 }
 
+/* A pair leaves a local bounce buffer to the others, so that one silent peer holds up nobody. */
+static bool has_slot(const struct sluice_rc_lane *lane, const struct sluice_rc_pair *pair)
+{
+	uint32_t free = lane->port.local_bounce.free;
+
+	return free && (free & (free - 1) || !pair->in_flight || lane->places == 1);
+}
+
 /* Pairs take turns, a piece at a time, until none can post. */
 static void post_more(struct sluice_rc_lane *lane)
 {
@@ -155,11 +169,12 @@ static void post_more(struct sluice_rc_lane *lane)
 		pair = container_of(at, struct sluice_rc_pair, ready_link);
 		transfer = sluice_list_first(&pair->unposted, struct sluice_rc_transfer, link);
 		if (pair->in_flight == SLUICE_RC_PAIR_DEPTH ||
-		    (is_staged(transfer) && !lane->port.local_bounce.free)) {
+		    (is_staged(transfer) && !has_slot(lane, pair))) {
 			at = at->next;
 			continue;
 		}
 		sluice_list_detach(at);
+		pair->starved_checks = 0;
 		post_piece(lane, pair, transfer);
 		if (pair->state == SLUICE_RC_UP && !sluice_list_empty(&pair->unposted))
 			sluice_list_append(&lane->ready, at);
@@ -179,6 +194,19 @@ static void start(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	post_more(lane);
 }
 
+/* Frees a transfer that is on no list, and returns its copy. */
+static struct sluice_copy *dispose(struct sluice_rc_lane *lane, struct sluice_rc_transfer *transfer)
+{
+	struct sluice_copy *copy = transfer->copy;
+
+	if (transfer->registration)
+		sluice_cache_put(lane->cache, transfer->registration);
+	if (transfer->scatter)
+		sluice_rc_scatter_put(lane, transfer->scatter);
+	free(transfer);
+	return copy;
+}
+
 int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			    struct sluice_copy *copy)
 {
@@ -190,7 +218,10 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 	if (!transfer)
 		return -ENOMEM;
 	*transfer = (struct sluice_rc_transfer){
-		.len = copy->len,
+		.end = copy->to ?: copy->len,
+		.len = copy->to ?: copy->len,
+		.posted = copy->from,
+		.finished = copy->from,
 		.copy = copy,
 		.base = copy->layout ? sluice_rc_block(copy->layout, copy->len) : NULL,
 	};
@@ -205,25 +236,19 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 	else if (transfer->base && (!copy->guard || copy->len > LONGEST_UNCACHED))
 		transfer->registration =
 			sluice_cache_get(lane->cache, transfer->base, copy->len, 0);
+	if (unlikely(lane->clogged) && !pair->in_flight &&
+	    (!~lane->busy_requests || (needs_slot(transfer) && !lane->port.local_bounce.free))) {
+		dispose(lane, transfer);
+		return -EAGAIN;
+	}
 	start(lane, pair, transfer);
 	return 0;
 }
 
-/* Frees a transfer that is on no list, and returns its copy. */
-static struct sluice_copy *dispose(struct sluice_rc_lane *lane, struct sluice_rc_transfer *transfer)
-{
-	struct sluice_copy *copy = transfer->copy;
-
-	if (transfer->registration)
-		sluice_cache_put(lane->cache, transfer->registration);
-	if (transfer->scatter)
-		sluice_rc_scatter_put(lane, transfer->scatter);
-	free(transfer);
-	return copy;
-}
-
 static void retire(struct sluice_rc_lane *lane, struct sluice_rc_request *request)
 {
+	if (request->staged || !~lane->busy_requests)
+		lane->clogged = false;
 	lane->busy_requests &= ~(1ULL << (request - lane->requests));
 	request->pair->in_flight--;
 	request->id = 0;
@@ -288,7 +313,7 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 	sluice_rc_costs_tell(lane, request.pair);
 	if (request.repeats) {
 		sluice_rc_slot_give(&lane->port.local_bounce, request.slot);
-	} else if (transfer->finished == transfer->copy->len) {
+	} else if (transfer->finished == transfer->end) {
 		err = check_guard(lane, &request);
 	} else {
 		if (request.staged)
@@ -364,6 +389,45 @@ static void end_all(struct sluice_rc_lane *lane, struct sluice_list *transfers, 
 		copy = dispose(lane, transfer);
 		if (err)
 			copy->done(copy, err);
+	}
+}
+
+static struct sluice_rc_pair *find_starved(struct sluice_rc_lane *lane)
+{
+	struct sluice_rc_pair *pair;
+
+	sluice_list_for_each(&lane->ready, pair, ready_link) {
+		if (pair->starved_checks >= STARVED_CHECKS)
+			return pair;
+	}
+	return NULL;
+}
+
+/*
+ * Several silent pairs together can still hold every request or local bounce buffer, until they
+ * fail. The copies of the others then fail instead of waiting, and their bytes take another way.
+ */
+void sluice_rc_transfer_check(struct sluice_rc_lane *lane)
+{
+	struct sluice_rc_pair *pair;
+
+	sluice_list_for_each(&lane->ready, pair, ready_link)
+		pair->starved_checks = pair->in_flight ? 0 : pair->starved_checks + 1;
+	while ((pair = find_starved(lane))) {
+		struct sluice_list starved;
+
+		lane->clogged = true;
+		pair->starved_checks = 0;
+		sluice_list_detach(&pair->ready_link);
+		/* Move them to a private list first, since a done() may start others. */
+		sluice_list_init(&starved);
+		while (!sluice_list_empty(&pair->unposted)) {
+			struct sluice_list *first = pair->unposted.next;
+
+			sluice_list_remove(first);
+			sluice_list_append(&starved, first);
+		}
+		end_all(lane, &starved, -EAGAIN);
 	}
 }
 

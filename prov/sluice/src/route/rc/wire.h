@@ -10,6 +10,7 @@ enum sluice_rc_control_type {
 	SLUICE_RC_RESET,
 	SLUICE_RC_EVICT, /* a RESET that is no failure */
 	SLUICE_RC_COSTS,
+	SLUICE_RC_PING, /* means nothing, but the route must deliver it */
 };
 
 /* Every message but these two is its type alone. */
