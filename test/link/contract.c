@@ -127,6 +127,6 @@ void an_address_without_the_link_is_unreachable(void **state)
 	assert_int_equal(a->link->ops->resolve(a->link, &addr, &a->path), -EHOSTUNREACH);
 	addr = b->env.addr;
 	addr.udp_mtu = 0;
-	addr.verbs_mtu = 100;
+	addr.verbs_mtu = 60;
 	assert_int_equal(a->link->ops->resolve(a->link, &addr, &a->path), -EHOSTUNREACH);
 }

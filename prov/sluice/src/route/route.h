@@ -125,8 +125,8 @@ struct sluice_route {
 	bool congested; /* the backlog is long, so new messages should wait; `reserved` is NULL */
 	bool overdue;	/* set by commit(): the envelope is queued, and a poll may release it */
 	bool peer_away; /* the peer's progress thread has answered; cleared by the owner */
-	uint8_t proven_rails; /* a bit for each that reaches the peer; a lane clears one that it
-				 doubts */
+	/* A bit for each rail that reaches the peer. A lane clears one that it doubts. */
+	uint8_t proven_rails;
 	const struct sluice_costs *costs; /* of the channel; a bulk path has its own */
 	struct sluice_carrier *carrier;
 	struct sluice_addr addr;
