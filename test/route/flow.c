@@ -495,7 +495,7 @@ static void a_failed_link_is_left_at_once(void **state)
 	finish_long_transfer(5 * SLUICE_MS);
 	assert_false(is_on_first_link(0) || is_on_first_link(1));
 	assert_int_equal(sim_world_count(link_moves), 2);
-	assert_non_null(strstr(sim_world.last_line, "takes a slower link"));
+	assert_non_null(strstr(sim_world.last_line, "takes link 1 until"));
 }
 
 static void a_silent_link_is_left_and_taken_again_once_mended(void **state)

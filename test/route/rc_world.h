@@ -8,7 +8,7 @@
 #include "route/rc/lane.h"
 
 #define WORLD_NODES 6
-#define WORLD_ENVELOPE 40
+#define WORLD_ENVELOPE 56
 
 struct world_route {
 	struct sluice_route route;

@@ -137,9 +137,10 @@ static int compare_cards(const struct sluice_device_info *a, const struct sluice
 static int compare(const struct sluice_device_info *a, const struct sluice_device_info *b,
 		   const struct sluice_topology *topology)
 {
-	return compare_cards(a, b) ?:
-				     (int)sluice_topology_distance(topology, a->numa_node) -
-			       (int)sluice_topology_distance(topology, b->numa_node);
+	uint32_t to_a = sluice_topology_distance(topology, a->numa_node);
+	uint32_t to_b = sluice_topology_distance(topology, b->numa_node);
+
+	return compare_cards(a, b) ?: (to_a > to_b) - (to_a < to_b);
 }
 
 static int count_equals(const struct sluice_device_info *infos, int count)

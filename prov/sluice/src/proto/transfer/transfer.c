@@ -24,18 +24,25 @@ void sluice_transfer_begin_outgoing(struct sluice_op *op, struct sluice_peer *pe
 bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access access)
 {
 	struct sluice_path *path = sluice_peer_best_path(op->peer);
+	bool exposed;
 
 	op->exposure = (struct sluice_exposure){ .access = access };
-	if (!path || (sluice_scheme_needed(op) ? !sluice_scheme_expose(op, path, len, access) :
-						 path->lane->ops->expose(path, &op->layout, len,
-									 access, &op->exposure)))
+	if (!path)
 		return false;
+	exposed = sluice_scheme_needed(op) ?
+			  sluice_scheme_expose(op, path, len, access) :
+			  !path->lane->ops->expose(path, &op->layout, len, access, &op->exposure);
 	op->exposure.path = path;
 	op->exposure.key.lane = path->lane->id;
+	/* Even if this rail has refused, the others' registration caches must see the reuse. */
 	if (sluice_stripe_applies(path, len) && op->layout.kind == SLUICE_CONTIGUOUS &&
 	    !op->exposure.key.shape)
 		sluice_stripe_expose(&op->exposure, &op->layout, len);
-	return true;
+	if (exposed)
+		return true;
+	sluice_stripe_unexpose(&op->exposure);
+	op->exposure.path = NULL;
+	return false;
 }
 
 void sluice_transfer_send_fin(struct sluice_peer *peer, uint32_t id, enum sluice_wire_status status)

@@ -19,8 +19,6 @@
 /* The first few reads that finish while nobody polls are repeated, and then one in this many. */
 #define FIRST_REPEATS 16
 #define REPEATED_ONE_IN 1024
-/* The time of anything shorter is mostly overhead. */
-#define SHORTEST_TIMED (16 * SLUICE_KIB)
 /* A peer is told after this many requests, if an estimate has moved by an eighth. */
 #define TELL_EVERY 16
 
@@ -81,7 +79,7 @@ bool sluice_rc_costs_want_repeat(struct sluice_rc_lane *lane, uint64_t posted_ns
 {
 	const struct sluice_env *env = lane->env;
 
-	if (len < SHORTEST_TIMED || env->away || env->polled_ns > posted_ns ||
+	if (len < SLUICE_RC_SHORTEST_TIMED || env->away || env->polled_ns > posted_ns ||
 	    env->clock.now_ns <= posted_ns + 4 * (uint64_t)lane->round_trip_ns)
 		return false;
 	return lane->unseen_reads++ < FIRST_REPEATS || !(lane->unseen_reads % REPEATED_ONE_IN);
@@ -92,19 +90,22 @@ static uint64_t since(uint64_t began_ns, uint64_t ns)
 	return ns - sluice_min(ns, began_ns);
 }
 
-void sluice_rc_costs_finished(struct sluice_rc_lane *lane, uint64_t posted_ns, uint32_t len)
+void sluice_rc_costs_finished(struct sluice_rc_lane *lane, const struct sluice_rc_request *request)
 {
+	uint64_t posted_ns = request->posted_ns, len = request->len;
 	uint64_t now_ns = lane->env->clock.now_ns, polled_ns = lane->env->polled_ns;
 	uint64_t moving_ns = posted_ns + lane->round_trip_ns;
 
 	if (!len && now_ns > posted_ns) {
-		lane->round_trip_ns = learn(lane->round_trip_ns, since(posted_ns, polled_ns),
+		lane->round_trip_ns = learn(lane->round_trip_ns, sluice_max(since(posted_ns, polled_ns), request->posting_ns),
 					    since(posted_ns, now_ns), SLUICE_SECOND);
-	} else if (len >= SHORTEST_TIMED) {
+	} else if (len >= SLUICE_RC_SHORTEST_TIMED) {
 		/* Behind another request, its bytes began to move when that one had finished. */
 		uint64_t least_ns = since(sluice_max(moving_ns, lane->finished_ns), polled_ns);
 		uint64_t most_ns = since(sluice_max(moving_ns, lane->unfinished_ns), now_ns);
 
+		least_ns = sluice_max(least_ns, since(lane->round_trip_ns, request->posting_ns));
+		most_ns = sluice_max(most_ns, least_ns);
 		if (most_ns)
 			lane->costs.copy_ps_per_byte =
 				learn(lane->costs.copy_ps_per_byte, least_ns * 1000 / len,
@@ -157,7 +158,7 @@ void sluice_rc_costs_copied(struct sluice_rc_lane *lane, uint64_t began_ns, size
 {
 	uint64_t ps;
 
-	if (len < SHORTEST_TIMED)
+	if (len < SLUICE_RC_SHORTEST_TIMED)
 		return;
 	ps = since(began_ns, sluice_clock_refresh(&lane->env->clock)) * 1000 / len;
 	if (ps)

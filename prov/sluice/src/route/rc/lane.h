@@ -102,6 +102,7 @@ struct sluice_rc_request {
 	struct sluice_rc_pair *pair;
 	struct sluice_rc_transfer *transfer;
 	uint64_t posted_ns;
+	uint32_t posting_ns; /* that the call took; a software device does the work there */
 	uint32_t len; /* 0 if it only times a round trip */
 	uint8_t slot;
 	bool staged;  /* it has a local bounce buffer */
@@ -169,13 +170,17 @@ static inline char *sluice_rc_block(struct sluice_layout *layout, size_t len)
 }
 
 /* costs.c */
+
+/* The time of anything shorter is mostly overhead. */
+#define SLUICE_RC_SHORTEST_TIMED (16 * SLUICE_KIB)
+
 void sluice_rc_costs_init(struct sluice_rc_lane *lane);
 /* Whether a request on an idle lane should have one before it that only times a round trip. */
 bool sluice_rc_costs_want_round_trip(struct sluice_rc_lane *lane);
 /* Whether a read that has just been seen to finish should be repeated, to time it. */
 bool sluice_rc_costs_want_repeat(struct sluice_rc_lane *lane, uint64_t posted_ns, uint32_t len);
-/* A request of that length has just been seen to finish. */
-void sluice_rc_costs_finished(struct sluice_rc_lane *lane, uint64_t posted_ns, uint32_t len);
+/* The request has just been seen to finish. */
+void sluice_rc_costs_finished(struct sluice_rc_lane *lane, const struct sluice_rc_request *request);
 /* Called after that: now and then tells the request's peer what has been learnt. */
 void sluice_rc_costs_tell(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
 /* False if the message is malformed. */

@@ -76,6 +76,9 @@ static void post(struct sluice_rc_lane *lane, struct sluice_rc_request *request,
 	request->posted_ns = sluice_clock_refresh(&lane->env->clock);
 	if (sluice_rc_port_post(request->pair->qp, work))
 		sluice_rc_pair_fail(lane, request->pair, "the device refused a request");
+	else if (!work->len || work->len >= SLUICE_RC_SHORTEST_TIMED)
+		request->posting_ns = sluice_min(
+			sluice_clock_refresh(&lane->env->clock) - request->posted_ns, UINT32_MAX);
 }
 
 /* Posts an empty request ahead of the transfer, with the transfer's own key. */
@@ -307,7 +310,7 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 
 	retire(lane, live);
 	request.pair->silent_checks = 0;
-	sluice_rc_costs_finished(lane, request.posted_ns, request.len);
+	sluice_rc_costs_finished(lane, &request);
 	if (!request.len)
 		return;
 	sluice_rc_costs_tell(lane, request.pair);
