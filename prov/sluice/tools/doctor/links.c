@@ -97,10 +97,10 @@ static void check_pool(struct sluice_exam *exam, const struct sluice_settings *s
 }
 
 static void try_link(struct sluice_exam *exam, struct sluice_workers *workers, const char *link,
-		     const char *device)
+		     const struct sluice_device_info *device)
 {
 	SLUICE_AUTO_FREE char *label =
-		sluice_format("%s%s%s", link, device ? " on " : "", device ?: "");
+		sluice_format("%s%s%s", link, device ? " on " : "", device ? device->name : "");
 	SLUICE_AUTO_FREE char *title = sluice_format("moving data over %s", label);
 	struct sluice_step step = { .title = title, .seconds = TRANSFER_LIMIT_S };
 	SLUICE_AUTO_GROUP struct sluice_group pair = { 0 };
@@ -109,8 +109,10 @@ static void try_link(struct sluice_exam *exam, struct sluice_workers *workers, c
 	sluice_strings_split(&step.environment,
 			     "FI_PROVIDER=sluice " PREFIX "STATS=1 " PREFIX "TRACE", " ");
 	sluice_strings_add(&step.environment, PREFIX "LINKS=%s", link);
+	/* Alone, since the provider would go round a rail that fails. */
 	if (device)
-		sluice_strings_add(&step.environment, PREFIX "DEVICE?=%s", device);
+		sluice_strings_add(&step.environment, PREFIX "DEVICE=%s:%u", device->name,
+				   device->port);
 	for (size_t i = 0; i < workers->count; i++)
 		sluice_group_add(&pair, &workers->members[i]);
 	failed = sluice_workers_step(workers, &step, &pair);
@@ -130,6 +132,45 @@ static void try_link(struct sluice_exam *exam, struct sluice_workers *workers, c
 			 (double)sluice_group_counters(&pair).recv_bytes / SLUICE_MIB);
 }
 
+static char *name_devices(const struct sluice_device_info *infos, int count)
+{
+	SLUICE_AUTO_STRINGS struct sluice_strings names = { 0 };
+
+	for (int i = 0; i < count; i++) {
+		if (infos[i].port == 1)
+			sluice_strings_add(&names, "%s", infos[i].name);
+		else
+			sluice_strings_add(&names, "%s:%u", infos[i].name, infos[i].port);
+	}
+	return sluice_strings_join(&names, ", ");
+}
+
+/* A job's count of ranks decides, and not that of the shell or step in which this runs. */
+static void check_rails(struct sluice_exam *exam, const struct sluice_settings *settings,
+			const struct sluice_device_info *infos, int count)
+{
+	int rails = settings->device ? count : sluice_device_equals(infos, count), equals = 1;
+	SLUICE_AUTO_FREE char *names = name_devices(infos, rails);
+
+	/* There may be more of them than a rank has rails. */
+	while (equals < count && sluice_device_equals(&infos[equals - 1], 2) == 2)
+		equals++;
+	if (settings->device) {
+		sluice_exam_find(exam, SLUICE_FINE, "rails",
+				 "every rank uses %s, as " PREFIX "DEVICE says", names);
+	} else if (rails == 1) {
+		sluice_exam_find(exam, SLUICE_FINE, "rails",
+				 "every rank uses only %s, since no other NIC is its equal", names);
+	} else {
+		sluice_exam_find(exam, SLUICE_FINE, "rails",
+				 "with fewer than %d ranks on this node, each uses %s%s", equals,
+				 equals > rails ? "those nearest to it, from here " : "", names);
+		sluice_exam_find(exam, SLUICE_FINE, "rails",
+				 "with %d or more, each uses one NIC, from here %s", equals,
+				 infos->name);
+	}
+}
+
 static void check_verbs(struct sluice_exam *exam, struct sluice_workers *workers,
 			const struct sluice_settings *settings)
 {
@@ -147,9 +188,9 @@ static void check_verbs(struct sluice_exam *exam, struct sluice_workers *workers
 	}
 	for (int i = 0; i < count; i++) {
 		const struct sluice_device_info *info = &infos[i];
-		const char *why = i ? "is for ranks that are nearer to it, or as near" :
-				  settings->device ? "is used, as " PREFIX "DEVICE says" :
-				  count == 1	   ? "is used, as the only usable one" :
+		const char *why = settings->device ? "is used, as " PREFIX "DEVICE says" :
+				  i	     ? "is for ranks that are nearer to it, or as near" :
+				  count == 1 ? "is used, as the only usable one" :
 					       "is used from here, as the fastest and then nearest";
 
 		sluice_exam_find(exam, SLUICE_FINE, "device",
@@ -157,8 +198,10 @@ static void check_verbs(struct sluice_exam *exam, struct sluice_workers *workers
 				 info->port, why, info->mtu, info->gid_index,
 				 inet_ntop(AF_INET6, info->gid, gid, sizeof(gid)), info->reason);
 		check_pool(exam, settings, info);
-		try_link(exam, workers, "verbs", info->name);
+		try_link(exam, workers, "verbs", info);
 	}
+	if (count > 1)
+		check_rails(exam, settings, infos, count);
 }
 
 static void check_udp(struct sluice_exam *exam, struct sluice_workers *workers,

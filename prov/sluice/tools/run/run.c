@@ -83,6 +83,13 @@ static bool plan_links(struct sluice_plan *plan)
 	if (settings.links != SLUICE_UNSET || !devices.count)
 		return true;
 	if (sluice_device_list(&settings, infos) <= 0) {
+		/* The library has said which; the host's first device may well work. */
+		if (settings.device && strchr(settings.device, ',')) {
+			sluice_complain("not every device in FI_SLUICE_DEVICE=%s can be used; mend "
+					"it, or leave it out of the list",
+					settings.device);
+			return false;
+		}
 		sluice_complain("this host has the RDMA device %s, which cannot be used; 'sluice "
 				"doctor' says why, and --links shm,udp does without it",
 				devices.items[0]);
