@@ -16,6 +16,8 @@
 #define FIRST_INTERVAL_NS (250 * SLUICE_MS)
 #define LINES_AROUND_TABLE 13
 #define LINES_AROUND_RMA_TABLE 4
+#define LINES_OF_MOVES 2
+#define DISPLACED_NAMED 4
 
 struct view {
 	struct sluice_snapshot now, before;
@@ -149,6 +151,32 @@ static void add_totals(struct sluice_section *table, const struct view *view)
 			AS_COUNT((uint64_t)begun), AS_BYTES(moved));
 }
 
+static void add_moves(struct sluice_section *table, const struct sluice_snapshot *job)
+{
+	uint64_t moves = sluice_snapshot_counter(job, "link_moves");
+	uint64_t displaced = sluice_snapshot_counter(job, "displaced_peers");
+	SLUICE_AUTO_STRINGS struct sluice_strings names = { 0 };
+	SLUICE_AUTO_FREE char *list = NULL;
+
+	if (!moves && !displaced)
+		return;
+	sluice_strings_add(&table->sentences, "Traffic has moved to another link %s time%s.",
+			   AS_COUNT(moves), PLURAL(moves));
+	for (size_t i = 0; i < job->process_count && names.count <= DISPLACED_NAMED; i++) {
+		if (sluice_process_counter(&job->processes[i], "displaced_peers"))
+			sluice_strings_add(&names, "%s",
+					   names.count < DISPLACED_NAMED ? job->processes[i].name :
+									   "and others");
+	}
+	list = sluice_strings_join(&names, ", ");
+	if (displaced)
+		sluice_strings_add(&table->sentences,
+				   "%s peer%s off the preferred link now, at %s.",
+				   AS_COUNT(displaced), displaced == 1 ? " is" : "s are", list);
+	else
+		sluice_strings_add(&table->sentences, "No peer is off the preferred link now.");
+}
+
 /* If `rows` cannot hold every rank, those that need attention come first. */
 static void add_ranks(struct sluice_section *table, const struct view *view, size_t rows)
 {
@@ -157,6 +185,7 @@ static void add_ranks(struct sluice_section *table, const struct view *view, siz
 	size_t shown = 0;
 
 	add_totals(table, view);
+	add_moves(table, job);
 	if (crowded)
 		sluice_strings_add(&table->sentences, "%zu fit here; --once lists all.", rows);
 	sluice_section_table(table, "rrllrrrrrrrl", "rank", "pid", "program", "peers", "msg/s",
@@ -164,7 +193,8 @@ static void add_ranks(struct sluice_section *table, const struct view *view, siz
 	for (int pass = 0; pass < 2; pass++) {
 		for (size_t i = 0; i < job->process_count && shown < rows; i++) {
 			const struct sluice_process *process = &job->processes[i];
-			bool urgent = process->members->silent || sluice_process_stuck(process);
+			bool urgent = process->members->silent || sluice_process_stuck(process) ||
+				      sluice_process_counter(process, "displaced_peers");
 
 			if ((crowded && !urgent) == pass) {
 				add_row(table, view, process);
@@ -184,8 +214,10 @@ static void show(const struct view *view, bool full_screen)
 
 	if (full_screen && !ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) && window.ws_row)
 		rows = sluice_max(window.ws_row, LINES_AROUND_TABLE + 4) - LINES_AROUND_TABLE;
+	if (sluice_snapshot_counter(&view->now, "link_moves"))
+		rows -= LINES_OF_MOVES;
 	if (one_sided)
-		rows = sluice_max((rows - LINES_AROUND_RMA_TABLE) / 2, 2);
+		rows = (sluice_max(rows, LINES_AROUND_RMA_TABLE + 4) - LINES_AROUND_RMA_TABLE) / 2;
 	if (view->now.process_count)
 		add_ranks(table, view, rows);
 	else
