@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "link/verbs/device.h"
 #include "link/verbs/irdma.h"
+#include "qualify/rail.h"
 
 #define QKEY 0x51756c79
 #define GRH_LEN 40
@@ -229,11 +230,10 @@ void sluice_burst_job(struct sluice_job *job)
 		sluice_allocate(SLUICE_BURST_WINDOW_MAX, sizeof(*requests));
 	SLUICE_AUTO_FREE struct buffers *buffers = sluice_allocate(1, sizeof(*buffers));
 	struct prober prober = { .job = job, .buffers = buffers, .requests = requests };
-	struct sluice_device_info infos[SLUICE_MAX_DEVICES];
 	struct sluice_settings settings;
+	struct sluice_device_info info = sluice_job_rail(job, &settings);
 
-	if (sluice_settings_load(&settings, NULL) || sluice_device_list(&settings, infos) <= 0 ||
-	    sluice_device_get(&infos[0], &prober.device))
+	if (sluice_device_get(&info, &prober.device))
 		sluice_job_fail(job, "cannot open the RDMA device");
 	open_queues(&prober);
 	meet_target(&prober, &settings);

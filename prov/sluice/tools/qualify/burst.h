@@ -9,8 +9,8 @@
 #define SLUICE_BURST_WINDOW_MAX 1024
 
 /*
- * Its arguments. In some rounds a site's first rank has the whole window in flight, and in others
- * all its ranks share it; no rank is the target of two.
+ * Its arguments, beside SLUICE_ARG_RAIL. In some rounds a site's first rank has the whole window in
+ * flight, and in others all its ranks share it; no rank is the target of two.
  */
 enum {
 	SLUICE_BURST_TARGET,

@@ -11,6 +11,7 @@
 #include "common/options.h"
 #include "common/term.h"
 #include "qualify/burst.h"
+#include "qualify/rail.h"
 #include "qualify/trial.h"
 
 #define EXIT_SLOW 1
@@ -27,9 +28,9 @@ static const struct sluice_usage usage = {
 	.description =
 		"Tests the fabric with the ranks that LAUNCHER starts: finds where each NIC\n"
 		"drops datagrams, checks every byte of every protocol and of an all-to-all,\n"
-		"names slow nodes and paths, and confirms or refutes what sluice assumes of the\n"
-		"hardware. Writes one file to attach to a bug report. Exits with 0 if all is\n"
-		"well, 1 if slow and 2 on a failure.\n",
+		"times each NIC's operations, names slow nodes and paths, and confirms or\n"
+		"refutes what sluice assumes of the hardware. Writes one file to attach to a bug\n"
+		"report. Exits with 0 if all is well, 1 if slow and 2 on a failure.\n",
 	.examples = "  sluice qualify -- srun --nodes 4 --ntasks-per-node 192\n"
 		    "  sluice qualify --compare psm3 -- mpirun -n 16 -ppn 8 -f hosts\n",
 	.wraps_command = true,
@@ -66,6 +67,8 @@ static sluice_job_fn *const jobs[] = {
 	[SLUICE_JOB_REMAP] = sluice_traffic_remap,
 	[SLUICE_JOB_ALL_TO_ALL] = sluice_traffic_all_to_all,
 	[SLUICE_JOB_PATHS] = sluice_traffic_paths,
+	[SLUICE_JOB_RAIL_RING] = sluice_rail_ring_job,
+	[SLUICE_JOB_TIMING] = sluice_timing_job,
 };
 
 static bool launch(struct sluice_trial *trial, char **launcher)
@@ -107,6 +110,7 @@ static void run_stages(struct sluice_trial *trial)
 	if (trial->sweep_only)
 		return;
 	sluice_trial_verify(trial);
+	sluice_trial_time_nics(trial);
 	sluice_trial_measure(trial, &trial->own);
 	if (chosen.compare)
 		sluice_trial_measure(trial, &trial->other);

@@ -1,5 +1,6 @@
 /* What sluice qualify found, as the file to attach to a bug report. */
 #include <arpa/inet.h>
+#include <math.h>
 #include <unistd.h>
 
 #include "common/json.h"
@@ -82,6 +83,55 @@ static void write_sweep(struct sluice_json *json, const struct sluice_sweep *swe
 	sluice_json_end(json);
 }
 
+/* What was not measured is null. */
+static void write_costs(struct sluice_json *json, const uint64_t *costs)
+{
+	static const char *const keys[SLUICE_TIMINGS] = {
+		[SLUICE_TIMING_ROUND_TRIP_NS] = "rc_round_trip_us",
+		[SLUICE_TIMING_BYTES_PER_S] = "rc_megabytes_per_s",
+		[SLUICE_TIMING_REGISTER_SMALL_NS] = "register_4kib_us",
+		[SLUICE_TIMING_REGISTER_LARGE_NS] = "register_4mib_us",
+		[SLUICE_TIMING_CREATE_NS] = "create_qp_us",
+		[SLUICE_TIMING_CONNECT_NS] = "connect_qp_us",
+		[SLUICE_TIMING_HANDLE_NS] = "address_handle_us",
+		[SLUICE_TIMING_SLOT_NS] = "ud_slot_us",
+	};
+
+	sluice_json_object(json, "costs");
+	for (int i = 0; i < SLUICE_TIMINGS; i++) {
+		double unit = i == SLUICE_TIMING_BYTES_PER_S ? 1e6 : SLUICE_US;
+
+		sluice_json_double(json, keys[i], costs[i] ? (double)costs[i] / unit : NAN);
+	}
+	sluice_json_end(json);
+}
+
+static void write_nic(struct sluice_json *json, const struct sluice_site *site)
+{
+	write_device(json, &site->device);
+	write_sweep(json, &site->sweep);
+	write_costs(json, site->costs);
+}
+
+/* Apart from "nodes", whose readers count each rank once. */
+static void write_further_rails(struct sluice_json *json, const struct sluice_trial *trial)
+{
+	sluice_json_array(json, "further_rails");
+	for (size_t rail = 1; rail < trial->rail_count; rail++) {
+		for (size_t i = 0; i < trial->rails[rail].site_count; i++) {
+			const struct sluice_site *site = &trial->rails[rail].sites[i];
+
+			sluice_json_object(json, NULL);
+			sluice_json_string(json, "name", site->name);
+			sluice_json_uint(json, "rail", rail + 1);
+			sluice_json_uint(json, "ranks", site->ranks.count);
+			write_nic(json, site);
+			sluice_json_end(json);
+		}
+	}
+	sluice_json_end(json);
+}
+
 static void write_site(struct sluice_json *json, const struct sluice_site *site)
 {
 	sluice_json_object(json, NULL);
@@ -89,10 +139,8 @@ static void write_site(struct sluice_json *json, const struct sluice_site *site)
 	sluice_json_string(json, "kernel", site->kernel);
 	sluice_json_uint(json, "ranks", site->ranks.count);
 	write_strings(json, "host_findings", site->findings.items);
-	if (*site->device.name) {
-		write_device(json, &site->device);
-		write_sweep(json, &site->sweep);
-	}
+	if (*site->device.name)
+		write_nic(json, site);
 	sluice_json_end(json);
 }
 
@@ -156,6 +204,7 @@ void sluice_trial_write(const struct sluice_trial *trial, const char *launcher, 
 	for (size_t i = 0; i < trial->site_count; i++)
 		write_site(&json, &trial->sites[i]);
 	sluice_json_end(&json);
+	write_further_rails(&json, trial);
 	sluice_json_array(&json, "speeds");
 	write_measurement(&json, trial, &trial->own);
 	write_measurement(&json, trial, &trial->other);

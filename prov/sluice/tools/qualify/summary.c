@@ -65,6 +65,38 @@ static void print_findings(const struct sluice_trial *trial)
 		printf("and %zu more, in the report file\n", count - FINDINGS_SHOWN);
 }
 
+static void print_costs(const struct sluice_trial *trial)
+{
+	bool first = true;
+
+	for (size_t i = 0; i < trial->all_site_count; i++) {
+		const uint64_t *costs = trial->sites[i].costs;
+
+		/* It is the first to be measured. */
+		if (!costs[SLUICE_TIMING_REGISTER_SMALL_NS])
+			continue;
+		if (first) {
+			print_heading("NIC costs (medians in us, but for MB/s)");
+			puts("  RC round        RC  register  register    create   connect   "
+			     "address   UD slot\n"
+			     "      trip      MB/s     4 KiB     4 MiB      a QP      a QP    "
+			     "handle      held  NIC");
+		}
+		first = false;
+		for (int k = 0; k < SLUICE_TIMINGS; k++) {
+			if (!costs[k])
+				printf(" %9s", "-");
+			else if (k == SLUICE_TIMING_BYTES_PER_S)
+				printf(" %9.0f", (double)costs[k] / 1e6);
+			else
+				printf(" %9.1f", (double)costs[k] / SLUICE_US);
+		}
+		fputs("  ", stdout);
+		sluice_print_text(stdout, trial->sites[i].name);
+		putchar('\n');
+	}
+}
+
 static void print_speed(const struct sluice_measurement *measurement)
 {
 	if (!measurement->path_count)
@@ -122,6 +154,7 @@ void sluice_trial_print(const struct sluice_trial *trial)
 	print_verdicts(trial, false);
 	print_verdicts(trial, true);
 	print_findings(trial);
+	print_costs(trial);
 	if (trial->own.path_count || trial->other.path_count) {
 		print_heading("Speed (the median path, between single ranks)");
 		puts("latency (us) bandwidth MB/s all-to-all (s)  provider");

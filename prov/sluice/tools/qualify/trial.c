@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "qualify/rail.h"
+
 #define STEP_LIMIT_S 120
 /* For a step that overruns to be killed, and for the launcher to end. */
 #define RESERVE_S 20
@@ -64,15 +66,16 @@ static void add_environment(const struct sluice_trial *trial, struct sluice_stri
 		sluice_strings_add(environment, "FI_SLUICE_CREDITS=%u", trial->safe_credits);
 }
 
-bool sluice_trial_step(struct sluice_trial *trial, const char *title, enum sluice_trial_job job,
-		       const struct sluice_group *group, const char *settings)
+static bool take_step(struct sluice_trial *trial, const char *title, enum sluice_trial_job job,
+		      const struct sluice_group *group, const char *settings, int64_t limit_s,
+		      const char *cure)
 {
 	int64_t left_s =
 		(int64_t)(trial->deadline_ns - sluice_monotonic_ns()) / (int64_t)SLUICE_SECOND -
 		RESERVE_S;
 	struct sluice_step step = { .title = title,
 				    .job = job,
-				    .seconds = sluice_min(left_s, STEP_LIMIT_S) };
+				    .seconds = sluice_min(left_s, limit_s) };
 	const struct sluice_member *failed;
 	SLUICE_AUTO_FREE char *failure = NULL;
 
@@ -88,22 +91,63 @@ bool sluice_trial_step(struct sluice_trial *trial, const char *title, enum sluic
 	if (!failed)
 		return true;
 	failure = sluice_member_failure(failed);
-	sluice_trial_check(trial, SLUICE_FAILED, title, "run sluice doctor on that host", "%s",
-			   failure);
+	sluice_trial_check(trial, SLUICE_FAILED, title, cure ?: "run sluice doctor on that host",
+			   "%s", failure);
 	return false;
 }
 
-struct sluice_group sluice_trial_sample(const struct sluice_trial *trial, size_t most)
+bool sluice_trial_step(struct sluice_trial *trial, const char *title, enum sluice_trial_job job,
+		       const struct sluice_group *group, const char *settings)
+{
+	return take_step(trial, title, job, group, settings, STEP_LIMIT_S, NULL);
+}
+
+bool sluice_rail_step(struct sluice_trial *trial, struct sluice_rail *rail, const char *title,
+		      enum sluice_trial_job job, const struct sluice_group *group,
+		      const char *settings, unsigned int limit_s)
+{
+	for (size_t i = 0; i < group->count; i++) {
+		group->members[i]->args[SLUICE_ARG_RAIL] = rail - trial->rails;
+		/* A step for which no time is left would leave the last one's. */
+		group->members[i]->result = (struct sluice_result){ 0 };
+	}
+	rail->broken = !take_step(trial, title, job, group, settings, limit_s ?: STEP_LIMIT_S,
+				  trial->rail_count > 1 ? SLUICE_RAIL_CURE : NULL);
+	return !rail->broken;
+}
+
+char *sluice_rail_title(const struct sluice_trial *trial, const struct sluice_rail *rail,
+			const char *what)
+{
+	SLUICE_AUTO_STRINGS struct sluice_strings names = { 0 };
+	SLUICE_AUTO_FREE char *list = NULL;
+
+	if (trial->rail_count < 2)
+		return sluice_format("%s", what);
+	for (size_t i = 0; i < rail->site_count; i++) {
+		if (!sluice_strings_has(&names, rail->sites[i].device.name))
+			sluice_strings_add(&names, "%s", rail->sites[i].device.name);
+	}
+	list = sluice_strings_join(&names, ", ");
+	return sluice_format("%s on rail %td (%s)", what, rail - trial->rails + 1, list);
+}
+
+struct sluice_group sluice_rail_sample(const struct sluice_rail *rail, size_t most)
 {
 	struct sluice_group group = { 0 };
 
 	for (size_t index = 0; index < most; index++) {
-		for (size_t i = 0; i < trial->site_count; i++) {
-			if (index < trial->sites[i].ranks.count)
-				sluice_group_add(&group, trial->sites[i].ranks.members[index]);
+		for (size_t i = 0; i < rail->site_count; i++) {
+			if (index < rail->sites[i].ranks.count)
+				sluice_group_add(&group, rail->sites[i].ranks.members[index]);
 		}
 	}
 	return group;
+}
+
+struct sluice_group sluice_trial_sample(const struct sluice_trial *trial, size_t most)
+{
+	return sluice_rail_sample(&trial->rails[0], most);
 }
 
 const char *sluice_trial_path_end(const struct sluice_trial *trial, uint32_t rank)
@@ -148,7 +192,7 @@ size_t sluice_trial_untested(const struct sluice_trial *trial)
 
 void sluice_trial_free(struct sluice_trial *trial)
 {
-	for (size_t i = 0; i < trial->site_count; i++) {
+	for (size_t i = 0; i < trial->all_site_count; i++) {
 		free(trial->sites[i].name);
 		free(trial->sites[i].kernel);
 		sluice_group_free(&trial->sites[i].ranks);

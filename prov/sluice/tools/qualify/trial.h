@@ -2,6 +2,7 @@
 #pragma once
 
 #include "link/verbs/verbs.h"
+#include "qualify/timing.h"
 #include "workers/traffic.h"
 #include "workers/workers.h"
 
@@ -12,6 +13,8 @@ enum sluice_trial_job {
 	SLUICE_JOB_REMAP,
 	SLUICE_JOB_ALL_TO_ALL,
 	SLUICE_JOB_PATHS,
+	SLUICE_JOB_RAIL_RING,
+	SLUICE_JOB_TIMING,
 };
 
 /* Datagrams that a site sent with this many in flight. */
@@ -32,14 +35,22 @@ struct sluice_sweep {
 	uint64_t longest_ns; /* from a post to its completion */
 };
 
-/* The ranks of one host that use one NIC. */
+/* The ranks of one host that use one NIC as the same rail. */
 struct sluice_site {
 	char *name, *kernel;
-	unsigned int ordinal;		  /* among its host's */
+	unsigned int ordinal;		  /* among its host's on that rail */
 	struct sluice_device_info device; /* has no name where UDP is used */
 	struct sluice_group ranks;
 	struct sluice_strings findings; /* about the host, if this is its first site */
 	struct sluice_sweep sweep;
+	uint64_t costs[SLUICE_TIMINGS];
+};
+
+/* The NICs that come first in their ranks' lists, or second, and so on. They talk to each other. */
+struct sluice_rail {
+	struct sluice_site *sites; /* host by host */
+	size_t site_count;
+	bool broken; /* a verdict says how, and later steps would only wait for it */
 };
 
 enum sluice_outcome {
@@ -74,9 +85,12 @@ struct sluice_trial {
 	struct sluice_settings settings;
 	uint64_t start_ns, deadline_ns;
 	bool sweep_only;
-	uint32_t safe_credits; /* if the default is not; later stages then run with it */
-	struct sluice_site *sites;
-	size_t site_count, host_count;
+	uint32_t safe_credits;	   /* if the default is not; later stages then run with it */
+	struct sluice_site *sites; /* of every rail in turn; the first rail's hold each rank once */
+	size_t site_count, all_site_count; /* on the first rail, and on all */
+	size_t host_count;
+	struct sluice_rail rails[SLUICE_MAX_RAILS];
+	size_t rail_count; /* 0 where UDP is used */
 	struct sluice_verdict *verdicts;
 	size_t verdict_count;
 	struct sluice_measurement own, other;
@@ -97,11 +111,28 @@ void sluice_trial_assume(struct sluice_trial *trial, enum sluice_outcome outcome
 bool sluice_trial_step(struct sluice_trial *trial, const char *title, enum sluice_trial_job job,
 		       const struct sluice_group *group, const char *settings);
 
+/*
+ * The same for a job that takes SLUICE_ARG_RAIL, within `limit_s` unless that is 0. A failure marks
+ * the rail as broken.
+ */
+bool sluice_rail_step(struct sluice_trial *trial, struct sluice_rail *rail, const char *title,
+		      enum sluice_trial_job job, const struct sluice_group *group,
+		      const char *settings, unsigned int limit_s);
+
+/* Where there are several rails, adds which to `what`. The caller frees it. */
+char *sluice_rail_title(const struct sluice_trial *trial, const struct sluice_rail *rail,
+			const char *what);
+
+#define SLUICE_RAIL_CURE                                                                        \
+	"check that NIC's cable, route and MTU with sluice doctor, or name only the others in " \
+	"FI_SLUICE_DEVICE"
+
 /* Whether NAME=VALUE from the environment steers a fabric, and so goes to the ranks. */
 bool sluice_trial_forwards(const char *variable);
 
 /* Up to `most` ranks of each site, with neighbours on different sites. */
 struct sluice_group sluice_trial_sample(const struct sluice_trial *trial, size_t most);
+struct sluice_group sluice_rail_sample(const struct sluice_rail *rail, size_t most);
 
 const char *sluice_outcome_name(enum sluice_outcome outcome, bool is_assumption);
 enum sluice_outcome sluice_trial_outcome(const struct sluice_trial *trial);
@@ -113,6 +144,7 @@ void sluice_trial_free(struct sluice_trial *trial);
 bool sluice_trial_survey(struct sluice_trial *trial);
 void sluice_trial_sweep(struct sluice_trial *trial);
 void sluice_trial_verify(struct sluice_trial *trial);
+void sluice_trial_time_nics(struct sluice_trial *trial);
 void sluice_trial_measure(struct sluice_trial *trial, struct sluice_measurement *measurement);
 
 sluice_job_fn sluice_survey_job;

@@ -119,6 +119,32 @@ static void judge_verbs(struct sluice_trial *trial, const struct evidence *evide
 		remapped->cache_hits ? "no stale page was used" : "no buffer stayed registered");
 }
 
+/* Among several rails, the provider would go round one that fails, and every byte be right. */
+static void verify_rail(struct sluice_trial *trial, struct sluice_rail *rail)
+{
+	SLUICE_AUTO_GROUP struct sluice_group sample = sluice_rail_sample(rail, RANKS_PER_SITE);
+	SLUICE_AUTO_FREE char *title = sluice_rail_title(trial, rail, "transfers");
+	struct sluice_counters counters;
+	bool by_rc;
+
+	if (sample.count < 2) {
+		sluice_trial_check(trial, SLUICE_UNTESTED, title, NULL, "only %s has this rail",
+				   rail->sites->name);
+		return;
+	}
+	if (!sluice_rail_step(trial, rail, title, SLUICE_JOB_RAIL_RING, &sample,
+			      "FI_SLUICE_LINKS=verbs FI_SLUICE_PROTOCOL=write", 0))
+		return;
+	counters = sluice_group_counters(&sample);
+	by_rc = counters.rc_bytes && !counters.rc_errors;
+	sluice_trial_check(trial,
+			   by_rc || !trial->settings.rc_pairs ? SLUICE_PASSED : SLUICE_SLOWER,
+			   title, SLUICE_RAIL_CURE,
+			   "every byte right in %" PRIu64 " messages; %" PRIu64
+			   " MiB moved by RC, with %" PRIu64 " errors",
+			   counters.recvs, counters.rc_bytes / SLUICE_MIB, counters.rc_errors);
+}
+
 /* The first two ranks that share a host. The all-to-all covers shared memory on the others. */
 static struct sluice_group find_neighbours(const struct sluice_workers *workers)
 {
@@ -139,8 +165,13 @@ void sluice_trial_verify(struct sluice_trial *trial)
 	SLUICE_AUTO_GROUP struct sluice_group neighbours = find_neighbours(&trial->workers);
 	static const char *const of_verbs[] = { CONNECTS, REGISTERS, NOTICES };
 	struct evidence network = { 0 }, shm = { 0 };
-	bool works = verify_link(trial, trial->network, &sample, &network);
+	bool works;
 
+	for (size_t i = 0; trial->rail_count > 1 && i < trial->rail_count; i++) {
+		if (!trial->rails[i].broken)
+			verify_rail(trial, &trial->rails[i]);
+	}
+	works = verify_link(trial, trial->network, &sample, &network);
 	if (works && !strcmp(trial->network, "verbs")) {
 		judge_verbs(trial, &network);
 	} else {
