@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([sluice], [0.1.0])
+AC_INIT([sluice], [0.2.0])
 AC_CONFIG_SRCDIR([prov/sluice/src/route/route.h])
 AC_CONFIG_AUX_DIR([config])
 AC_CONFIG_MACRO_DIR([config])
