@@ -36,7 +36,7 @@ static int set_up(void **state)
 		tasks[i] = (struct sluice_task){ .run = i ? note : hold };
 	sem_init(&began, 0, 0);
 	sem_init(&may_end, 0, 0);
-	executor = sluice_executor_open();
+	executor = sluice_executor_open(1);
 	assert_non_null(executor);
 	sluice_task_submit(executor, &tasks[0]);
 	return sem_wait(&began);
@@ -48,15 +48,14 @@ static int tear_down(void **state)
 	return 0;
 }
 
-static void urgent_task_goes_ahead_and_the_rest_keep_their_order(void **state)
+static void tasks_keep_their_order(void **state)
 {
-	tasks[3].urgent = true;
 	for (int i = 1; i <= 3; i++)
 		sluice_task_submit(executor, &tasks[i]);
 	assert_true(sluice_task_is_pending(&tasks[3]));
 	sem_post(&may_end);
-	sluice_task_wait(executor, &tasks[2], false);
-	assert_string_equal(order, "0312");
+	sluice_task_wait(executor, &tasks[3], false);
+	assert_string_equal(order, "0123");
 }
 
 static void cancelled_task_never_runs(void **state)
@@ -78,13 +77,30 @@ static void running_task_is_waited_for_and_timed(void **state)
 	assert_true(tasks[0].took_ns >= HOLD_US * SLUICE_US);
 }
 
+static void a_wider_executor_is_not_held_up_by_one_task(void **state)
+{
+	struct sluice_executor *wide = sluice_executor_open(2);
+
+	tasks[1].run = hold;
+	sluice_task_submit(wide, &tasks[1]);
+	sluice_task_submit(wide, &tasks[2]);
+	sluice_task_wait(wide, &tasks[2], false);
+	assert_string_equal(order, "2");
+	sem_post(&may_end);
+	sem_post(&may_end);
+	sluice_task_wait(wide, &tasks[1], false);
+	sluice_task_wait(executor, &tasks[0], false);
+	sluice_executor_close(wide);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(urgent_task_goes_ahead_and_the_rest_keep_their_order),
+		TEST(tasks_keep_their_order),
 		TEST(cancelled_task_never_runs),
+		TEST(a_wider_executor_is_not_held_up_by_one_task),
 		TEST(running_task_is_waited_for_and_timed),
 	};
 

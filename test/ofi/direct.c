@@ -11,6 +11,7 @@
 
 #define REMOTE (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define KEY 7
+#define OTHER_KEY 70
 #define ROOM (256 * SLUICE_KIB)
 #define LONG (40 * SLUICE_KIB)
 
@@ -28,6 +29,10 @@ enum order {
 	EXPECT_PATTERN,
 	COUNT_WRITES,
 	EXPECT_ONE_WRITE,
+	MOVE_PAGES,
+	REUSE_KEY_FOR_HALF,
+	REUSE_KEY_TO_READ,
+	EXPECT_ZEROES,
 };
 
 static struct process target;
@@ -46,9 +51,12 @@ static void obey(struct node *self, fi_addr_t parent)
 {
 	char *window = map_at(NULL), *closed = NULL;
 	struct fid_cntr *cntr = NULL;
-	struct fid_mr *mr;
+	struct fid_mr *mr, *other;
 	int order = CLOSE;
 
+	assert_int_equal(
+		fi_mr_reg(self->domain, map_at(NULL), ROOM, REMOTE, 0, OTHER_KEY, 0, &other, NULL),
+		0);
 	assert_int_equal(fi_mr_reg(self->domain, window, ROOM, REMOTE, 0, KEY, 0, &mr, NULL), 0);
 	do {
 		post(fi_inject(self->ep, &order, sizeof(order), parent));
@@ -60,11 +68,22 @@ static void obey(struct node *self, fi_addr_t parent)
 			assert_int_equal(fi_close(&mr->fid), 0);
 			closed = window;
 			fill(closed, ROOM, 8);
-		} else if (order == REUSE_KEY) {
+		} else if (order == MOVE_PAGES) {
+			closed = mremap(window, ROOM, ROOM, MREMAP_MAYMOVE | MREMAP_FIXED,
+					map_at(NULL));
+			map_at(window);
+			fill(closed, ROOM, 8);
+		} else if (order == REUSE_KEY || order == REUSE_KEY_FOR_HALF ||
+			   order == REUSE_KEY_TO_READ) {
+			size_t len = order == REUSE_KEY_FOR_HALF ? ROOM / 2 : ROOM;
+			uint64_t access = order == REUSE_KEY_TO_READ ? FI_REMOTE_READ : REMOTE;
+
 			window = map_at(NULL);
 			assert_int_equal(
-				fi_mr_reg(self->domain, window, ROOM, REMOTE, 0, KEY, 0, &mr, NULL),
+				fi_mr_reg(self->domain, window, len, access, 0, KEY, 0, &mr, NULL),
 				0);
+		} else if (order == EXPECT_ZEROES) {
+			assert_zero(window, ROOM);
 		} else if (order == EXPECT_PATTERN) {
 			assert_pattern(window, LONG, 1);
 		} else if (order == COUNT_WRITES) {
@@ -79,6 +98,7 @@ static void obey(struct node *self, fi_addr_t parent)
 			assert_pattern(closed, ROOM, 8);
 	} while (order != QUIT);
 	assert_int_equal(fi_close(&mr->fid), 0);
+	assert_int_equal(fi_close(&other->fid), 0);
 	assert_true(!cntr || !fi_close(&cntr->fid));
 }
 
@@ -161,6 +181,9 @@ static void begin(void)
 	out = rig_pattern(ROOM, 1);
 	expect_answer();
 	await(a, ORDER);
+	/* Accesses are shared with a target only while it has some export. */
+	for (int i = 0; i < 4; i++)
+		assert_int_equal(write_at(0, LONG, OTHER_KEY), 0);
 	learn();
 }
 
@@ -244,11 +267,45 @@ static void pages_that_are_replaced_between_accesses_are_not_stale(void **state)
 	finish();
 }
 
+static void pages_that_have_moved_away_are_not_written(void **state)
+{
+	begin();
+	have_done(MOVE_PAGES);
+	assert_int_equal(write_at(0, LONG, KEY), 0);
+	have_done(EXPECT_PATTERN);
+	finish();
+}
+
+static void a_region_is_learnt_again_with_its_new_pages(void **state)
+{
+	begin();
+	have_done(REPLACE_PAGES);
+	learn();
+	assert_int_equal(read_at(0, ROOM), 0);
+	assert_pattern(in, ROOM, 9);
+	finish();
+}
+
+static void a_reused_key_has_only_its_new_range_and_rights(void **state)
+{
+	begin();
+	have_done(CLOSE);
+	have_done(REUSE_KEY_FOR_HALF);
+	assert_int_equal(write_at(0, ROOM * 3 / 4, KEY), FI_EACCES);
+	have_done(EXPECT_ZEROES);
+	have_done(CLOSE);
+	have_done(REUSE_KEY_TO_READ);
+	learn();
+	assert_int_equal(write_at(0, LONG, KEY), FI_EACCES);
+	have_done(EXPECT_ZEROES);
+	finish();
+}
+
 static void a_counter_that_is_bound_later_counts(void **state)
 {
 	begin();
 	have_done(COUNT_WRITES);
-	assert_int_equal(write_at(0, LONG, KEY), 0);
+	assert_int_equal(write_at(0, ROOM, KEY), 0);
 	have_done(EXPECT_ONE_WRITE);
 	finish();
 }
@@ -261,6 +318,9 @@ int main(int argc, char **argv)
 		rig_test(writes_race_with_closing_and_reusing_a_key),
 		rig_test(replaced_pages_are_never_stale),
 		rig_test(pages_that_are_replaced_between_accesses_are_not_stale),
+		rig_test(pages_that_have_moved_away_are_not_written),
+		rig_test(a_region_is_learnt_again_with_its_new_pages),
+		rig_test(a_reused_key_has_only_its_new_range_and_rights),
 		rig_test(a_counter_that_is_bound_later_counts),
 	};
 

@@ -114,6 +114,18 @@ static void slow_address_handle_delays_no_other_peer(void **state)
 	finish_transfer(2 * SLOW_NS);
 }
 
+static void slow_address_handle_is_not_taken_for_a_dead_link(void **state)
+{
+	sim_net.other_mtus[1] = 1472;
+	open_with_slow(SIM_CREATE_HANDLE);
+	sim_net.command_ns[SIM_CREATE_HANDLE] = 4 * SLUICE_SECOND;
+	sim_rank_add_link(RANK(0), 1);
+	sim_rank_add_link(RANK(2), 1);
+	start_transfer(8);
+	finish_transfer(20 * SLUICE_SECOND);
+	assert_int_equal(sim_world_count(link_moves), 0);
+}
+
 static void slow_pair_delays_no_peer(void **state)
 {
 	open_with_slow(SIM_CREATE_QP);
@@ -247,6 +259,7 @@ int main(void)
 		STORY(hot_peer_moves_to_rc_and_spends_no_slot),
 		STORY(peers_of_an_all_to_all_do_not_become_hot),
 		STORY(slow_address_handle_delays_no_other_peer),
+		STORY(slow_address_handle_is_not_taken_for_a_dead_link),
 		STORY(slow_pair_delays_no_peer),
 		STORY(slow_registration_delays_no_peer),
 		STORY(silent_pair_fails_by_the_lanes_clock),

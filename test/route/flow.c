@@ -531,6 +531,22 @@ static bool mute_rank_1(struct sim_link *from, struct sim_link *to, const void *
 	return from != &RANK(1)->link;
 }
 
+/* The peer's packet crosses the announcement, on a link where the old number does no harm. */
+static void a_new_number_reaches_a_peer_that_is_on_another_link(void **state)
+{
+	open_with_two_links();
+	RANK(1)->link.cut = true;
+	start_long_transfer();
+	finish_long_transfer(3 * SLUICE_SECOND);
+	sim_run(SLUICE_SECOND);
+	RANK(0)->env.addr.qpn += 100;
+	RANK(0)->link.link.generation++;
+	story_exchange(RANK(1), RANK(0));
+	sim_run(SLUICE_SECOND);
+	assert_int_equal(route_at(1)->addr.qpn, RANK(0)->env.addr.qpn);
+	RANK(0)->env.addr.qpn -= 100;
+}
+
 static void a_link_that_fails_one_way_is_left(void **state)
 {
 	open_with_two_links();
@@ -593,6 +609,7 @@ int main(void)
 		STORY(a_failed_link_is_left_at_once),
 		STORY(a_silent_link_is_left_and_taken_again_once_mended),
 		STORY(a_stopped_peer_is_not_taken_for_a_dead_link),
+		STORY(a_new_number_reaches_a_peer_that_is_on_another_link),
 		STORY(a_link_that_fails_one_way_is_left),
 		STORY(probes_that_cross_do_not_make_links_flap),
 		STORY(close_does_not_wait_for_a_failed_link),

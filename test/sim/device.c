@@ -68,13 +68,18 @@ static void take_step(struct sim_event *event)
 	sim_schedule(event, now_ns);
 }
 
+static void make_handle(struct sluice_task *task)
+{
+	sim_device_command(container_of(task, struct sim_handle, task)->device, SIM_CREATE_HANDLE);
+}
+
 static void submit(struct sluice_executor *executor, struct sluice_task *task)
 {
 	struct sim_device *device = device_of(executor);
 
 	sim_check(!task->pending);
 	task->pending = true;
-	sluice_list_append(&device->queues[task->urgent], &task->link);
+	sluice_list_append(&device->queues[task->run == make_handle], &task->link);
 	if (!device->step.place)
 		sim_schedule(&device->step, sim_link_time(device->link));
 }
@@ -95,17 +100,12 @@ static void wait_for(struct sluice_executor *executor, struct sluice_task *task,
 	}
 }
 
-static void make_handle(struct sluice_task *task)
-{
-	sim_device_command(container_of(task, struct sim_handle, task)->device, SIM_CREATE_HANDLE);
-}
-
 bool sim_device_reach(struct sim_device *device, const struct sim_node *node, bool wait)
 {
 	struct sim_handle *handle = &device->handles[node->number];
 
 	if (!handle->device) {
-		*handle = (struct sim_handle){ { .run = make_handle, .urgent = true }, device };
+		*handle = (struct sim_handle){ { .run = make_handle }, device };
 		sluice_task_submit(&device->executor, &handle->task);
 	}
 	if (wait)

@@ -22,7 +22,7 @@ struct sim_device {
 	struct sim_link *link;
 	struct sim_port *port; /* the RC lane's, while that is open */
 
-	struct sluice_list queues[2]; /* by task->urgent */
+	struct sluice_list queues[2]; /* address handles are in the second, which goes first */
 	struct sluice_task *running;
 	bool inside; /* its run() */
 	uint64_t began_ns;

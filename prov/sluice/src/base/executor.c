@@ -9,10 +9,10 @@ struct executor {
 	struct sluice_executor base;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	struct sluice_list queues[2]; /* by task->urgent */
-	struct sluice_task *running;
-	pthread_t thread;
-	bool started, stopping;
+	struct sluice_list queue;
+	unsigned int width, started, pending;
+	bool stopping;
+	pthread_t threads[];
 };
 
 static struct executor *executor_of(struct sluice_executor *base)
@@ -35,8 +35,7 @@ static void *run(void *argument)
 	sluice_thread_ask_for_prompt_scheduling();
 	pthread_mutex_lock(&executor->lock);
 	while (!executor->stopping) {
-		struct sluice_list *queue =
-			&executor->queues[!sluice_list_empty(&executor->queues[1])];
+		struct sluice_list *queue = &executor->queue;
 		struct sluice_task *task = sluice_list_first(queue, struct sluice_task, link);
 
 		if (sluice_list_empty(queue)) {
@@ -44,11 +43,12 @@ static void *run(void *argument)
 			continue;
 		}
 		sluice_list_remove(&task->link);
-		executor->running = task;
+		task->running = true;
 		pthread_mutex_unlock(&executor->lock);
 		run_timed(task);
 		pthread_mutex_lock(&executor->lock);
-		executor->running = NULL;
+		task->running = false;
+		executor->pending--;
 		atomic_store_explicit(&task->pending, false, memory_order_release);
 		pthread_cond_broadcast(&executor->changed);
 	}
@@ -62,12 +62,14 @@ static void submit(struct sluice_executor *base, struct sluice_task *task)
 	struct executor *executor = executor_of(base);
 
 	pthread_mutex_lock(&executor->lock);
-	if (!executor->started)
-		executor->started =
-			!sluice_thread_start(&executor->thread, run, executor, "sluice-control");
+	if (executor->started < executor->width && executor->started <= executor->pending)
+		executor->started += !sluice_thread_start(&executor->threads[executor->started],
+							  run, executor, "sluice-control");
 	if (executor->started) {
 		task->pending = true;
-		sluice_list_append(&executor->queues[task->urgent], &task->link);
+		task->running = false;
+		executor->pending++;
+		sluice_list_append(&executor->queue, &task->link);
 	} else {
 		run_timed(task);
 	}
@@ -80,38 +82,42 @@ static void wait_for(struct sluice_executor *base, struct sluice_task *task, boo
 	struct executor *executor = executor_of(base);
 
 	pthread_mutex_lock(&executor->lock);
-	if (cancel && task->pending && task != executor->running) {
+	if (cancel && task->pending && !task->running) {
 		sluice_list_remove(&task->link);
 		task->pending = false;
+		executor->pending--;
 	}
 	while (task->pending)
 		pthread_cond_wait(&executor->changed, &executor->lock);
 	pthread_mutex_unlock(&executor->lock);
 }
 
-struct sluice_executor *sluice_executor_open(void)
+struct sluice_executor *sluice_executor_open(unsigned int width)
 {
-	struct executor *executor = malloc(sizeof(*executor));
+	struct executor *executor = malloc(sizeof(*executor) + width * sizeof(pthread_t));
 
 	if (!executor)
 		return NULL;
 	*executor = (struct executor){ .base = { submit, wait_for },
 				       .lock = PTHREAD_MUTEX_INITIALIZER,
-				       .changed = PTHREAD_COND_INITIALIZER };
-	sluice_list_init(&executor->queues[0]);
-	sluice_list_init(&executor->queues[1]);
+				       .changed = PTHREAD_COND_INITIALIZER,
+				       .width = width };
+	sluice_list_init(&executor->queue);
 	return &executor->base;
 }
 
 void sluice_executor_close(struct sluice_executor *base)
 {
-	struct executor *executor = executor_of(base);
+	struct executor *executor;
 
+	if (!base)
+		return;
+	executor = executor_of(base);
 	pthread_mutex_lock(&executor->lock);
 	executor->stopping = true;
 	pthread_cond_broadcast(&executor->changed);
 	pthread_mutex_unlock(&executor->lock);
-	if (executor->started)
-		pthread_join(executor->thread, NULL);
+	while (executor->started)
+		pthread_join(executor->threads[--executor->started], NULL);
 	free(executor);
 }

@@ -1,5 +1,5 @@
 /*
- * An executor runs blocking tasks, one at a time, on a thread of its own. A device has one for its
+ * An executor runs blocking tasks on threads of its own. A device uses executors for its
  * control operations, each of which is a firmware command that the whole node queues for.
  */
 #pragma once
@@ -10,10 +10,10 @@
 
 struct sluice_task {
 	void (*run)(struct sluice_task *task);
-	bool urgent; /* traffic waits for it, so it goes ahead of the tasks that are not */
 
 	/* The rest belongs to the executor. */
 	atomic_bool pending;
+	bool running;
 	uint64_t took_ns;
 	struct sluice_list link;
 };
@@ -27,8 +27,8 @@ struct sluice_executor {
 	void (*wait)(struct sluice_executor *executor, struct sluice_task *task, bool cancel);
 };
 
-/* The thread starts with the first task. NULL without memory. */
-struct sluice_executor *sluice_executor_open(void);
+/* Up to `width` tasks run at once. Threads start as they are needed. NULL without memory. */
+struct sluice_executor *sluice_executor_open(unsigned int width);
 /* No task may be pending. */
 void sluice_executor_close(struct sluice_executor *executor);
 

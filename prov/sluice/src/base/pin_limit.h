@@ -7,6 +7,8 @@
 #define SLUICE_PIN_LIMIT (3 * SLUICE_MIB)
 #define SLUICE_PIN_LIMIT_LINK (1920 * SLUICE_KIB)
 #define SLUICE_PIN_LIMIT_PAIRS (384 * SLUICE_KIB)
+/* Each further rail: the same, but its link keeps its first buffers unless traffic fails over. */
+#define SLUICE_PIN_LIMIT_RAIL (1728 * SLUICE_KIB)
 /* A large job adds to the receive queue and to the queue pairs, up to this in all. */
 #define SLUICE_PIN_LIMIT_LARGE (16 * SLUICE_MIB)
 #define SLUICE_SMALL_JOB 32

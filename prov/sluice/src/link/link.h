@@ -12,6 +12,8 @@
 /* Every link carries at least this much; IPv6 promises 1232. */
 #define SLUICE_LINK_MIN_MTU 1024
 #define SLUICE_LINK_POLL_MAX 16
+/* Destinations that a link may be preparing at once. */
+#define SLUICE_LINK_PREPARES 8
 
 /*
  * A destination: how to reach one endpoint. Only `mtu` is read outside the link, which may lower

@@ -11,7 +11,7 @@ static void cleanup(void)
 }
 
 struct fi_provider sluice_provider = {
-	.version = FI_VERSION(0, 1),
+	.version = FI_VERSION(0, 2),
 	.name = "sluice",
 	.getinfo = sluice_getinfo,
 	.fabric = sluice_fabric_open,

@@ -133,7 +133,7 @@ struct SLUICE_PACKED sluice_wire_shape {
 static_assert(sizeof(struct sluice_wire_shape) == 10, "wire size");
 
 #define SLUICE_RMA_IOV_LIMIT 4
-/* Bytes that one atomic operation may cover. It travels in pieces, which every route can carry. */
+/* Bytes that one atomic operation may cover, and one piece of it if it fetches its results. */
 #define SLUICE_ATOMIC_LIMIT (256 * SLUICE_KIB)
 #define SLUICE_ATOMIC_PIECE 768
 

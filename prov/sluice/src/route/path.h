@@ -108,7 +108,8 @@ struct sluice_lane_ops {
 	int (*copy)(struct sluice_path *path, struct sluice_copy *copy);
 	/*
 	 * Fills in the key and the guard that are current. It is called again for each peer that
-	 * asks, and after an error, which may only mean: not yet.
+	 * asks, and after an error, which may only mean: not yet. -ESTALE means that the region has
+	 * other pages now, and can be exported again only after unexport().
 	 */
 	int (*export)(struct sluice_path *path, struct sluice_export *export);
 	/* Called until it returns true, when no peer can touch the region any more. */

@@ -293,7 +293,7 @@ static bool survey_all(struct survey *survey, const struct sluice_settings *sett
 	if (survey->count > 1) {
 		sluice_topology_read_own(&topology);
 		sluice_device_order(survey->infos, survey->count, &topology,
-				    sluice_max(sluice_host_local_rank(), 0),
+				    sluice_host_local_rank() < 0 ? 0 : sluice_host_local_rank(),
 				    sluice_host_local_ranks());
 	}
 	return true;

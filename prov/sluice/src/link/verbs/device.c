@@ -29,6 +29,11 @@ struct open_device {
 	unsigned int references;
 	pid_t owner;
 	atomic_uint next_vector, handles;
+	/*
+	 * Looking up a host that is out of reach takes a second, which must delay nothing else. So
+	 * first tries at address handles run side by side, and retries apart from them.
+	 */
+	struct sluice_executor *first_tries, *retries;
 	/* Looked up by name, so that sluice still loads with an old libibverbs. */
 	struct ibv_mr *(*reg_mr_iova2)(struct ibv_pd *pd, void *start, size_t len, uint64_t iova,
 				       unsigned int access);
@@ -110,7 +115,9 @@ static int device_open(const struct sluice_device_info *info, struct sluice_devi
 	}
 	fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
 	opened->device =
-		(struct sluice_device){ *info, context, pd, .executor = sluice_executor_open() };
+		(struct sluice_device){ *info, context, pd, .executor = sluice_executor_open(1) };
+	opened->first_tries = sluice_executor_open(SLUICE_LINK_PREPARES);
+	opened->retries = sluice_executor_open(1);
 	opened->references = 1;
 	opened->owner = getpid();
 	opened->next_vector =
@@ -155,6 +162,13 @@ int sluice_device_get(const struct sluice_device_info *info, struct sluice_devic
 	return err;
 }
 
+static struct sluice_executor *executor_for(const struct sluice_destination *destination)
+{
+	struct open_device *opened = open_of(destination->device);
+
+	return destination->retried ? opened->retries : opened->first_tries;
+}
+
 static void device_close(struct open_device *opened)
 {
 	struct sluice_destination *destination, *next;
@@ -162,15 +176,16 @@ static void device_close(struct open_device *opened)
 	sluice_table_for_each(&opened->destinations, destination) {
 		for (; destination; destination = next) {
 			next = destination->next;
-			sluice_task_wait(opened->device.executor, &destination->task, true);
+			sluice_task_wait(executor_for(destination), &destination->task, true);
 			if (destination->handle)
 				ibv_destroy_ah(destination->handle);
 			free(destination);
 		}
 	}
 	sluice_table_free(&opened->destinations);
-	if (opened->device.executor)
-		sluice_executor_close(opened->device.executor);
+	sluice_executor_close(opened->device.executor);
+	sluice_executor_close(opened->first_tries);
+	sluice_executor_close(opened->retries);
 	ibv_dealloc_pd(opened->device.pd);
 	ibv_close_device(opened->device.context);
 	pthread_mutex_destroy(&opened->lock);
@@ -287,7 +302,7 @@ static void make_handle(struct sluice_task *task)
 		return;
 	}
 	err = errno;
-	/* A failed neighbour lookup holds the executor for a second, so back off. */
+	/* A failed neighbour lookup holds a thread for a second, so back off. */
 	destination->retry_ns = start_ns + 100 * SLUICE_MS + 5 * (sluice_monotonic_ns() - start_ns);
 	sluice_log_once("%s finds no way to %s (%s) and will keep trying; check the route between "
 			"the hosts, or choose another with FI_SLUICE_DEVICE or FI_SLUICE_GID",
@@ -306,13 +321,13 @@ bool sluice_device_reach(struct sluice_destination *destination, bool wait)
 	if (!sluice_task_is_pending(task) && !destination->handle &&
 	    sluice_monotonic_ns() >= destination->retry_ns) {
 		task->run = make_handle;
-		task->urgent = !destination->retry_ns;
-		sluice_task_submit(device->executor, task);
+		destination->retried = destination->retry_ns;
+		sluice_task_submit(executor_for(destination), task);
 	}
-	first = task->urgent;
+	first = !destination->retried;
 	pthread_mutex_unlock(&open_of(device)->lock);
 	if (first && wait)
-		sluice_task_wait(device->executor, task, false);
+		sluice_task_wait(open_of(device)->first_tries, task, false);
 	return !first || !sluice_task_is_pending(task);
 }
 

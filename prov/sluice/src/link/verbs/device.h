@@ -11,8 +11,9 @@ struct sluice_destination {
 	struct ibv_ah *_Atomic handle; /* NULL until the first send, and while it cannot be made */
 	struct ibv_ah_attr attr;
 	struct sluice_device *device;
-	struct sluice_task task;	 /* makes the handle */
-	uint64_t retry_ns;		 /* after a failure; 0 before the first try */
+	struct sluice_task task; /* makes the handle */
+	uint64_t retry_ns;	 /* after a failure; 0 before the first try */
+	bool retried;
 	struct sluice_destination *next; /* with the same hash */
 };
 
@@ -22,7 +23,7 @@ struct sluice_destination *sluice_device_destination(struct sluice_device *devic
 						     const struct sluice_addr *addr);
 
 /*
- * Has the executor make the address handle, which can take the kernel a while, and log a failure.
+ * Has an executor make the address handle, which can take the kernel a while, and log a failure.
  * Returns whether the first try is over. With `wait`, it is.
  */
 bool sluice_device_reach(struct sluice_destination *destination, bool wait);

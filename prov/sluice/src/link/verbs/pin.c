@@ -134,7 +134,7 @@ bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth)
 /* Receives to add so that every rank of the job has a place, with a quarter to spare. */
 static uint32_t extra_receives(const struct ud_link *ud)
 {
-	size_t ranks = sluice_max(sluice_host_ranks(), 0);
+	size_t ranks = sluice_host_ranks() < 0 ? 0 : sluice_host_ranks();
 	uint64_t wanted = ranks + ranks / 4 + UD_MAX_UNPOSTED;
 	size_t room_bytes = sluice_pin_extra(ranks).receive_bytes;
 

@@ -213,6 +213,6 @@ void sluice_ud_queue_check(struct ud_link *ud)
 	ud->link.failed = err == ENODEV ? ENODEV : EIO;
 	sluice_log_once(
 		"RDMA device %s failed and its queue pair cannot be restarted (%s); see the "
-		"driver's messages in dmesg, and run the job again",
+		"driver's messages in dmesg, and run the job again if it fails",
 		ud->device->info.name, strerror(err));
 }

@@ -23,12 +23,15 @@ static bool may_export(const struct sluice_engine *engine, const struct sluice_r
 	       !sluice_memcheck_is_running();
 }
 
+/* An export that is ending, or that is of an earlier region with this key, must be over first. */
 static struct exported *find_or_add(struct sluice_engine *engine, struct sluice_region *region)
 {
 	struct exported *exported = sluice_table_find(&engine->exports, region->key);
 
-	if (exported)
-		return exported->ending ? NULL : exported;
+	if (exported && !exported->ending && exported->region == region)
+		return exported;
+	if (exported && !sluice_rma_unexported(engine, exported->region, false))
+		return NULL;
 	exported = calloc(1, sizeof(*exported));
 	if (!exported || sluice_table_insert(&engine->exports, region->key, exported)) {
 		free(exported);
@@ -52,7 +55,7 @@ static const struct sluice_export *export_on(struct exported *exported, struct s
 	const struct sluice_region *region = exported->region;
 	uint64_t access = region->access & engine->remote_access;
 	struct sluice_export *export;
-	int carrier = 0;
+	int carrier = 0, err;
 
 	while (engine->carriers[carrier]->lane != path->lane)
 		carrier++;
@@ -61,7 +64,10 @@ static const struct sluice_export *export_on(struct exported *exported, struct s
 	export->len = region->len;
 	export->readable = access & FI_REMOTE_READ;
 	export->writable = access & FI_REMOTE_WRITE;
-	return path->lane->ops->export(path, export) ? NULL : export;
+	err = path->lane->ops->export(path, export);
+	if (err == -ESTALE)
+		sluice_rma_unexport(engine, region);
+	return err ? NULL : export;
 }
 
 static void add_rails(struct exported *exported, struct sluice_path *own, struct sluice_key *key)
@@ -94,7 +100,8 @@ void sluice_export_offer(struct sluice_peer *peer, struct sluice_region *region)
 	wire.key.lane = path->lane->id;
 	if (sluice_stripe_applies(path, region->len))
 		add_rails(exported, path, &wire.key);
-	sluice_peer_tell(peer, &wire, sizeof(wire), 0);
+	if (!exported->ending)
+		sluice_peer_tell(peer, &wire, sizeof(wire), 0);
 }
 
 static void begin_ending(struct exported *exported)

@@ -107,6 +107,18 @@ static int start_shared(struct sluice_op *op, struct sluice_path *path,
 	return 0;
 }
 
+/* An empty copy only tests the guard. A peer on this node does not tell us when an export ends. */
+static bool is_still_exported(struct sluice_path *path, const struct sluice_import *import)
+{
+	struct sluice_layout nothing;
+	struct sluice_copy copy = { .layout = &nothing,
+				    .guard = &import->export.guard,
+				    .done = half_done };
+
+	sluice_layout_contiguous(&nothing, NULL, 0);
+	return !path->lane->ops->copy(path, &copy);
+}
+
 static bool target_polls(struct sluice_peer *peer)
 {
 	struct sluice_route *route = peer->route;
@@ -157,7 +169,8 @@ static int start_rma(struct sluice_op *op, struct sluice_rma_request *request, b
 	if (!sluice_rma_take_buffer(op, request))
 		return -FI_ENOMEM;
 	mark_unordered(op);
-	if (!path->costs->offloaded && layout->len >= SHORTEST_SHARED && target_polls(op->peer))
+	if (!path->costs->offloaded && layout->len >= SHORTEST_SHARED && target_polls(op->peer) &&
+	    is_still_exported(path, import))
 		return start_shared(op, path, import, request->spans->addr);
 	start_direct(op, path, import, request->spans->addr);
 	return 0;

@@ -100,6 +100,8 @@ static SLUICE_INLINE void packet_arrived(struct flow *flow, struct flow_route *r
 		route->lost_count--;
 	else
 		route->in_flight--;
+	if (unlikely(packet->announces))
+		route->unheard = route->announcing = false;
 	flow_packet_free(flow, packet);
 }
 

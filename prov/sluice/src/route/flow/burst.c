@@ -14,6 +14,18 @@ static void packet_hold_back(struct flow_route *route, struct flow_packet *packe
 	route->lost_count++;
 }
 
+struct flow_packet *sluice_flow_queue_empty(struct flow_route *route)
+{
+	struct flow_packet *packet = flow_packet_new(flow_of(route), 0);
+
+	if (!packet)
+		return NULL;
+	flow_packet_track(flow_of(route), route, packet);
+	packet_hold_back(route, packet);
+	sluice_flow_schedule(route);
+	return packet;
+}
+
 static size_t packet_len(const struct flow_route *route, const struct flow_packet *packet)
 {
 	return flow_header_len(route) + packet->records_len +

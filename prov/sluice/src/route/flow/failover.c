@@ -179,29 +179,33 @@ void sluice_flow_evacuate(struct flow *flow)
 }
 
 /*
- * An unheard route puts our address in each packet, and an expected one probes until answered. The
- * address of a further rail goes by ECHO instead.
+ * An unheard route puts our address in each packet. Word from the peer proves nothing here, since
+ * it may come by a connection or another link, so the route stays unheard until a new packet has
+ * been acknowledged. The address of a further rail goes by ECHO instead.
  */
 void sluice_flow_announce(struct flow *flow)
 {
 	struct flow_route *route;
 
-	flow->generation = flow->link->generation;
 	sluice_peer_table_for_each(&flow->group->routes, route) {
 		struct flow *own = flow_of(route);
+		struct flow_packet *last;
 
 		if (route->err)
 			continue;
 		if (flow->link->rail)
 			queue_echo(flow, route, 0, 0);
-		route->unheard = true;
-		route->expected = true;
-		/* Only a packet that has to look its route up clears `unheard`. */
-		own->recent = NULL;
 		sluice_flow_saw_loss(own);
+		last = sluice_flow_queue_empty(route);
+		if (!last)
+			return;
+		for (struct flow_packet *packet = route->first; packet; packet = packet->next)
+			packet->announces = packet == last;
+		route->unheard = route->announcing = true;
 		flow_restart_probe(own, route);
 		sluice_carrier_mark_busy(&own->carrier);
 	}
+	flow->generation = flow->link->generation;
 }
 
 /* The path is the same, and may have narrowed since it was first resolved. */
@@ -334,7 +338,9 @@ void sluice_flow_on_echo(struct flow *arrived_on, struct flow_route *route,
 	if (sluice_flow_read_rails(route, body, len))
 		resolve_again(route);
 	if (!(header->flags & SLUICE_PACKET_ANSWER)) {
-		send_echo(arrived_on, route, SLUICE_PACKET_ANSWER, header->seq);
+		/* While we cannot answer on the route's link, an echo would make that seem dead. */
+		if (!header->seq || !route->unprepared || sluice_flow_prepare(route))
+			send_echo(arrived_on, route, SLUICE_PACKET_ANSWER, header->seq);
 		return;
 	}
 	if (arrived_on == own)

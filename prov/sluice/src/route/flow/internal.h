@@ -33,6 +33,7 @@ struct flow_packet {
 	uint16_t records_len, bulk_len;
 	bool lost; /* waits to be sent again */
 	bool sent;
+	bool announces;		/* the link's new number: see sluice_flow_announce() */
 	uint8_t fragments_sent; /* of the transmission that is under way */
 	struct sluice_bulk *bulk;
 	uint64_t offset;
@@ -91,6 +92,7 @@ struct flow_route {
 			bool unprepared : 1; /* the link cannot send to `dest` yet */
 			bool switching : 1;  /* to `connection`, once nothing is in flight */
 			bool answer_by_link : 1; /* the probe that we owe an answer came that way */
+			bool announcing : 1; /* it stays unheard until that packet has arrived */
 			uint8_t byes_sent : 5;
 			int16_t err; /* from FLOW_FAILED on */
 			uint16_t lost_count;
@@ -408,6 +410,8 @@ size_t sluice_flow_room(struct sluice_route *base);
 
 /* Lost packets first. False if credit, the link or memory ran out before anything was sent. */
 bool sluice_flow_send_data(struct flow *flow, struct flow_route *route);
+/* Queues a packet with no contents, ahead of any window. NULL without memory. */
+struct flow_packet *sluice_flow_queue_empty(struct flow_route *route);
 /* Moves past bulks that have nothing left to send. Returns whether someone waits for one. */
 bool sluice_flow_retire_bulks(struct flow_route *route);
 

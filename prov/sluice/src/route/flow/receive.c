@@ -302,7 +302,7 @@ static SLUICE_NOINLINE struct flow_route *identify(struct flow *flow,
 		return NULL;
 	if (header->flags & SLUICE_PACKET_HELLO)
 		sluice_flow_on_hello(route, header + 1);
-	route->unheard = false;
+	route->unheard = route->announcing;
 	if (flow_of(route) == flow)
 		flow->recent = route;
 	return route;

@@ -189,7 +189,7 @@ static void probe_due(struct flow *flow, struct flow_route *route)
 	count_silence(flow, route, period_ns);
 	if (route->err)
 		return;
-	if (period_ns == LONGEST_PROBE_NS)
+	if (period_ns == LONGEST_PROBE_NS && !route->unprepared)
 		sluice_flow_suspect_link(route);
 	route->backoff = sluice_min(
 		route->backoff + (waits && !flow_is_lossy(flow) ? BACKOFF_AFTER_WAKING : 1),

@@ -142,16 +142,19 @@ static void transmit_connected(struct flow *flow)
 	}
 }
 
-/* Destinations are prepared in the order of asking. */
+/* Destinations are prepared in the order of asking, but a few that are slow may be overtaken. */
 void sluice_flow_resume_prepared(struct flow *flow)
 {
 	struct flow_route *route;
+	int passed = 0;
 
 	sluice_list_for_each_safe(&flow->unprepared, route, turn) {
-		if (!sluice_flow_prepare(route))
+		if (sluice_flow_prepare(route)) {
+			change_line(route, &flow->control);
+			flow->waiting = true;
+		} else if (++passed == SLUICE_LINK_PREPARES) {
 			return;
-		change_line(route, &flow->control);
-		flow->waiting = true;
+		}
 	}
 }
 

@@ -21,6 +21,9 @@
 #define REPEATED_ONE_IN 1024
 /* A peer is told after this many requests, if an estimate has moved by an eighth. */
 #define TELL_EVERY 16
+/* Sooner while the pair is new, since the peer gives a rail more chunks as it comes to trust it. */
+#define FIRST_TELL_EVERY 2
+#define FIRST_REQUESTS 32
 
 static void derive(struct sluice_rc_lane *lane)
 {
@@ -97,8 +100,10 @@ void sluice_rc_costs_finished(struct sluice_rc_lane *lane, const struct sluice_r
 	uint64_t moving_ns = posted_ns + lane->round_trip_ns;
 
 	if (!len && now_ns > posted_ns) {
-		lane->round_trip_ns = learn(lane->round_trip_ns, sluice_max(since(posted_ns, polled_ns), request->posting_ns),
-					    since(posted_ns, now_ns), SLUICE_SECOND);
+		lane->round_trip_ns =
+			learn(lane->round_trip_ns,
+			      sluice_max(since(posted_ns, polled_ns), request->posting_ns),
+			      since(posted_ns, now_ns), SLUICE_SECOND);
 	} else if (len >= SLUICE_RC_SHORTEST_TIMED) {
 		/* Behind another request, its bytes began to move when that one had finished. */
 		uint64_t least_ns = since(sluice_max(moving_ns, lane->finished_ns), polled_ns);
@@ -125,9 +130,10 @@ void sluice_rc_costs_tell(struct sluice_rc_lane *lane, struct sluice_rc_pair *pa
 {
 	const struct sluice_rc_measured *known = pair->told.type ? &pair->told : &lane->nominal;
 
-	if (++pair->untold_requests < TELL_EVERY)
+	pair->finished_requests++;
+	if (pair->finished_requests %
+	    (pair->finished_requests <= FIRST_REQUESTS ? FIRST_TELL_EVERY : TELL_EVERY))
 		return;
-	pair->untold_requests = 0;
 	if (!has_moved(known->ps_per_byte, lane->costs.copy_ps_per_byte) &&
 	    !has_moved(known->round_trip_ns, lane->round_trip_ns))
 		return;

@@ -3,9 +3,9 @@
  * bounds and rights, which ends when the region closes.
  *
  * The program may replace a region's pages at any time, and nothing can deregister them before its
- * munmap() returns. So a peer follows an access with a read of the unmap monitor's epoch, and if
- * that has changed does the access again by message. One such read is good for a short time, since
- * the munmap() that changes the epoch is made to wait as long.
+ * munmap() returns. So a peer reads the unmap monitor's epoch, before a write or after a read, and
+ * if that has changed does the access by message. One reading is good for a short time, since the
+ * munmap() that changes the epoch is made to wait as long.
  */
 #include <errno.h>
 
@@ -44,12 +44,9 @@ int sluice_rc_export(struct sluice_rc_lane *lane, struct sluice_export *export)
 		lane->epoch_task.run = pin_epoch;
 		sluice_task_submit(lane->port.device->executor, &lane->epoch_task);
 	}
-	/*
-	 * One whose pages have gone is kept: peers that still have its key would break their pairs.
-	 */
 	if (sluice_task_is_pending(&lane->epoch_task) || !lane->epoch_region ||
 	    !sluice_cache_is_current(lane->cache, registration))
-		return -EAGAIN;
+		return registration->retired && registration->usable ? -ESTALE : -EAGAIN;
 	sluice_monitor_delay_next(good_for_ns);
 	if (epoch != *sluice_monitor_epoch())
 		return -EAGAIN;

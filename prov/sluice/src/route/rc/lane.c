@@ -170,7 +170,8 @@ static void lane_control(struct sluice_path *path, const void *data, size_t len)
 
 	if (!sluice_rc_pair_hear(lane, pair_of(path), data, len)) {
 		lane->env->counters.malformed++;
-		sluice_rc_pair_fail(lane, pair_of(path), "the peer sent a malformed note");
+		sluice_rc_pair_fail(lane, pair_of(path),
+				    "the peer sent a malformed control message");
 	}
 	sluice_rc_pairs_advance(lane);
 	update_active(lane);
@@ -333,7 +334,8 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 		.pin = sluice_rc_port_pin,
 		.unpin = sluice_rc_port_unpin,
 		.owner = &lane->port,
-		.reserved = SLUICE_PIN_LIMIT + env->extra_pinned_bytes,
+		.reserved =
+			rail ? SLUICE_PIN_LIMIT_RAIL : SLUICE_PIN_LIMIT + env->extra_pinned_bytes,
 		.counters = &env->counters,
 		/*
 		 * A user who forces RDMA wants no transfer copied while its buffer is being pinned.

@@ -48,8 +48,9 @@ struct sluice_rc_transfer {
 	struct sluice_registration *registration; /* NULL: use local bounce buffers */
 	char *base;				  /* of the registered buffer */
 	struct sluice_rc_scatter *scatter;	  /* if not contiguous: replaces the two above */
-	/* If an export's guard must be read, that comes last, and `len` includes it. */
+	/* If an export's guard must be read, that is at offset `end`, and `len` includes it. */
 	struct sluice_guard guard;
+	bool guard_first; /* the payload is posted only once the guard has been found to hold */
 };
 
 /* A pair's two message rings: the peer writes `in`, and `out` mirrors the peer's. See ring.c. */
@@ -77,10 +78,10 @@ struct sluice_rc_pair {
 	struct sluice_rc_hello ours, theirs; /* `theirs` has no type until it has come */
 	bool peer_ready;
 	uint8_t silent_checks; /* in a row, with requests out and none finishing */
-	uint8_t untold_requests;
+	uint32_t finished_requests;
 	struct sluice_rc_measured told;
 	uint8_t starved_checks; /* in a row, with transfers that other pairs keep from starting */
-	uint64_t backoff_ns, create_ns, up_ns;
+	uint64_t backoff_ns, create_ns, up_ns, pinged_ns;
 	struct sluice_list wanted_link; /* in the lane's `wanted` or `working` */
 
 	/* While CREATING or JOINING, `qp`, `ours` and these belong to the executor. */
@@ -103,7 +104,7 @@ struct sluice_rc_request {
 	struct sluice_rc_transfer *transfer;
 	uint64_t posted_ns;
 	uint32_t posting_ns; /* that the call took; a software device does the work there */
-	uint32_t len; /* 0 if it only times a round trip */
+	uint32_t len;	     /* 0 if it only times a round trip */
 	uint8_t slot;
 	bool staged;  /* it has a local bounce buffer */
 	bool repeats; /* it reads a finished transfer's first bytes again, only to be timed */
@@ -223,6 +224,8 @@ bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 void sluice_rc_pair_close(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
 void sluice_rc_pair_fail(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 			 const char *cause);
+/* The peer cannot see our copies, so now and then this tells it not to evict the pair. */
+void sluice_rc_pair_note_use(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair);
 void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err);
 
 /* transfer.c */

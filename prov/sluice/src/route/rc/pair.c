@@ -59,6 +59,8 @@ static void fix_budget(struct sluice_rc_lane *lane)
 			sluice_min((bytes - for_pairs) / SLUICE_PINNED_PER_RING, SLUICE_MAX_RINGS);
 	bytes -= lane->port.max_rings * SLUICE_PINNED_PER_RING;
 	lane->affordable_pairs = sluice_min(bytes / SLUICE_PINNED_PER_PAIR, SLUICE_MAX_PAIRS);
+	if (lane->base.id != SLUICE_LANE_RC)
+		extra = lane->affordable_pairs * SLUICE_PINNED_PER_PAIR - SLUICE_PIN_LIMIT_PAIRS;
 	sluice_cache_reserve(lane->cache, extra);
 	lane->sized = true;
 }
@@ -165,6 +167,14 @@ void sluice_rc_pair_fail(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 		sluice_addr_describe(&pair->path.route->addr, peer), lane->port.device->info.name,
 		cause);
 	sluice_rc_pair_close(lane, pair);
+}
+
+void sluice_rc_pair_note_use(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair)
+{
+	if (lane->env->clock.now_ns < sluice_max(pair->up_ns, pair->pinged_ns) + EVICT_AFTER_NS / 2)
+		return;
+	pair->pinged_ns = lane->env->clock.now_ns;
+	lane->base.tell(&pair->path, &(uint8_t){ SLUICE_RC_PING }, 1, SLUICE_COMMIT_AWAITED);
 }
 
 void sluice_rc_pair_lose(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair, int err)
@@ -472,8 +482,10 @@ bool sluice_rc_pair_hear(struct sluice_rc_lane *lane, struct sluice_rc_pair *pai
 
 	if (type == SLUICE_RC_COSTS)
 		return sluice_rc_costs_hear(lane, control, len);
-	if (type == SLUICE_RC_PING)
+	if (type == SLUICE_RC_PING) {
+		pair->path.used_ns = lane->env->clock.now_ns;
 		return len == 1;
+	}
 	if (!type || type > SLUICE_RC_EVICT || len != (type == SLUICE_RC_HELLO ? sizeof(hello) : 1))
 		return false;
 	/* Ignore what the peer sent before it saw our RESET. */

@@ -191,7 +191,7 @@ static void start(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	sluice_list_append(&pair->unposted, &transfer->link);
 	if (sluice_list_empty(&pair->ready_link))
 		sluice_list_append(&lane->ready, &pair->ready_link);
-	if (!lane->busy_requests && transfer->len > LONGEST_UNCACHED &&
+	if (!lane->busy_requests && transfer->len > LONGEST_UNCACHED && !transfer->guard_first &&
 	    sluice_rc_costs_want_round_trip(lane))
 		time_round_trip(lane, pair, transfer);
 	post_more(lane);
@@ -208,6 +208,26 @@ static struct sluice_copy *dispose(struct sluice_rc_lane *lane, struct sluice_rc
 		sluice_rc_scatter_put(lane, transfer->scatter);
 	free(transfer);
 	return copy;
+}
+
+/*
+ * A read is followed by its guard, since stale bytes can be read again. A write cannot be taken
+ * back, so it waits for its guard; and in a stream of writes, one renews the guard in good time.
+ */
+static void plan_guard(struct sluice_rc_lane *lane, const struct sluice_rc_pair *pair,
+		       struct sluice_rc_transfer *transfer)
+{
+	const struct sluice_copy *copy = transfer->copy;
+	uint64_t now_ns = sluice_clock_refresh(&lane->env->clock);
+	bool holds = copy->guard->value == pair->guard_value && now_ns < pair->guard_until_ns;
+
+	if (holds && (!copy->write || now_ns + copy->guard->good_for_ns / 4 < pair->guard_until_ns))
+		return;
+	transfer->guard = *copy->guard;
+	transfer->len += sizeof(copy->guard->value);
+	transfer->guard_first = copy->write && !holds;
+	if (transfer->guard_first)
+		transfer->posted = transfer->finished = transfer->end;
 }
 
 int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
@@ -228,11 +248,8 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 		.copy = copy,
 		.base = copy->layout ? sluice_rc_block(copy->layout, copy->len) : NULL,
 	};
-	if (copy->guard && (copy->guard->value != pair->guard_value ||
-			    sluice_clock_refresh(&lane->env->clock) >= pair->guard_until_ns)) {
-		transfer->guard = *copy->guard;
-		transfer->len += sizeof(copy->guard->value);
-	}
+	if (copy->guard)
+		plan_guard(lane, pair, transfer);
 	if (copy->layout && copy->layout->kind != SLUICE_CONTIGUOUS &&
 	    (copy->layout->scheme == SLUICE_SGL || copy->layout->scheme == SLUICE_UMR))
 		transfer->scatter = sluice_rc_scatter_get(lane, copy->layout);
@@ -284,13 +301,25 @@ static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request 
 
 static int check_guard(struct sluice_rc_lane *lane, const struct sluice_rc_request *request)
 {
+	const struct sluice_rc_transfer *transfer = request->transfer;
+	bool renews = transfer->copy->write && !transfer->guard_first;
 	uint32_t value;
 
 	memcpy(&value, sluice_rc_slot_data(&lane->port.local_bounce, request->slot), sizeof(value));
 	sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
 	request->pair->guard_value = value;
-	request->pair->guard_until_ns = request->posted_ns + request->transfer->guard.good_for_ns;
-	return value == request->transfer->guard.value ? 0 : -ESTALE;
+	request->pair->guard_until_ns = request->posted_ns + transfer->guard.good_for_ns;
+	return renews || value == transfer->guard.value ? 0 : -ESTALE;
+}
+
+static void start_after_guard(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
+			      struct sluice_rc_transfer *transfer)
+{
+	transfer->guard_first = false;
+	transfer->posted = transfer->finished = transfer->copy->from;
+	transfer->len = transfer->end;
+	sluice_list_remove(&transfer->link);
+	start(lane, pair, transfer);
 }
 
 /* For a transfer's last request. */
@@ -314,10 +343,15 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 	if (!request.len)
 		return;
 	sluice_rc_costs_tell(lane, request.pair);
+	sluice_rc_pair_note_use(lane, request.pair);
 	if (request.repeats) {
 		sluice_rc_slot_give(&lane->port.local_bounce, request.slot);
 	} else if (transfer->finished == transfer->end) {
 		err = check_guard(lane, &request);
+		if (!err && transfer->guard_first) {
+			start_after_guard(lane, request.pair, transfer);
+			return;
+		}
 	} else {
 		if (request.staged)
 			deliver(lane, &request);

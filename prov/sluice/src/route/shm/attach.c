@@ -108,9 +108,8 @@ static int export(struct sluice_path *path, struct sluice_export *export)
 	shm->export_count++;
 	export->hold = &shm->header->exports[number];
 	export->key.addr = (uintptr_t) export->base;
-	export->guard =
-		(struct sluice_guard){ .token = number,
-				       .value = atomic_load(&shm->header->exports[number]) };
+	export->guard.token = number;
+	export->guard.value = atomic_load(&shm->header->exports[number]);
 	return 0;
 }
 
@@ -126,8 +125,11 @@ static bool unexport(struct sluice_lane *lane, struct sluice_export *export)
 	atomic_store(&shm->header->exports[number], export->guard.value + 1);
 	sluice_peer_table_for_each(&shm->routes, route) {
 		if (route->in.home && atomic_load(&route->in.home->accessing) == number + 1 &&
-		    !sluice_shm_peer_exited(route))
+		    !sluice_shm_peer_exited(route)) {
+			/* It may have been stopped in its copy. */
+			route->route.ops->expect(&route->route);
 			return false;
+		}
 	}
 	shm->exported[number / 64] &= ~((uint64_t)1 << number % 64);
 	shm->export_count--;
