@@ -92,7 +92,7 @@ static void obey(struct node *self, fi_addr_t parent)
 					 0);
 			assert_int_equal(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_WRITE), 0);
 		} else if (order == EXPECT_ONE_WRITE) {
-			assert_int_equal(fi_cntr_read(cntr), 1);
+			assert_true(cntr && fi_cntr_read(cntr) == 1);
 		}
 		if (closed)
 			assert_pattern(closed, ROOM, 8);

@@ -278,7 +278,7 @@ static struct sluice_burst link_claim(struct sluice_link *link, struct sluice_de
 	struct sim_link *from = sim_link(link);
 
 	from->claimed = sluice_min(sluice_min(want, MAX_BURST), room(from));
-	return (struct sluice_burst){ burst, MAX_MTU, from->claimed };
+	return (struct sluice_burst){ burst, MAX_MTU, from->claimed, 0 };
 }
 
 static uint32_t link_flush(struct sluice_link *link, struct sluice_dest *dest, uint32_t count,

@@ -171,7 +171,7 @@ static void take_turn(struct sim_event *event)
 		return;
 	if (rank->state == SIM_CLOSING && finished_closing(rank))
 		sim_rank_kill(rank);
-	else if ((sim_port_was_drawn_on(&rank->device) |
+	else if ((sim_port_was_drawn_on(&rank->device) +
 		  sim_port_was_drawn_on(&rank->second_device)) ||
 		 worked || has_arrivals(rank))
 		poll_at(rank, sim_now_ns + SPIN_NS);

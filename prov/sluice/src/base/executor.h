@@ -30,7 +30,7 @@ struct sluice_executor {
 /* Up to `width` tasks run at once. Threads start as they are needed. NULL without memory. */
 struct sluice_executor *sluice_executor_open(unsigned int width);
 /* No task may be pending. */
-void sluice_executor_close(struct sluice_executor *executor);
+void sluice_executor_close(struct sluice_executor *base);
 
 /* Once this is false, all that the task has written can be read. */
 static inline bool sluice_task_is_pending(struct sluice_task *task)

@@ -35,7 +35,9 @@ struct sluice_dest {
 /* Room in which to build `count` datagrams, `stride` bytes apart. */
 struct sluice_burst {
 	char *base;
-	uint32_t stride, count;
+	uint32_t stride;
+	uint16_t count;
+	uint8_t loan; /* see lend(); below 128 */
 };
 
 /* Datagrams that arrived back to back: each is `segment` bytes, but the last may be shorter. */
@@ -76,6 +78,14 @@ struct sluice_link_ops {
 	 */
 	struct sluice_burst (*claim)(struct sluice_link *link, struct sluice_dest *dest,
 				     uint32_t want);
+	/*
+	 * As claim(), but the link may send from the room itself, and then sets the burst's `loan`.
+	 * The caller must give that to take_back(), with `received` only if the peer has had the
+	 * one copy of every datagram in it. Both may be NULL.
+	 */
+	struct sluice_burst (*lend)(struct sluice_link *link, struct sluice_dest *dest,
+				    uint32_t want);
+	void (*take_back)(struct sluice_link *link, uint8_t loan, bool received);
 	/*
 	 * Sends the first `count` datagrams just claimed. All but the last are as long as dest->mtu
 	 * was at claim(). Returns how many left before the link became full.

@@ -4,6 +4,8 @@
 /* What one GSO send may hold on every kernel, headers allowed for. */
 #define BURST_BYTES 65000
 #define BURST_DATAGRAMS 64
+/* Copying a shorter burst costs less than a second system call. */
+#define SHORTEST_SPLICED (12 * SLUICE_KIB)
 
 static long send_segmented(int fd, struct sluice_dest *to, const void *data, size_t len,
 			   uint16_t stride)
@@ -132,8 +134,45 @@ struct sluice_burst sluice_udp_claim(struct sluice_link *link, struct sluice_des
 
 	if (count * dest->mtu > BURST_BYTES)
 		count = BURST_BYTES / dest->mtu;
-	udp->claimed_stride = dest->mtu;
-	return (struct sluice_burst){ udp->outgoing, dest->mtu, count };
+	udp->claimed = (struct sluice_burst){ udp->outgoing, dest->mtu, count, 0 };
+	return udp->claimed;
+}
+
+struct sluice_burst sluice_udp_lend(struct sluice_link *link, struct sluice_dest *dest,
+				    uint32_t want)
+{
+	struct udp_link *udp = udp_of(link);
+
+	if (sluice_udp_claim(link, dest, want).count * (size_t)dest->mtu >= SHORTEST_SPLICED &&
+	    sluice_udp_connected_find(&udp->connected_set, dest))
+		udp->claimed.loan = sluice_udp_splicer_lend(&udp->splicer);
+	if (udp->claimed.loan)
+		udp->claimed.base = sluice_udp_loan_data(&udp->splicer, udp->claimed.loan);
+	return udp->claimed;
+}
+
+void sluice_udp_take_back(struct sluice_link *link, uint8_t loan, bool received)
+{
+	sluice_udp_splicer_take_back(&udp_of(link)->splicer, loan, received);
+}
+
+/* Like send_quickest(), for the burst that has been claimed. */
+static long send_claimed(struct udp_link *udp, struct sluice_dest *dest, size_t len)
+{
+	const struct sluice_burst *burst = &udp->claimed;
+	struct sluice_udp_connected *connected =
+		burst->loan ? sluice_udp_connected_use(&udp->connected_set, dest) : NULL;
+
+	if (connected) {
+		int err = sluice_udp_splicer_send(&udp->splicer, connected, burst->loan, len,
+						  burst->stride);
+
+		sluice_poll_backoff_end(&udp->poll_backoff);
+		if (likely(!err || err == -EAGAIN))
+			return err;
+		sluice_udp_connected_close(connected);
+	}
+	return send_quickest(udp, dest, burst->base, len, burst->stride);
 }
 
 /* Without GSO. Returns how many left or were lost; *delivered says whether any left. */
@@ -142,11 +181,11 @@ static uint32_t flush_singly(struct udp_link *udp, struct sluice_dest *dest, uin
 {
 	struct mmsghdr headers[BURST_DATAGRAMS];
 	struct iovec pieces[BURST_DATAGRAMS];
-	size_t stride = udp->claimed_stride;
+	size_t stride = udp->claimed.stride;
 	uint32_t done = 0;
 
 	for (uint32_t i = 0; i < count; i++) {
-		pieces[i].iov_base = udp->outgoing + i * stride;
+		pieces[i].iov_base = udp->claimed.base + i * stride;
 		pieces[i].iov_len = i + 1 < count ? stride : last_len;
 		headers[i].msg_hdr = (struct msghdr){ .msg_name = dest,
 						      .msg_namelen = sluice_udp_dest_size(dest),
@@ -176,10 +215,10 @@ static uint32_t flush_singly(struct udp_link *udp, struct sluice_dest *dest, uin
 static SLUICE_COLD uint32_t flush_recover(struct udp_link *udp, struct sluice_dest *dest,
 					  uint32_t count, size_t last_len, long result)
 {
-	size_t stride = udp->claimed_stride;
+	size_t stride = udp->claimed.stride;
 	bool narrowed, delivered = false;
 
-	result = send_again(udp, dest, udp->outgoing, (count - 1) * stride + last_len, stride,
+	result = send_again(udp, dest, udp->claimed.base, (count - 1) * stride + last_len, stride,
 			    result);
 	if (result != -EMSGSIZE && result != -EINVAL && result != -EIO)
 		return result == -EAGAIN ? 0 : count;
@@ -197,13 +236,13 @@ uint32_t sluice_udp_flush(struct sluice_link *link, struct sluice_dest *dest, ui
 			  size_t last_len)
 {
 	struct udp_link *udp = udp_of(link);
-	size_t stride = udp->claimed_stride;
+	size_t stride = udp->claimed.stride;
 	long result;
 
 	if (count <= 1)
-		return count && !sluice_udp_send(link, dest, udp->outgoing, last_len);
+		return count && !sluice_udp_send(link, dest, udp->claimed.base, last_len);
 	if (unlikely(!udp->sock.segments))
 		return flush_singly(udp, dest, count, last_len, &(bool){ false });
-	result = send_quickest(udp, dest, udp->outgoing, (count - 1) * stride + last_len, stride);
+	result = send_claimed(udp, dest, (count - 1) * stride + last_len);
 	return likely(result >= 0) ? count : flush_recover(udp, dest, count, last_len, result);
 }

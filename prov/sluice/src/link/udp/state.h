@@ -5,8 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "link/udp/connected.h"
 #include "link/udp/poll_backoff.h"
+#include "link/udp/splice.h"
 
 #define UDP_SLOTS 8
 
@@ -15,10 +15,11 @@ struct udp_link {
 	bool errors_queued;
 	uint32_t streak;
 	struct sluice_poll_backoff poll_backoff;
-	uint32_t claimed_stride;
+	struct sluice_burst claimed;
 	char *outgoing; /* one slot, followed by those for receiving */
 	struct sluice_udp_socket sock;
 	struct sluice_udp_connected_set connected_set;
+	struct sluice_udp_splicer splicer;
 	struct sluice_env *env;
 	struct in6_addr ip;
 
@@ -60,5 +61,8 @@ int sluice_udp_send_waking(struct sluice_link *link, struct sluice_dest *dest, c
 			   size_t len);
 struct sluice_burst sluice_udp_claim(struct sluice_link *link, struct sluice_dest *dest,
 				     uint32_t want);
+struct sluice_burst sluice_udp_lend(struct sluice_link *link, struct sluice_dest *dest,
+				    uint32_t want);
+void sluice_udp_take_back(struct sluice_link *link, uint8_t loan, bool received);
 uint32_t sluice_udp_flush(struct sluice_link *link, struct sluice_dest *dest, uint32_t count,
 			  size_t last_len);

@@ -206,6 +206,7 @@ static void udp_close(struct sluice_link *link)
 	struct udp_link *udp = udp_of(link);
 
 	sluice_udp_connected_set_end(&udp->connected_set);
+	sluice_udp_splicer_close(&udp->splicer);
 	sluice_udp_socket_close(&udp->sock);
 	munmap(udp->outgoing, BUFFER_BYTES);
 	free(udp);
@@ -216,6 +217,8 @@ static const struct sluice_link_ops udp_ops = {
 	.send = sluice_udp_send,
 	.send_waking = sluice_udp_send_waking,
 	.claim = sluice_udp_claim,
+	.lend = sluice_udp_lend,
+	.take_back = sluice_udp_take_back,
 	.flush = sluice_udp_flush,
 	.poll = udp_poll,
 	.arm = udp_arm,

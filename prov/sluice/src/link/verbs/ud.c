@@ -117,7 +117,7 @@ static struct sluice_burst ud_claim(struct sluice_link *link, struct sluice_dest
 	while (count < want && ud->slots[first + count].free_at <= completed)
 		count++;
 	ud->next_slot = first;
-	return (struct sluice_burst){ ud->arena + (size_t)first * link->mtu, link->mtu, count };
+	return (struct sluice_burst){ ud->arena + (size_t)first * link->mtu, link->mtu, count, 0 };
 }
 
 static uint32_t ud_flush(struct sluice_link *link, struct sluice_dest *dest, uint32_t count,

@@ -125,13 +125,18 @@ bool sluice_deferred_run(struct sluice_engine *engine)
 	return any;
 }
 
+static void remove_all(struct sluice_paths *paths)
+{
+	struct sluice_deferred *deferred;
+
+	sluice_list_for_each_safe(&paths->deferred, deferred, link)
+		remove_one(paths, deferred);
+}
+
 void sluice_deferred_drop(struct sluice_engine *engine)
 {
 	struct sluice_paths *paths;
 
-	sluice_list_for_each_safe(&engine->deferring, paths, deferring) {
-		while (paths->deferred_count)
-			remove_one(paths, sluice_list_first(&paths->deferred,
-							    struct sluice_deferred, link));
-	}
+	sluice_list_for_each_safe(&engine->deferring, paths, deferring)
+		remove_all(paths);
 }

@@ -9,8 +9,6 @@
 
 #define LEAST_CWND 4
 #define PROMPT_TRIPS 8
-/* Later transmissions that must have arrived before one counts as lost: at first, and at most. */
-#define FIRST_REORDERING 3
 #define MOST_REORDERING 128
 /* Futile resends before we suspect an MTU black hole; with probe back-off, several seconds. */
 #define FUTILE_LIMIT 40
@@ -20,7 +18,7 @@ void sluice_flow_restart_window(struct flow_route *route)
 {
 	route->cwnd = FLOW_FIRST_CWND;
 	route->ssthresh = SLUICE_MAX_WINDOW;
-	route->reordering = FIRST_REORDERING;
+	route->reordering = FLOW_FIRST_REORDERING;
 	route->rtt_ns = 4 * flow_of(route)->link->latency_ns;
 	route->timing = false;
 	route->failed_resends = 0;
@@ -130,6 +128,8 @@ void sluice_flow_acked(struct flow_route *route, uint32_t ack)
 
 		full += !flow_packet_is_short(packet);
 		route->first = packet->next;
+		if (unlikely(packet->loan))
+			flow_packet_end_loan(flow, packet, !flow_is_lossy(flow));
 		packet_arrived(flow, route, packet);
 	}
 	route->acked = ack;

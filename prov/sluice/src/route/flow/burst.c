@@ -129,10 +129,22 @@ static uint32_t fill_burst(struct flow *flow, struct flow_route *route, struct s
 	return count;
 }
 
+/*
+ * An acknowledgement proves that the link has done with a loan only if no other copy of its packets
+ * can be on the way.
+ */
+static bool may_borrow(const struct flow *flow, const struct flow_route *route)
+{
+	return flow->link == flow->group->lender && !flow_is_lossy(flow) &&
+	       route->reordering == FLOW_FIRST_REORDERING;
+}
+
 /* Room in the link for up to `want` packets, and the transmit credit for them. */
 static struct sluice_burst claim_link(struct flow *flow, struct flow_route *route, uint32_t want)
 {
-	struct sluice_burst burst = flow->link->ops->claim(flow->link, &route->dest, want);
+	const struct sluice_link_ops *ops = flow->link->ops;
+	struct sluice_burst burst =
+		(may_borrow(flow, route) ? ops->lend : ops->claim)(flow->link, &route->dest, want);
 
 	if (burst.count)
 		burst.count = flow_take_credits(flow, burst.count);
@@ -158,11 +170,14 @@ static bool send_burst(struct flow *flow, struct flow_route *route)
 	if (!burst.count)
 		return false;
 	count = fill_burst(flow, route, burst, packets, &urgent);
+	if (burst.loan && !count)
+		flow->link->ops->take_back(flow->link, burst.loan, true);
 	if (count) {
 		struct sluice_wire_packet *last =
 			(void *)(burst.base + (size_t)(count - 1) * burst.stride);
 		uint32_t left = flow_window(route);
 
+		packets[count - 1]->loan = burst.loan;
 		route->awaited |= urgent;
 		last->flags |= flow_ack_request(route, route->next_seq, left,
 						urgent || (!left && last->backlog),

@@ -208,6 +208,8 @@ static void flow_close(struct sluice_carrier *carrier)
 			sluice_credits_give(flow->credits, flow->posted - flow->reaped, 0,
 					    flow_now(flow));
 	}
+	if (flow->group->lender == flow->link)
+		flow->group->lender = NULL;
 	flow->link->ops->close(flow->link);
 	sluice_flow_drop_echoes(flow);
 	leave_group(flow);
@@ -251,6 +253,8 @@ int sluice_flow_open(struct sluice_env *env, const struct sluice_flow_attr *attr
 		flow->carrier.fds[flow->carrier.fd_count++] = link->fd;
 	((struct sluice_wire_packet *)flow->scratch)->from = env->addr.incarnation;
 	flow->link = link;
+	if (link->ops->lend)
+		flow->group->lender = link;
 	flow->credits = link->ops->reap ? attr->credits : NULL;
 	flow->first_seq = attr->first_seq;
 	flow->first_depth = link->depth;

@@ -16,6 +16,9 @@
 #define FLOW_PREFIX_LEN sizeof(uint16_t)
 #define FLOW_SMALL_RECORDS 88
 #define FLOW_FIRST_CWND 16
+/* Later transmissions that must have arrived before one counts as lost, until a duplicate is seen.
+ */
+#define FLOW_FIRST_REORDERING 3
 #define FLOW_BUSY_PEERS 32
 /* A peer is offered a busy peer's window at each multiple of this many packets. */
 #define FLOW_BUSY_PACKETS 8
@@ -33,7 +36,8 @@ struct flow_packet {
 	uint16_t records_len, bulk_len;
 	bool lost; /* waits to be sent again */
 	bool sent;
-	bool announces;		/* the link's new number: see sluice_flow_announce() */
+	uint8_t loan : 7;	/* of the burst that it ended: see lend() in link.h */
+	bool announces : 1;	/* the link's new number: see sluice_flow_announce() */
 	uint8_t fragments_sent; /* of the transmission that is under way */
 	struct sluice_bulk *bulk;
 	uint64_t offset;
@@ -158,7 +162,8 @@ struct flow_group {
 	struct flow *first;	     /* the rest follow by `next`, in order of preference */
 	struct sluice_list partials; /* packets of which only some fragments have come */
 	uint32_t partial_count;
-	struct sluice_table rails; /* by incarnation: see rails.c */
+	struct sluice_table rails;  /* by incarnation: see rails.c */
+	struct sluice_link *lender; /* the link that packets have loans of, until it closes */
 	struct sluice_slab packets;
 	struct sluice_buffers buffers;
 };
@@ -293,8 +298,20 @@ static inline char *flow_packet_records(struct flow_packet *packet)
 	return packet->records_len > FLOW_SMALL_RECORDS ? packet->large : packet->small;
 }
 
+static inline void flow_packet_end_loan(struct flow *flow, struct flow_packet *packet,
+					bool received)
+{
+	struct sluice_link *lender = flow->group->lender;
+
+	if (lender)
+		lender->ops->take_back(lender, packet->loan, received);
+	packet->loan = 0;
+}
+
 static inline void flow_packet_free(struct flow *flow, struct flow_packet *packet)
 {
+	if (unlikely(packet->loan))
+		flow_packet_end_loan(flow, packet, false);
 	if (unlikely(packet->records_len > FLOW_SMALL_RECORDS))
 		sluice_buffer_put(&flow->group->buffers, packet->large, packet->records_len);
 	sluice_slab_put(&flow->group->packets, packet);

@@ -180,6 +180,7 @@ static SLUICE_INLINE struct flow_packet *flow_packet_init(struct flow_packet *pa
 	packet->bulk_len = 0;
 	packet->lost = false;
 	packet->sent = true;
+	packet->loan = 0;
 	packet->announces = false;
 	return packet;
 }

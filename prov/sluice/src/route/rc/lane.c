@@ -238,7 +238,8 @@ static bool lane_poll(struct sluice_carrier *carrier, bool thorough)
 
 	if (carrier->idle && now_ns < carrier->look_ns)
 		return false;
-	progress = sluice_rc_transfer_poll(lane) | sluice_rc_pairs_advance(lane);
+	progress = sluice_rc_transfer_poll(lane);
+	progress |= sluice_rc_pairs_advance(lane);
 	if (unlikely(lane->ring_failed)) {
 		fail_rings(lane);
 		progress = true;

@@ -45,8 +45,8 @@ static struct sluice_rc_ring *find(struct sluice_rc_lane *lane, uint64_t id)
 }
 
 /* Failing the pair sends a message, which must not happen inside the flow's own send or poll. */
-static SLUICE_COLD void fail(struct sluice_rc_lane *lane, struct sluice_rc_ring *ring,
-			     const char *cause)
+static SLUICE_COLD void mark_failed(struct sluice_rc_lane *lane, struct sluice_rc_ring *ring,
+				    const char *cause)
 {
 	ring->failure = ring->failure ?: cause;
 	lane->ring_failed = true;
@@ -90,7 +90,7 @@ static SLUICE_INLINE void repost(struct sluice_rc_lane *lane, struct sluice_rc_r
 	if (likely(spent < REPOST_BATCH))
 		return;
 	if (sluice_rc_port_post_receives(ring->pair->qp, ring->id, spent))
-		fail(lane, ring, "the device refused a receive");
+		mark_failed(lane, ring, "the device refused a receive");
 	ring->reposted_writes = ring->in_writes;
 }
 
@@ -119,7 +119,7 @@ static SLUICE_INLINE void write_out(struct sluice_rc_lane *lane, struct sluice_r
 		sluice_carrier_mark_busy(&lane->carrier);
 	}
 	if (unlikely(sluice_rc_port_post(pair->qp, &work)))
-		fail(lane, ring, "the device refused a request");
+		mark_failed(lane, ring, "the device refused a request");
 	ring->out_lines += advance(&ring->out_at, len);
 	ring->told_lines = ring->in_lines;
 	ring->told_writes = ring->reposted_writes;
@@ -147,8 +147,8 @@ static struct sluice_burst ring_claim(struct sluice_connection *connection, uint
 	struct sluice_rc_ring *ring = ring_of(connection);
 
 	return (struct sluice_burst){ ring->out + ring->out_at, mtu,
-				      sluice_min(want,
-						 sluice_min(room(ring), LONGEST_WRITE) / mtu) };
+				      sluice_min(want, sluice_min(room(ring), LONGEST_WRITE) / mtu),
+				      0 };
 }
 
 static void ring_flush(struct sluice_connection *connection, size_t len)
@@ -187,7 +187,7 @@ static SLUICE_INLINE int take(struct sluice_rc_lane *lane, const struct sluice_r
 	if (unlikely(!ring || ring->failure))
 		return 0;
 	if (unlikely(outcome->failure || said.len > SLUICE_RC_RING_BYTES - ring->in_at)) {
-		fail(lane, ring, outcome->failure ?: "the peer wrote past its ring");
+		mark_failed(lane, ring, outcome->failure ?: "the peer wrote past its ring");
 		return 0;
 	}
 	ring->peer_freed_lines += (said.freed_lines - ring->peer_freed_lines) % (1U << 11);
@@ -214,7 +214,7 @@ static int ring_poll(struct sluice_connections *connections, struct sluice_arriv
 		taken += take(lane, &outcomes[i], &arrivals[taken]);
 	for (uint32_t i = 0; unlikely(count < 0) && i < lane->port.max_rings; i++) {
 		if (lane->rings[i].pair)
-			fail(lane, &lane->rings[i], "its completion queue is broken");
+			mark_failed(lane, &lane->rings[i], "its completion queue is broken");
 	}
 	return taken;
 }
@@ -226,7 +226,7 @@ bool sluice_rc_ring_finished(struct sluice_rc_lane *lane, const struct sluice_rc
 	if (!ring)
 		return outcome->id & RING_ID;
 	if (outcome->failure)
-		fail(lane, ring, outcome->failure);
+		mark_failed(lane, ring, outcome->failure);
 	ring->finished_writes +=
 		(uint16_t)((outcome->id >> ID_COUNT_SHIFT) - ring->finished_writes);
 	ring->pair->silent_checks = 0;
