@@ -160,6 +160,14 @@ static SLUICE_INLINE void receive_predicted(struct flow *flow, struct flow_route
 		flow_ack_within(flow, route, FLOW_ACK_LATE_NS);
 }
 
+/* An acknowledgement costs many times what a look does, and may as well cover the next arrival. */
+static bool owes_only_an_ack(const struct flow *flow)
+{
+	const struct flow_route *route = flow->recent;
+
+	return route && route->wants == WANTS_ACK && !route->sack && !flow_has_queue(route);
+}
+
 /*
  * Catching up takes at most one receive queue's worth, so that a steady stream cannot hold us here.
  */
@@ -170,17 +178,21 @@ static SLUICE_NOINLINE void receive_rounds(struct flow *flow, struct sluice_arri
 	uint64_t end = counters->packets_received + flow->depth, began_ns = flow_now(flow);
 
 	for (uint32_t round = 1; count > 0; round++) {
+		bool more_is_coming, ack_waits;
+
 		for (int i = 0; i < count; i++)
 			sluice_flow_receive(flow, &arrivals[i]);
 		if (catching_up && (counters->packets_received >= end || round >= flow->depth)) {
 			sluice_flow_overflowed(flow, began_ns);
 			break;
 		}
+		more_is_coming = flow->peers_with_demand || count >= SLUICE_LINK_POLL_MAX;
+		ack_waits = !more_is_coming && round % POLL_ROUNDS && owes_only_an_ack(flow);
 		/* The application may have what it waits for; polling again would delay it. */
-		if (!catching_up && (round == POLL_ROUNDS ||
-				     (!flow->peers_with_demand && count < SLUICE_LINK_POLL_MAX)))
+		if (!catching_up && (round == POLL_ROUNDS || !(more_is_coming || ack_waits)))
 			break;
-		send_waiting(flow);
+		if (!ack_waits)
+			send_waiting(flow);
 		sluice_clock_refresh(&flow->carrier.env->clock);
 		count = take_arrivals(flow, arrivals);
 	}
