@@ -14,6 +14,12 @@ struct sluice_clock {
 	uint64_t now_ns;  /* the last reading */
 	uint64_t cost_ns; /* of a reading, once it has been timed */
 	uint64_t (*read)(struct sluice_clock *clock);
+
+	/* Only for a system clock that is slow to read: see clock.c. */
+	struct {
+		uint64_t ns, cycles;
+	} first, last;
+	double ns_per_cycle;
 };
 
 static inline uint64_t sluice_clock_refresh(struct sluice_clock *clock)
@@ -70,6 +76,12 @@ static inline uint64_t sluice_cycles_in(uint64_t duration_ns)
 	}
 	return fewest;
 }
+
+/* A reading that takes longer than this is a system call. */
+#define SLUICE_QUICK_CLOCK_NS 150
+
+/* Makes `clock` the system's, and times it. */
+void sluice_clock_open(struct sluice_clock *clock);
 
 static inline uint64_t sluice_clock_system(struct sluice_clock *clock)
 {

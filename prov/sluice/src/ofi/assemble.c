@@ -126,8 +126,7 @@ int sluice_ep_assemble(struct sluice_ep *ep)
 	ep->env.settings = settings;
 	ep->env.address = address;
 	ep->env.watchdog = &ep->watchdog;
-	ep->env.clock.read = sluice_clock_system;
-	sluice_clock_time_itself(&ep->env.clock);
+	sluice_clock_open(&ep->env.clock);
 	ep->env.addr.version = SLUICE_WIRE_VERSION;
 	ep->env.addr.machine = sluice_host_machine();
 	ep->env.addr.incarnation = sluice_host_random();

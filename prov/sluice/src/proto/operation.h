@@ -105,6 +105,7 @@ struct sluice_op {
 	uint64_t wire_len;	/* bytes that this transfer moves */
 	uint64_t missing, high; /* bytes yet to arrive; the highest offset reached */
 	uint64_t sent_tag;
+	uint64_t posted_ns; /* of a long send or receive */
 	struct sluice_op *parent;
 
 	/* What an active operation holds. Each is 0 or NULL when it does not, and in the pool. */

@@ -67,10 +67,11 @@ struct SLUICE_PACKED sluice_wire_cts {
 	uint8_t type, flags;
 	uint32_t your_id, id;
 	uint32_t away_ns; /* how long this receiver computes after it posts */
+	uint32_t age_ns;  /* how long ago it posted this receive */
 	uint64_t len;
 	struct sluice_key key;
 };
-static_assert(sizeof(struct sluice_wire_cts) == 49, "wire size");
+static_assert(sizeof(struct sluice_wire_cts) == 53, "wire size");
 
 enum sluice_wire_status {
 	SLUICE_WIRE_OK,
@@ -84,9 +85,9 @@ enum sluice_wire_status {
 struct SLUICE_PACKED sluice_wire_fin {
 	uint8_t type, status;
 	uint32_t your_id;
-	uint32_t away_ns;
+	uint32_t away_ns, age_ns; /* as in a CTS */
 };
-static_assert(sizeof(struct sluice_wire_fin) == 10, "wire size");
+static_assert(sizeof(struct sluice_wire_fin) == 14, "wire size");
 
 struct SLUICE_PACKED sluice_wire_rtr {
 	uint8_t type, flags;

@@ -10,8 +10,6 @@
 #define SLUICE_POLL_BACKOFF_AFTER_LOOKS 16
 #define SLUICE_POLL_BACKOFF_PART 16
 #define SLUICE_POLL_BACKOFF_LONGEST_GAP_NS (4 * SLUICE_US)
-/* No back-off if the clock is slower than this: reading it would cost as much as the socket. */
-#define SLUICE_POLL_BACKOFF_QUICK_CLOCK_NS 150
 
 /* When zeroed, every poll reads the socket. */
 struct sluice_poll_backoff {
@@ -40,8 +38,9 @@ static inline bool sluice_poll_backoff_skips(struct sluice_poll_backoff *poll_ba
 {
 	uint64_t now_ns;
 
+	/* Reading a slow clock may cost as much as reading the socket. */
 	if (poll_backoff->empty_looks < SLUICE_POLL_BACKOFF_AFTER_LOOKS ||
-	    clock->cost_ns > SLUICE_POLL_BACKOFF_QUICK_CLOCK_NS)
+	    clock->cost_ns > SLUICE_QUICK_CLOCK_NS)
 		return false;
 	/* Only a fresh reading can tell that the program has computed since its last poll. */
 	now_ns = clock->read(clock);

@@ -33,6 +33,8 @@ enum sluice_protocol sluice_choose(struct sluice_cost_inputs *inputs, int forced
 		return SLUICE_EAGER;
 	if (inputs->len <= SLUICE_ALWAYS_BUFFERED && inputs->may_copy)
 		return SLUICE_HYBRID;
+	/* In an exchange, completing early frees nobody, and lets the ranks fall out of step. */
+	inputs->may_copy &= !inputs->exchanges || !inputs->costs->copy_ps_per_byte;
 	for (int protocol = 0; protocol < SLUICE_PROTOCOLS; protocol++) {
 		uint64_t cost = sluice_protocol_cost(protocol, inputs);
 

@@ -39,6 +39,16 @@ bool sluice_learn_fan_out(const struct sluice_peer *peer)
 	return engine->fan_out >= WIDE_FAN_OUT;
 }
 
+bool sluice_learn_exchanges(const struct sluice_engine *engine)
+{
+	const struct sluice_comp_queue *unread = engine->sinks[SLUICE_OP_RECV].comp_queue;
+	const struct sluice_op *oldest = sluice_list_first(&engine->active, struct sluice_op, link);
+
+	return engine->just_posted & 1U << SLUICE_OP_RECV &&
+	       (engine->matchers[true].posted_count || oldest->kind == SLUICE_OP_RECV ||
+		(unread && !sluice_list_empty(&unread->ops)));
+}
+
 /*
  * A copy into new memory takes page faults, which cost several times the copy. A program that
  * streams to a peer waits for that peer anyway, so each stream may add only a few buffers to the
@@ -74,20 +84,38 @@ void sluice_learn_start(struct sluice_op *op, uint64_t expected_ns)
 		return;
 	op->engine->timed++;
 	op->peer->route->peer_away = false;
-	op->due_ns = op->engine->posted_ns + expected_ns;
+	op->due_ns = op->posted_ns + expected_ns;
 }
 
 /* Measures up to the last poll that found no answer, since any delay after that may be our own. */
-void sluice_learn_answered(struct sluice_op *op)
+static void add_lateness(struct sluice_op *op, uint64_t excused_ns, uint64_t least_ns)
 {
-	uint64_t silent_ns = op->engine->env->polled_ns, late_ns;
+	uint64_t silent_ns = op->engine->env->polled_ns;
 
 	if (!op->due_ns)
 		return;
 	op->engine->timed--;
-	late_ns = silent_ns - sluice_min(silent_ns, op->due_ns);
+	estimate_add(
+		&op->peer->late,
+		sluice_max(silent_ns - sluice_min(silent_ns, op->due_ns + excused_ns), least_ns));
 	op->due_ns = 0;
-	if (op->peer->route->peer_away)
-		late_ns = sluice_max(late_ns, WOKEN_PEER_LATE_NS);
-	estimate_add(&op->peer->late, late_ns);
+}
+
+void sluice_learn_delivered(struct sluice_op *op)
+{
+	add_lateness(op, 0, op->peer->route->peer_away ? WOKEN_PEER_LATE_NS : 0);
+}
+
+/* Taking the receive's age off leaves the time between the two posts, however slow the transfer. */
+void sluice_learn_answered(struct sluice_op *op, uint32_t age_ns)
+{
+	add_lateness(op, age_ns, 0);
+}
+
+uint32_t sluice_learn_age(const struct sluice_op *op)
+{
+	if (op->kind != SLUICE_OP_RECV || op->layout.len <= SLUICE_ALWAYS_BUFFERED)
+		return UINT32_MAX;
+	return sluice_min(sluice_clock_refresh(&op->engine->env->clock) - op->posted_ns,
+			  UINT32_MAX);
 }

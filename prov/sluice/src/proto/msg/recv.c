@@ -173,6 +173,8 @@ static int post(struct sluice_engine *engine, uint64_t source, struct sluice_req
 		sluice_op_discard(op);
 		return -FI_ENOMEM;
 	}
+	if (request->layout.len > SLUICE_ALWAYS_BUFFERED)
+		op->posted_ns = sluice_clock_refresh(&engine->env->clock);
 	if (request->flags & FI_MULTI_RECV) {
 		post_multi(matcher, op);
 		return 0;

@@ -71,6 +71,7 @@ static void gather_inputs(struct sluice_long_send *send, struct sluice_op *op,
 		.may_copy = !(op->marks & SLUICE_MARK_CONFIRM) &&
 			    sluice_budget_may_copy(op->engine, len),
 		.exposable = len > 0,
+		.exchanges = sluice_learn_exchanges(op->engine),
 		.fans_out = len > SLUICE_ALWAYS_BUFFERED && !sluice_scheme_needed(op) &&
 			    sluice_learn_fan_out(peer),
 	};
@@ -113,14 +114,8 @@ static void start_learning(struct sluice_long_send *send, struct sluice_engine *
 	sluice_learn_posted(engine, SLUICE_OP_SEND);
 	if (op->id != send->rts.id || protocol == SLUICE_INVITE)
 		return;
-	if (op->exposure.path && protocol != SLUICE_WRITE)
-		expected_ns += sluice_max(2 * sluice_one_sided_ns(inputs),
-					  inputs->costs->offloaded ? inputs->receiver_away_ns : 0);
-	else if (protocol == SLUICE_EAGER)
+	if (protocol == SLUICE_EAGER)
 		expected_ns += 2 * sluice_bulk_ns(inputs);
-	/* A receiver is late from the send's post, but the timing begins only after this copy. */
-	if (protocol == SLUICE_HYBRID && inputs->costs->offloaded)
-		expected_ns -= sluice_min(expected_ns / 2, sluice_memcpy_ns(inputs));
 	sluice_learn_start(op, expected_ns);
 }
 
@@ -134,6 +129,8 @@ static int send_long(struct sluice_op *op, struct sluice_request *request)
 
 	if (!sluice_op_set_layout(op, &request->layout))
 		return -FI_ENOMEM;
+	if (op->layout.len > SLUICE_ALWAYS_BUFFERED)
+		op->posted_ns = sluice_clock_refresh(&engine->env->clock);
 	gather_inputs(&send, op, request);
 	if (inject && !send.inputs.budgeted && !sluice_budget_admit_inject(engine, op->layout.len))
 		return -FI_EAGAIN;

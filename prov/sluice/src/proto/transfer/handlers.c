@@ -19,7 +19,7 @@ bool sluice_on_cts(struct sluice_peer *peer, const void *envelope, size_t len)
 	    cts.len > op->layout.len)
 		return sluice_peer_malformed(peer);
 	peer->away_ns = cts.away_ns;
-	sluice_learn_answered(op);
+	sluice_learn_answered(op, cts.age_ns);
 	if (cts.flags & SLUICE_WIRE_SHARED) {
 		sluice_share_write(op, &cts);
 		return true;
@@ -70,7 +70,7 @@ bool sluice_on_fin(struct sluice_peer *peer, const void *envelope, size_t len)
 	if (!op || !expects_fin(op, fin->status, len))
 		return sluice_peer_malformed(peer);
 	peer->away_ns = fin->away_ns;
-	sluice_learn_answered(op);
+	sluice_learn_answered(op, fin->age_ns);
 	if (len && fin->status == SLUICE_WIRE_PARTIAL) {
 		sluice_layout_scatter(&op->layout, op->wire_len - op->missing, fin + 1, len);
 		op->missing -= len;

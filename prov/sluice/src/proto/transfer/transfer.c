@@ -45,21 +45,28 @@ bool sluice_transfer_expose(struct sluice_op *op, size_t len, enum sluice_access
 	return false;
 }
 
-void sluice_transfer_send_fin(struct sluice_peer *peer, uint32_t id, enum sluice_wire_status status)
+static void send_fin(struct sluice_peer *peer, uint32_t id, enum sluice_wire_status status,
+		     uint32_t age_ns)
 {
 	struct sluice_wire_fin fin = { .type = SLUICE_ENV_FIN,
 				       .status = status,
 				       .your_id = id,
-				       .away_ns = peer->engine->away[SLUICE_OP_RECV].ns };
+				       .away_ns = peer->engine->away[SLUICE_OP_RECV].ns,
+				       .age_ns = age_ns };
 
 	sluice_peer_tell(peer, &fin, sizeof(fin), 0);
+}
+
+void sluice_transfer_send_fin(struct sluice_peer *peer, uint32_t id, enum sluice_wire_status status)
+{
+	send_fin(peer, id, status, UINT32_MAX);
 }
 
 void sluice_transfer_finish_and_tell(struct sluice_op *op)
 {
 	if (op->scheme)
 		sluice_scheme_unpack(op);
-	sluice_transfer_send_fin(op->peer, op->remote_id, SLUICE_WIRE_OK);
+	send_fin(op->peer, op->remote_id, SLUICE_WIRE_OK, sluice_learn_age(op));
 	sluice_op_finish(op);
 }
 
@@ -69,7 +76,7 @@ static void bulk_done(struct sluice_bulk *bulk, int err)
 {
 	struct sluice_op *op = container_of(bulk, struct sluice_op, bulk);
 
-	sluice_learn_answered(op);
+	sluice_learn_delivered(op);
 	if (err)
 		sluice_op_fail(op, err);
 	if (op->state == SLUICE_RMA_REQUESTED && !(op->marks & SLUICE_MARK_FAILED)) {
@@ -174,6 +181,7 @@ void sluice_transfer_send_cts(struct sluice_op *op, uint8_t flags)
 				       .your_id = op->remote_id,
 				       .id = op->id,
 				       .away_ns = op->engine->away[SLUICE_OP_RECV].ns,
+				       .age_ns = sluice_learn_age(op),
 				       .len = op->wire_len };
 
 	if (sluice_op_is_writable(op)) {
