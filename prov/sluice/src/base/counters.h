@@ -57,7 +57,8 @@
 	X(rc_packets)	   /* those of packets_sent that went by RC, and took no UD slot */ \
 	X(rma_direct)	   /* reads and writes that the target took no part in */           \
 	X(displaced_peers) /* those whose traffic is off its preferred link, now */         \
-	X(stripes)	   /* one-sided copies that were divided among rails */
+	X(stripes)	   /* one-sided copies that were divided among rails */             \
+	X(single_use_pins)
 
 struct sluice_counters {
 #define X(name) uint64_t name;

@@ -19,6 +19,8 @@
 #define MOST_USES 64
 /* After the device has refused a registration, this many lookups pass before the next. */
 #define LOOKUPS_AFTER_REFUSAL 32
+/* Until one has been timed, a firmware command is taken to cost what it does on H4D. */
+#define FIRST_COMMAND_NS (200 * SLUICE_US)
 
 struct sluice_cache {
 	struct sluice_cache_attr attr;
@@ -28,6 +30,8 @@ struct sluice_cache {
 	struct sluice_monitor_reader reader;
 	bool blind;	 /* the monitor cannot run */
 	uint64_t pin_ns; /* the least that a registration has taken; 0 until one has been timed */
+	/* What pinning for a single use and unpinning have lately taken, and for how many bytes. */
+	uint64_t single_ns, single_len;
 	uint64_t refused_until; /* in uses */
 	uint64_t uses;		/* counts lookups; the logical clock for LRU */
 };
@@ -61,10 +65,17 @@ static struct sluice_registration *entry_of(struct sluice_span *span)
 
 static void destroy(struct sluice_cache *cache, struct sluice_registration *entry)
 {
+	uint64_t began_ns = entry->single_use ? sluice_clock_refresh(cache->attr.clock) : 0;
+
 	if (!sluice_monitor_inherited(&cache->reader)) {
 		sluice_task_wait(cache->attr.executor, &entry->task, true);
 		if (entry->handle)
 			cache->attr.unpin(cache->attr.owner, entry->handle);
+	}
+	if (entry->single_use) {
+		cache->single_ns =
+			entry->task.took_ns + sluice_clock_refresh(cache->attr.clock) - began_ns;
+		cache->single_len = sluice_span_len(entry->span);
 	}
 	committed -= charge(entry->span);
 	sluice_list_remove(&entry->link);
@@ -300,6 +311,57 @@ static struct sluice_registration *miss(struct sluice_cache *cache, struct sluic
 }
 
 /*
+ * Whether pinning and unpinning cost less than one copy, even if every other rank of the node has
+ * a command in the device's queue. The estimate fades while it says no, so that it is tested again.
+ */
+static bool single_use_pays(struct sluice_cache *cache, size_t len)
+{
+	uint64_t others = sluice_max(sluice_host_local_ranks(), 1) - 1;
+	uint64_t copy_ns = len * *cache->attr.copy_ps_per_byte / 1000;
+	uint64_t queue_ns = others * (cache->pin_ns ?: FIRST_COMMAND_NS),
+		 own_ns = 2 * FIRST_COMMAND_NS;
+
+	if (copy_ns <= queue_ns + own_ns || cache->uses < cache->refused_until)
+		return false;
+	if (cache->single_len)
+		own_ns = cache->single_ns * sluice_max(len / cache->single_len, 1);
+	if (queue_ns + own_ns < copy_ns)
+		return true;
+	cache->single_ns -= cache->single_ns / 16;
+	return false;
+}
+
+/* No lookup finds such a registration, and its buffer is in use throughout, so it needs no watch.
+ */
+static struct sluice_registration *pin_for_single_use(struct sluice_cache *cache,
+						      struct sluice_span span, unsigned int rights)
+{
+	uint64_t began_ns = sluice_clock_refresh(cache->attr.clock);
+	struct sluice_registration *entry = malloc(sizeof(*entry));
+
+	if (!entry || !make_room(cache, charge(span), 0)) {
+		free(entry);
+		return NULL;
+	}
+	*entry = (struct sluice_registration){ .span = span,
+					       .rights = rights,
+					       .cache = cache,
+					       .holders = 1,
+					       .retired = true,
+					       .single_use = true };
+	sluice_list_append(&cache->retired, &entry->link);
+	run_pin(&entry->task);
+	entry->task.took_ns = sluice_clock_refresh(cache->attr.clock) - began_ns;
+	if (entry->handle) {
+		cache->attr.counters->single_use_pins++;
+		return entry;
+	}
+	cache->refused_until = cache->uses + LOOKUPS_AFTER_REFUSAL;
+	destroy(cache, entry);
+	return NULL;
+}
+
+/*
  * Without the unmap monitor all data is copied. That is correct and nearly as fast, so no warning.
  */
 static bool can_see(struct sluice_cache *cache)
@@ -336,7 +398,9 @@ static struct sluice_registration *look_up(struct sluice_cache *cache, const voi
 			cache->attr.counters->cache_misses++;
 	}
 	if (!entry)
-		return NULL;
+		return cache->attr.clock && single_use_pays(cache, len) ?
+			       pin_for_single_use(cache, wanted, rights) :
+			       NULL;
 	entry->holders++;
 	entry->last_use = cache->uses;
 	sluice_list_remove(&entry->link);

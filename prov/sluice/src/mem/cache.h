@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "base/counters.h"
 #include "base/executor.h"
 #include "mem/span.h"
@@ -31,7 +32,8 @@ struct sluice_registration {
 	uint64_t last_use;
 	unsigned int holders;
 	bool exclusive; /* see sluice_cache_pin() */
-	bool retired;	/* no lookup finds it, and its last holder unpins it */
+	bool single_use;
+	bool retired; /* no lookup finds it, and its last holder unpins it */
 };
 
 struct sluice_cache_attr {
@@ -44,6 +46,7 @@ struct sluice_cache_attr {
 	/* Runs pin(), and lookups fail until it has. With NULL, the lookup itself does. */
 	struct sluice_executor *executor;
 	const uint16_t *copy_ps_per_byte; /* what the caller pays for a miss; may be NULL */
+	struct sluice_clock *clock;	  /* with that, lets a buffer be pinned for a single use */
 };
 
 struct sluice_cache;

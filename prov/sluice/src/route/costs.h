@@ -13,6 +13,7 @@ struct sluice_costs {
 	uint16_t local_block_ns, remote_block_ns, window_block_ns;
 	/* If set, a device does one-sided copies; otherwise they finish inside copy(). */
 	bool offloaded;
+	bool posting_blocks; /* a software device, which does most of a copy inside the call */
 
 	uint8_t samples;
 	uint16_t best_bulk_ps, best_copy_ps; /* what each may cost when it is tried again */

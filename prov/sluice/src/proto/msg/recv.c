@@ -108,7 +108,7 @@ static SLUICE_NOINLINE void post_long(struct sluice_engine *engine, struct sluic
 	struct sluice_peer *peer = sluice_peer_table_find(&engine->peers, op->source);
 
 	/* Poll now: if the RTS has arrived, the device can read while the program computes. */
-	if (peer && sluice_peer_costs(peer)->offloaded)
+	if (peer && sluice_peer_costs(peer)->offloaded && !sluice_peer_costs(peer)->posting_blocks)
 		sluice_engine_poll_once(engine);
 	if (peer && op->state == SLUICE_RECV_POSTED && op->entry.flags & FI_TAGGED)
 		sluice_invite_offer(op, peer);

@@ -111,6 +111,8 @@ void sluice_rc_costs_finished(struct sluice_rc_lane *lane, const struct sluice_r
 
 		least_ns = sluice_max(least_ns, since(lane->round_trip_ns, request->posting_ns));
 		most_ns = sluice_max(most_ns, least_ns);
+		lane->costs.posting_blocks =
+			request->posting_ns > len * lane->costs.copy_ps_per_byte / 4000;
 		if (most_ns)
 			lane->costs.copy_ps_per_byte =
 				learn(lane->costs.copy_ps_per_byte, least_ns * 1000 / len,
