@@ -136,10 +136,11 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 }
 
 /*
- * Fast path for the MPIs' format, on a queue of one untraced endpoint. It leaves out the queue's
- * own lock, and copies entries of a constant size.
+ * Fast path for a queue of one untraced endpoint. It leaves out the queue's own lock, and copies
+ * entries of a constant size.
  */
-static ssize_t cq_read_tagged(struct fid_cq *fid, void *buf, size_t count)
+static SLUICE_INLINE ssize_t read_sole(struct fid_cq *fid, void *buf, size_t count,
+				       size_t entry_size)
 {
 	struct sluice_binding *binding = cq_of(&fid->fid)->first;
 	struct sluice_ep *ep = likely(binding) ? binding->ep : NULL;
@@ -152,9 +153,20 @@ static ssize_t cq_read_tagged(struct fid_cq *fid, void *buf, size_t count)
 		return cq_read(fid, buf, count);
 	}
 	poll_for_read(ep, binding, count);
-	result = take(ep, binding, buf, sizeof(struct fi_cq_tagged_entry), count, NULL);
+	result = take(ep, binding, buf, entry_size, count, NULL);
 	sluice_ep_unlock_biased(ep);
 	return result;
+}
+
+/* The MPIs' formats: for messages, and for Open MPI's windows. */
+static ssize_t cq_read_tagged(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sole(fid, buf, count, sizeof(struct fi_cq_tagged_entry));
+}
+
+static ssize_t cq_read_context(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sole(fid, buf, count, sizeof(struct fi_cq_entry));
 }
 
 static bool take_error(struct sluice_binding *binding, struct fi_cq_err_entry *entry)
@@ -400,6 +412,8 @@ int sluice_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 	cq->domain = container_of(domain, struct sluice_domain, fid);
 	if (attr->format == FI_CQ_FORMAT_TAGGED && !cq->domain->settings.trace)
 		cq->ops.read = cq_read_tagged;
+	else if (attr->format == FI_CQ_FORMAT_CONTEXT && !cq->domain->settings.trace)
+		cq->ops.read = cq_read_context;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->set.interruptible = true;
 	cq->set.signalled_by_work = true;

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/cpu_sharing.h"
 #include "base/lock.h"
 #include "base/spin_limit.h"
 #include "link/verbs/verbs.h"
@@ -166,8 +167,8 @@ struct sluice_ep {
 	atomic_bool woken;	    /* the application must handle a wake-up */
 	atomic_uint sleepers;	    /* threads that are asleep on it in a blocking call */
 	struct sluice_service service;
-	uint64_t yield_test_ns, shared_until_ns; /* see shares_cpu() */
-	atomic_bool unattended;			 /* see sluice_ep_set_unattended() */
+	struct sluice_cpu_sharing cpu_sharing;
+	atomic_bool unattended; /* see sluice_ep_set_unattended() */
 	uint64_t worked_ns;
 
 	struct sluice_domain *domain;

@@ -18,11 +18,6 @@
  * that only sends, whose lock they would keep taking.
  */
 #define UNATTENDED_NS (10 * SLUICE_MS)
-/*
- * How often a waiting rank tests whether it shares its CPU, and how many tests a finding outlasts.
- */
-#define YIELD_TEST_NS SLUICE_MS
-#define SHARED_FOR_TESTS 8
 /* The longest sleep when a descriptor is missing, since its events cannot wake the sleeper. */
 #define BLIND_NAP_NS SLUICE_MS
 
@@ -116,28 +111,22 @@ static void postpone_watchdog(struct sluice_ep *ep, uint64_t now_ns)
 	sluice_watchdog_set(&ep->watchdog, now_ns, grace_ends(ep, longest_ns, now_ns));
 }
 
-/*
- * Ranks may come to share a CPU in ways that no count shows: by taskset, a cpuset or chance. So a
- * rank that polls in vain yields now and then, to see whether another thread wants the CPU. A
- * helper thread's brief turn does not count.
- */
+/* Ranks may also come to share a CPU in ways that no count shows: see cpu_sharing.h. */
 static bool shares_cpu(struct sluice_ep *ep, bool waiting, uint64_t now_ns)
 {
-	bool shared = now_ns < ep->shared_until_ns;
-	uint64_t every_ns = sluice_max(YIELD_TEST_NS, ep->watchdog.least_grace_ns);
+	struct sluice_cpu_sharing *sharing = &ep->cpu_sharing;
 
 	if (sluice_max(ep->domain->local_ranks, ep->env.host_peers + 1) > ep->domain->cpus)
 		return true;
-	if (likely(now_ns < ep->yield_test_ns || !waiting))
-		return shared;
-	if (sluice_yield_to_another()) {
-		uint64_t back_ns = sluice_clock_refresh(&ep->env.clock);
+	if (unlikely(now_ns >= sharing->test_ns && waiting)) {
+		bool another_ran = sluice_yield_to_another();
 
-		if (shared || back_ns > now_ns + every_ns / 8)
-			ep->shared_until_ns = back_ns + SHARED_FOR_TESTS * every_ns;
+		sluice_cpu_sharing_tested(sharing, another_ran, now_ns,
+					  another_ran ? sluice_clock_refresh(&ep->env.clock) :
+							now_ns,
+					  ep->watchdog.least_grace_ns);
 	}
-	ep->yield_test_ns = ep->env.clock.now_ns + every_ns;
-	return now_ns < ep->shared_until_ns;
+	return now_ns < sharing->until_ns;
 }
 
 static bool review(struct sluice_ep *ep)

@@ -85,6 +85,14 @@ static bool well_formed(const struct access *access)
 	       (access->header.flags & SLUICE_WIRE_KEY ? sizeof(struct sluice_key) : 0);
 }
 
+static void count(const struct access *access)
+{
+	struct sluice_counters *counters = sluice_counters_of(access->peer->engine);
+
+	counters->rma_served++;
+	counters->rma_served_bytes += access->layout.len;
+}
+
 /* The operation keeps the regions from closing, and tells the application of the access. */
 static struct sluice_op *begin(const struct access *access)
 {
@@ -118,8 +126,7 @@ static struct sluice_op *begin(const struct access *access)
 	op->wire_len = access->layout.len;
 	op->remote_id = header->id;
 	sluice_transfer_begin(op, access->peer);
-	sluice_counters_of(op->engine)->rma_served++;
-	sluice_counters_of(op->engine)->rma_served_bytes += op->wire_len;
+	count(access);
 	return op;
 }
 
@@ -156,8 +163,13 @@ static bool answer(struct access *access, enum sluice_wire_status status)
 		atomic ? access->header.form != SLUICE_REDUCE_PLAIN : type == SLUICE_ENV_READ;
 	size_t len = atomic ? access->header.piece : access->layout.len;
 	size_t fin_len = sizeof(struct sluice_wire_fin) + (fetches ? len : 0);
-	struct sluice_wire_fin *fin = route->ops->reserve(route, fin_len);
+	char results[SLUICE_ATOMIC_PIECE];
+	struct sluice_wire_fin *fin;
 
+	/* An atomic instruction would wait for our stores to a ring, so it comes before them. */
+	if (atomic)
+		apply_atomic(access, fetches ? results : NULL);
+	fin = route->ops->reserve(route, fin_len);
 	if (!fin) {
 		route->ops->abandon(route, -FI_ENOMEM);
 		return false;
@@ -166,20 +178,34 @@ static bool answer(struct access *access, enum sluice_wire_status status)
 					 .status = status,
 					 .your_id = access->header.id,
 					 .away_ns = access->peer->engine->away[SLUICE_OP_RECV].ns };
-	if (atomic)
-		apply_atomic(access, fetches ? (char *)(fin + 1) : NULL);
+	if (atomic && fetches)
+		memcpy(fin + 1, results, len);
 	else if (fetches)
 		sluice_layout_gather(&access->layout, 0, fin + 1, len);
-	else
+	else if (!atomic)
 		sluice_layout_scatter(&access->layout, 0, access->body, len);
 	route->ops->commit(route, fin_len, 0);
 	return true;
 }
 
-static void serve_at_once(struct access *access, struct sluice_op *op)
+static bool takes_one_answer(const struct access *access)
 {
-	if (answer(access, SLUICE_WIRE_OK))
-		sluice_op_finish(op);
+	if (access->header.type != SLUICE_ENV_READ)
+		return access->header.type == SLUICE_ENV_ATOMIC ||
+		       access->header.flags & SLUICE_WIRE_INLINE;
+	return access->layout.len <=
+	       access->peer->route->max_envelope - sizeof(struct sluice_wire_fin);
+}
+
+/* Whether the application is to learn of the access, from a completion or a counter. */
+static bool is_observed(const struct access *access)
+{
+	const struct sluice_sink *sinks = access->peer->engine->sinks;
+
+	return access->header.spans != 1 || access->regions[0]->writes ||
+	       access->header.flags & SLUICE_WIRE_DATA ||
+	       sinks[SLUICE_OP_REMOTE_WRITE].comp_counter ||
+	       sinks[SLUICE_OP_REMOTE_READ].comp_counter;
 }
 
 /* Every piece of an atomic operation names all its spans. Only the last reports how it ended. */
@@ -198,18 +224,13 @@ static void serve(struct access *access, struct sluice_op *op)
 	const struct sluice_key *key =
 		access->header.flags & SLUICE_WIRE_KEY ? (const void *)access->body : NULL;
 
-	if (access->header.type == SLUICE_ENV_READ) {
-		if (op->wire_len >
-		    access->peer->route->max_envelope - sizeof(struct sluice_wire_fin)) {
-			if (sluice_scheme_needed(op))
-				sluice_scheme_begin_sending(op);
-			sluice_transfer_give(op, key);
-		} else {
-			serve_at_once(access, op);
-		}
-	} else if (access->header.type == SLUICE_ENV_ATOMIC ||
-		   access->header.flags & SLUICE_WIRE_INLINE) {
-		serve_at_once(access, op);
+	if (takes_one_answer(access)) {
+		if (answer(access, SLUICE_WIRE_OK))
+			sluice_op_finish(op);
+	} else if (access->header.type == SLUICE_ENV_READ) {
+		if (sluice_scheme_needed(op))
+			sluice_scheme_begin_sending(op);
+		sluice_transfer_give(op, key);
 	} else {
 		if (sluice_scheme_needed(op))
 			sluice_scheme_begin_landing(op, op->wire_len);
@@ -251,6 +272,13 @@ bool sluice_on_rma(struct sluice_peer *peer, const void *envelope, size_t len)
 			apply_atomic(&access, NULL);
 		else
 			answer(&access, SLUICE_WIRE_PARTIAL);
+		return true;
+	}
+	/* Most short accesses need no operation. */
+	if (takes_one_answer(&access) && !is_observed(&access) && !access.header.shape &&
+	    !(access.header.flags & SLUICE_WIRE_ASK)) {
+		answer(&access, SLUICE_WIRE_OK);
+		count(&access);
 		return true;
 	}
 	op = begin(&access);

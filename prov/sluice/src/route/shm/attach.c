@@ -158,8 +158,8 @@ static int start_copy(struct sluice_path *path, struct sluice_copy *copy)
 {
 	struct shm_route *route = shm_route_of(path->route);
 	struct sluice_env *env = path->route->carrier->env;
-	uint64_t began_ns = sluice_clock_refresh(&env->clock);
-	bool moved;
+	bool timed = copy->len >= SHM_TIMED_FROM / 2, moved;
+	uint64_t began_ns = timed || copy->write ? sluice_clock_refresh(&env->clock) : 0;
 
 	if (route->err || (copy->write && !(is_open(route) && is_same_process(route, began_ns))))
 		return -EIO;
@@ -172,8 +172,7 @@ static int start_copy(struct sluice_path *path, struct sluice_copy *copy)
 	if (!moved ||
 	    (!copy->write && !(is_open(route) && is_same_process(route, env->clock.now_ns))))
 		return -EIO;
-	if (copy->len >= SHM_TIMED_FROM / 2 && copy->layout->kind == SLUICE_CONTIGUOUS &&
-	    !copy->remote)
+	if (timed && copy->layout->kind == SLUICE_CONTIGUOUS && !copy->remote)
 		sluice_costs_timed_copy(&route->costs, copy->len, env->clock.now_ns - began_ns);
 	env->counters.cma_bytes += copy->len;
 	copy->done(copy, 0);
