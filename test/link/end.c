@@ -129,11 +129,15 @@ bool end_send_waking(struct end *end, size_t len)
 uint32_t end_burst(struct end *end, uint32_t want, size_t last_len)
 {
 	struct sluice_burst burst = end->link->ops->claim(end->link, &end->path, want);
-	uint32_t count;
 
 	assert_in_range(burst.count, 0, want);
-	if (!burst.count)
-		return 0;
+	return burst.count ? end_flush(end, burst, last_len) : 0;
+}
+
+uint32_t end_flush(struct end *end, struct sluice_burst burst, size_t last_len)
+{
+	uint32_t count;
+
 	for (uint32_t i = 0; i < burst.count; i++)
 		fill(burst.base + (size_t)i * burst.stride, end->sent + i,
 		     i + 1 < burst.count ? end->path.mtu : last_len);

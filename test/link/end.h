@@ -36,6 +36,8 @@ int pair_free(void **state);
 bool end_send(struct end *end, size_t len);
 bool end_send_waking(struct end *end, size_t len);
 uint32_t end_burst(struct end *end, uint32_t want, size_t last_len);
+/* The same, in room that has been claimed or lent. */
+uint32_t end_flush(struct end *end, struct sluice_burst burst, size_t last_len);
 
 /* Polls once. Datagrams must be whole, and come in order. */
 void end_poll(struct end *end);

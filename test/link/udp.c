@@ -119,6 +119,58 @@ static void earn_connected(struct pair *pair)
 	}
 }
 
+static uint8_t send_on_loan(struct end *end)
+{
+	struct sluice_burst burst = end->link->ops->lend(end->link, &end->path, 20);
+
+	assert_int_equal(end_flush(end, burst, 100), 20);
+	return burst.loan;
+}
+
+static void lent_bursts_arrive_whole_and_the_rest_are_copied(void **state)
+{
+	struct pair *pair = *state;
+
+	assert_int_equal(send_on_loan(&pair->a), 0);
+	earn_connected(pair);
+	for (int i = 1; i <= SLUICE_UDP_LOANS + 1; i++) {
+		assert_int_equal(send_on_loan(&pair->a), i <= SLUICE_UDP_LOANS ? i : 0);
+		assert_true(end_send(&pair->a, pair->a.path.mtu));
+		end_deliver(&pair->a, &pair->b);
+	}
+	pair->a.link->ops->take_back(pair->a.link, 5, true);
+	assert_int_equal(send_on_loan(&pair->a), 5);
+	end_deliver(&pair->a, &pair->b);
+}
+
+static void reusing_a_loan_spoils_no_datagram_that_is_on_its_way(void **state)
+{
+	struct pair *pair = *state;
+
+	earn_connected(pair);
+	for (int i = 0; i < 2; i++) {
+		assert_int_equal(send_on_loan(&pair->a), 1);
+		pair->a.link->ops->take_back(pair->a.link, 1, false);
+	}
+	end_deliver(&pair->a, &pair->b);
+}
+
+static void refused_splicing_loses_nothing_and_is_given_up(void **state)
+{
+	struct pair *pair = *state;
+	struct sluice_udp_splicer *splicer = &udp_of(pair->a.link)->splicer;
+	int tries = 0;
+
+	earn_connected(pair);
+	send_on_loan(&pair->a);
+	assert_int_equal(dup2(pair->b.link->wake_fd, splicer->pipe[1]), splicer->pipe[1]);
+	do
+		earn_connected(pair);
+	while (send_on_loan(&pair->a) && ++tries < 10);
+	assert_in_range(tries, 1, 9);
+	end_deliver(&pair->a, &pair->b);
+}
+
 static void a_busy_peer_gets_a_connected_until_it_dies(void **state)
 {
 	struct pair *pair = *state;
@@ -203,6 +255,7 @@ static void closing_leaves_no_descriptor(void **state)
 
 	ethernet(state);
 	earn_connected(*state);
+	send_on_loan(&((struct pair *)*state)->a);
 	pair_free(state);
 	assert_int_equal(open_descriptors(), before);
 }
@@ -220,6 +273,9 @@ int main(void)
 		PAIR_TEST(a_dead_peer_costs_the_living_nothing, ethernet),
 		PAIR_TEST(a_dead_peer_costs_the_living_nothing, without_offload),
 		PAIR_TEST(datagrams_of_a_wrong_length_are_counted, ethernet),
+		PAIR_TEST(lent_bursts_arrive_whole_and_the_rest_are_copied, ethernet),
+		PAIR_TEST(reusing_a_loan_spoils_no_datagram_that_is_on_its_way, ethernet),
+		PAIR_TEST(refused_splicing_loses_nothing_and_is_given_up, ethernet),
 		PAIR_TEST(a_busy_peer_gets_a_connected_until_it_dies, ethernet),
 		PAIR_TEST(every_datagram_carries_the_traffic_class_without_ecn, ethernet),
 		PAIR_TEST(a_full_port_range_names_its_cure, ethernet),

@@ -552,12 +552,52 @@ static void pin_that_was_unmapped_before_any_lookup_is_never_used(void **state)
 	assert_int_equal(unpins, 1);
 }
 
+static uint64_t command_ns;
+
+static uint64_t time_of_commands(struct sluice_clock *clock)
+{
+	return (pins + unpins) * command_ns;
+}
+
+/* Returns how many of some buffers, each used once, were pinned. A copy of one takes 1 ms. */
+static uintptr_t pinned_once_each(uint64_t each_command_ns, const char *local_ranks)
+{
+	static struct sluice_clock clock = { .read = time_of_commands };
+	static const uint16_t copy_ps = 4000;
+	uintptr_t before = pins;
+
+	command_ns = each_command_ns;
+	setenv("MPI_LOCALNRANKS", local_ranks, 1);
+	sluice_cache_close(cache);
+	cache = sluice_cache_open(&(struct sluice_cache_attr){ .pin = pin,
+							       .unpin = unpin,
+							       .counters = &counters,
+							       .copy_ps_per_byte = &copy_ps,
+							       .clock = &clock });
+	for (size_t i = 0; i < 20; i++) {
+		use(arena.base + 2 * i * LEN, LEN, READ);
+		assert_int_equal(unpins, pins);
+	}
+	unsetenv("MPI_LOCALNRANKS");
+	return pins - before;
+}
+
+static void a_single_use_is_pinned_only_where_that_beats_a_copy(void **state)
+{
+	assert_int_equal(pinned_once_each(100 * SLUICE_US, "2"), 20);
+	assert_int_equal(counters.single_use_pins, 20);
+	assert_int_equal(pinned_once_each(5 * SLUICE_MS, "2"), 1);
+	assert_int_equal(pinned_once_each(100 * SLUICE_US, "192"), 0);
+	assert_int_equal(counters.registrations, 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(reused_buffer_is_pinned_once),
+		TEST(a_single_use_is_pinned_only_where_that_beats_a_copy),
 		TEST(freed_buffer_is_never_pinned_until_it_stays),
 		TEST(kept_buffers_earn_trust_and_a_freed_one_ends_it),
 		TEST(buffers_used_only_twice_use_up_the_trust),

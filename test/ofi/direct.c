@@ -310,6 +310,37 @@ static void a_counter_that_is_bound_later_counts(void **state)
 	finish();
 }
 
+static void write_for_ever(struct node *self, fi_addr_t parent)
+{
+	char *buffer = rig_pattern(ROOM, 1);
+
+	for (;;) {
+		post(fi_write(self->ep, buffer, ROOM, NULL, parent, 0, KEY, CONTEXT(DONE)));
+		await(self, DONE);
+	}
+}
+
+/* While we sleep, the writer spends most of its time inside a copy. */
+static void a_stopped_initiator_is_given_up_and_the_region_closes(void **state)
+{
+	char *window = map_at(NULL);
+	struct fid_mr *mr;
+
+	setenv("FI_SLUICE_TIMEOUT", "1", 1);
+	a = node_open((struct node_options){ 0 });
+	unsetenv("FI_SLUICE_TIMEOUT");
+	assert_int_equal(fi_mr_reg(a->domain, window, ROOM, REMOTE, 0, KEY, 0, &mr, NULL), 0);
+	target = process_start(a, write_for_ever);
+	for (int writes = 0; writes < 16; writes++) {
+		*(volatile char *)(window + 1) = 0;
+		poll_until(*(volatile char *)(window + 1));
+	}
+	usleep(5000);
+	stop_target();
+	assert_int_equal(fi_close(&mr->fid), 0);
+	process_kill(target);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -321,6 +352,7 @@ int main(int argc, char **argv)
 		rig_test(pages_that_have_moved_away_are_not_written),
 		rig_test(a_region_is_learnt_again_with_its_new_pages),
 		rig_test(a_reused_key_has_only_its_new_range_and_rights),
+		rig_test(a_stopped_initiator_is_given_up_and_the_region_closes),
 		rig_test(a_counter_that_is_bound_later_counts),
 	};
 

@@ -56,7 +56,7 @@ static struct {
 	uint64_t by_protocol[SLUICE_PROTOCOLS];
 	uint64_t completions, truncations, cancellations, outrun_cancels, wasted_invites, failures;
 	uint64_t retransmits, moves, copies, chunks, second_lane_chunks, shapes, moved_while_away;
-	uint64_t rc_packets, rc_copies, rc_errors, evictions, stripes;
+	uint64_t rc_packets, rc_copies, rc_errors, evictions, stripes, direct;
 } seen;
 
 static char replay[128];
@@ -573,6 +573,7 @@ static void add_to_seen(void)
 	seen.rc_copies += sim_rc.reads + sim_rc.writes;
 	seen.rc_errors += sim_world_count(rc_errors);
 	seen.stripes += sim_world_count(stripes);
+	seen.direct += sim_world_count(rma_direct);
 	seen.evictions += model.evictions;
 }
 
@@ -673,6 +674,7 @@ static void holds(void **state)
 		return;
 	/* The runs reached what they are meant to test. */
 	assert_true(seen.truncations && seen.cancellations && seen.shapes);
+	assert_true(seen.direct || scenario->troubles & (RAILS | STARVATION));
 	assert_true((seen.rc_packets > runs && seen.rc_copies) || !sim_has_rc);
 	if (sim_has_rc && scenario->troubles & PAIRS && !(scenario->troubles & SOME)) {
 		assert_true(seen.rc_errors && seen.evictions);

@@ -8,6 +8,29 @@ static bool must_ask_for_ack(const struct flow_route *route)
 	       (flow_has_queue(route) ? !flow_window(route) : route->awaited);
 }
 
+/* A probe that takes the link overtakes the connection, so its answer may call no packet lost. */
+static bool send_connected_probe(struct flow *flow, struct flow_route *route, size_t len,
+				 bool waking)
+{
+	if (flow->connections->send(route->connection, flow->scratch, len, waking)) {
+		flow_count_connected(flow, 1);
+		return true;
+	}
+	((struct sluice_wire_packet *)flow->scratch)->seq -= INT32_MAX / 2;
+	return flow_send_scratch(flow, &route->dest, len, waking);
+}
+
+static bool send_control_packet(struct flow *flow, struct flow_route *route, uint8_t kind,
+				size_t len, bool waking)
+{
+	if (kind == SLUICE_PACKET_PROBE && route->use == FLOW_CONNECTED)
+		return send_connected_probe(flow, route, len, waking);
+	/* A peer that probes by the link may have lost its end of the connection. */
+	if (route->answer_by_link)
+		return flow_send_scratch(flow, &route->dest, len, waking);
+	return flow_send_packet(flow, route, len, waking);
+}
+
 static bool send_control(struct flow *flow, struct flow_route *route)
 {
 	size_t len = flow_header_len(route);
@@ -35,9 +58,7 @@ static bool send_control(struct flow *flow, struct flow_route *route)
 	}
 	flow_write_header(flow, route, flow->scratch, kind, flags, seq, len, backlog);
 	waking = route->wants & sent & WANTS_WAKE;
-	/* A peer that probes by the link may have lost its end of the connection. */
-	if (route->answer_by_link ? !flow_send_scratch(flow, &route->dest, len, waking) :
-				    !flow_send_packet(flow, route, len, waking))
+	if (!send_control_packet(flow, route, kind, len, waking))
 		return false;
 	route->demand_known = backlog;
 	if (flags & SLUICE_PACKET_ACK_NOW)

@@ -26,8 +26,8 @@
 #define SHM_RINGS_OFFSET (SHM_SPARES_OFFSET + SHM_SPARE_RINGS * SHM_LARGEST_RING)
 #define SHM_SMALLEST_RING (4 * SLUICE_KIB)
 #define SHM_LARGEST_RING (32 * SLUICE_KIB)
-/* The first peers are likely the busiest: enough for a cell's six faces. 191 rings take 932 KiB. */
-#define SHM_LARGE_RINGS 6
+/* The first peers are likely the busiest, and 191 rings stay within 1 MiB. */
+#define SHM_LARGE_RINGS 7
 #define SHM_SEGMENT_BYTES (SHM_RINGS_OFFSET + SHM_MAX_PEERS * SHM_SMALLEST_RING + SLUICE_MIB)
 /*
  * Peers map this much of a segment in one call: its header, its pages and the rings of a full node.
