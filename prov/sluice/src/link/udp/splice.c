@@ -1,8 +1,8 @@
 #include "link/udp/splice.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
+#include "base/madvise.h"
 #include "link/udp/state.h"
 
 #define ALL_BYTES (SLUICE_UDP_LOANS * SLUICE_UDP_LOAN_BYTES)
@@ -40,15 +40,26 @@ uint8_t sluice_udp_splicer_lend(struct sluice_udp_splicer *splicer)
 	}
 	index = __builtin_ctz(~splicer->lent);
 	splicer->lent |= 1U << index;
+	/* One call is much quicker than a fault for each page. */
+	if (!(splicer->backed & 1U << index))
+		madvise(sluice_udp_loan_data(splicer, index + 1), SLUICE_UDP_LOAN_BYTES,
+			MADV_POPULATE_WRITE);
+	splicer->backed |= 1U << index;
 	return index + 1;
 }
 
 /* Pages that the kernel may still read are left to it, and the next use gets fresh ones. */
 void sluice_udp_splicer_take_back(struct sluice_udp_splicer *splicer, uint8_t loan, bool received)
 {
-	if (received ||
-	    !madvise(sluice_udp_loan_data(splicer, loan), SLUICE_UDP_LOAN_BYTES, MADV_DONTNEED))
-		splicer->lent &= ~(1U << (loan - 1));
+	uint32_t bit = 1U << (loan - 1);
+
+	if (!received) {
+		if (madvise(sluice_udp_loan_data(splicer, loan), SLUICE_UDP_LOAN_BYTES,
+			    MADV_DONTNEED))
+			return;
+		splicer->backed &= ~bit;
+	}
+	splicer->lent &= ~bit;
 }
 
 static void empty_pipe(struct sluice_udp_splicer *splicer)

@@ -15,7 +15,7 @@
 /* Loans are numbered from 1. A zeroed splicer has made nothing yet. */
 struct sluice_udp_splicer {
 	char *pages;
-	uint32_t lent; /* a bit for each loan */
+	uint32_t lent, backed; /* a bit for each loan */
 	int pipe[2];
 	uint8_t failures;
 };

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/types.h>
 
+#include "base/madvise.h"
 #include "base/peer_table.h"
 #include "route/backlog.h"
 #include "route/path.h"
@@ -200,11 +201,6 @@ static inline bool shm_is_owed(const struct shm_route *route)
 	return route->backlog.bytes || !sluice_list_empty(&route->unsent) ||
 	       !sluice_list_empty(&route->unconfirmed);
 }
-
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#define MADV_POPULATE_WRITE 23
-#endif
 
 /* Maps lent pages in one call, where the kernel can, and not by a fault each. Returns how many. */
 static inline uint32_t shm_populate(const char *start, size_t len, int advice)
