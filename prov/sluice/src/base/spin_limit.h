@@ -9,7 +9,7 @@
 
 #include "base/compiler.h"
 
-#define SLUICE_MAX_SPIN_LIMIT 63
+#define SLUICE_MAX_SPIN_LIMIT 255
 
 /* A zeroed spin limit yields at the first idle poll. */
 struct sluice_spin_limit {

@@ -145,16 +145,20 @@ static SLUICE_INLINE ssize_t read_sole(struct fid_cq *fid, void *buf, size_t cou
 	struct sluice_binding *binding = cq_of(&fid->fid)->first;
 	struct sluice_ep *ep = likely(binding) ? binding->ep : NULL;
 	ssize_t result;
+	bool idle;
 
 	if (unlikely(!binding || !sluice_trylock_biased(&ep->lock)))
 		return cq_read(fid, buf, count);
-	if (unlikely(!binding->sole || ep->oversubscribed)) {
+	if (unlikely(!binding->sole)) {
 		sluice_unlock_biased(&ep->lock);
 		return cq_read(fid, buf, count);
 	}
-	poll_for_read(ep, binding, count);
+	idle = poll_for_read(ep, binding, count);
 	result = take(ep, binding, buf, entry_size, count, NULL);
-	sluice_ep_unlock_biased(ep);
+	if (unlikely(ep->oversubscribed))
+		sluice_ep_unlock_idle(ep, idle && result < 0);
+	else
+		sluice_ep_unlock_biased(ep);
 	return result;
 }
 
