@@ -1,5 +1,6 @@
 /* Stories of several NICs, and of wires that are cut, told by the real flow and lane. */
 #include "../sim/story.h"
+#include "mem/monitor.h"
 
 #define LEN (4 * SLUICE_MIB)
 #define WARM_UP 40
@@ -154,6 +155,16 @@ static void long_rma_is_striped_without_its_target(void **state)
 		assert_memory_equal(sent, received[1], LEN);
 	}
 	assert_int_equal(RANK(0)->env.counters.stripes, stripes + 1);
+
+	/* Once the target's pages may have changed, no rail writes without the target. */
+	(*sluice_monitor_epoch())++;
+	sim_run(10 * SLUICE_MS);
+	memset(received[1], 0, LEN);
+	assert_int_equal(sluice_rma_write(peer, &request), 0);
+	sim_rank_wake(RANK(0));
+	sim_run(10 * SLUICE_MS);
+	for (size_t i = 0; i < LEN; i++)
+		assert_int_equal(received[1][i], 0);
 	sim_rank_kill(RANK(1));
 }
 

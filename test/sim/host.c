@@ -48,6 +48,11 @@ int sluice_monitor_watch(struct sluice_span span, struct sluice_span *watched)
 	return 0;
 }
 
+bool sluice_monitor_could_watch(struct sluice_span span)
+{
+	return true;
+}
+
 _Atomic uint32_t *sluice_monitor_epoch(void)
 {
 	static _Atomic uint32_t epoch;

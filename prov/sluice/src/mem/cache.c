@@ -331,7 +331,9 @@ static bool single_use_pays(struct sluice_cache *cache, size_t len)
 	return false;
 }
 
-/* No lookup finds such a registration, and its buffer is in use throughout, so it needs no watch.
+/*
+ * No lookup finds such a registration, and its buffer is in use throughout, so it needs no watch.
+ * But it must be ordinary memory too: pinning would dirty the pages of a file.
  */
 static struct sluice_registration *pin_for_single_use(struct sluice_cache *cache,
 						      struct sluice_span span, unsigned int rights)
@@ -339,7 +341,7 @@ static struct sluice_registration *pin_for_single_use(struct sluice_cache *cache
 	uint64_t began_ns = sluice_clock_refresh(cache->attr.clock);
 	struct sluice_registration *entry = malloc(sizeof(*entry));
 
-	if (!entry || !make_room(cache, charge(span), 0)) {
+	if (!entry || !sluice_monitor_could_watch(span) || !make_room(cache, charge(span), 0)) {
 		free(entry);
 		return NULL;
 	}

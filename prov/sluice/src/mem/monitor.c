@@ -244,6 +244,11 @@ int sluice_monitor_watch(struct sluice_span span, struct sluice_span *watched)
 	return err ? err : register_span(*watched);
 }
 
+bool sluice_monitor_could_watch(struct sluice_span span)
+{
+	return !sluice_mappings_around(span, &(struct sluice_span){ 0 });
+}
+
 _Atomic uint32_t *sluice_monitor_epoch(void)
 {
 	return &monitor.epoch;

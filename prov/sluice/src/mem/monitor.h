@@ -33,6 +33,9 @@ int sluice_monitor_watch(struct sluice_span span, struct sluice_span *watched);
  */
 bool sluice_monitor_next(struct sluice_monitor_reader *reader, struct sluice_span *changed);
 
+/* Whether the span is all private, anonymous and writable memory. */
+bool sluice_monitor_could_watch(struct sluice_span span);
+
 /*
  * A word that changes before any unmapping of watched memory returns, for a peer's device to read.
  * A value that was read before sluice_monitor_next() returned false covers every change so far.

@@ -24,6 +24,8 @@ static bool start(struct sluice_udp_splicer *splicer)
 		return false;
 	}
 	madvise(pages, ALL_BYTES, MADV_NOHUGEPAGE);
+	/* After mlockall(), the pages could not be discarded. */
+	munlock(pages, ALL_BYTES);
 	splicer->pages = pages;
 	return true;
 }

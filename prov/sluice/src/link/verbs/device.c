@@ -162,13 +162,6 @@ int sluice_device_get(const struct sluice_device_info *info, struct sluice_devic
 	return err;
 }
 
-static struct sluice_executor *executor_for(const struct sluice_destination *destination)
-{
-	struct open_device *opened = open_of(destination->device);
-
-	return destination->retried ? opened->retries : opened->first_tries;
-}
-
 static void device_close(struct open_device *opened)
 {
 	struct sluice_destination *destination, *next;
@@ -176,7 +169,8 @@ static void device_close(struct open_device *opened)
 	sluice_table_for_each(&opened->destinations, destination) {
 		for (; destination; destination = next) {
 			next = destination->next;
-			sluice_task_wait(executor_for(destination), &destination->task, true);
+			sluice_task_wait(opened->first_tries, &destination->first_try, true);
+			sluice_task_wait(opened->retries, &destination->retry, true);
 			if (destination->handle)
 				ibv_destroy_ah(destination->handle);
 			free(destination);
@@ -286,10 +280,8 @@ static void check_handle_limit(struct open_device *opened)
 			info->name, info->max_handles, ranks, opened->handles + 1);
 }
 
-static void make_handle(struct sluice_task *task)
+static void make_handle(struct sluice_destination *destination)
 {
-	struct sluice_destination *destination =
-		container_of(task, struct sluice_destination, task);
 	struct sluice_device *device = destination->device;
 	uint64_t start_ns = sluice_monotonic_ns();
 	char gid[INET6_ADDRSTRLEN];
@@ -311,24 +303,34 @@ static void make_handle(struct sluice_task *task)
 			strerror(err));
 }
 
+static void run_first_try(struct sluice_task *task)
+{
+	make_handle(container_of(task, struct sluice_destination, first_try));
+}
+
+static void run_retry(struct sluice_task *task)
+{
+	make_handle(container_of(task, struct sluice_destination, retry));
+}
+
 bool sluice_device_reach(struct sluice_destination *destination, bool wait)
 {
-	struct sluice_device *device = destination->device;
-	struct sluice_task *task = &destination->task;
-	bool first;
+	struct open_device *opened = open_of(destination->device);
+	struct sluice_task *first_try = &destination->first_try, *retry = &destination->retry;
 
-	pthread_mutex_lock(&open_of(device)->lock);
-	if (!sluice_task_is_pending(task) && !destination->handle &&
-	    sluice_monotonic_ns() >= destination->retry_ns) {
-		task->run = make_handle;
-		destination->retried = destination->retry_ns;
-		sluice_task_submit(executor_for(destination), task);
+	pthread_mutex_lock(&opened->lock);
+	if (!first_try->run) {
+		first_try->run = run_first_try;
+		sluice_task_submit(opened->first_tries, first_try);
+	} else if (!sluice_task_is_pending(first_try) && !sluice_task_is_pending(retry) &&
+		   !destination->handle && sluice_monotonic_ns() >= destination->retry_ns) {
+		retry->run = run_retry;
+		sluice_task_submit(opened->retries, retry);
 	}
-	first = !destination->retried;
-	pthread_mutex_unlock(&open_of(device)->lock);
-	if (first && wait)
-		sluice_task_wait(open_of(device)->first_tries, task, false);
-	return !first || !sluice_task_is_pending(task);
+	pthread_mutex_unlock(&opened->lock);
+	if (wait)
+		sluice_task_wait(opened->first_tries, first_try, false);
+	return !sluice_task_is_pending(first_try);
 }
 
 /*

@@ -11,10 +11,9 @@ struct sluice_destination {
 	struct ibv_ah *_Atomic handle; /* NULL until the first send, and while it cannot be made */
 	struct ibv_ah_attr attr;
 	struct sluice_device *device;
-	struct sluice_task task; /* makes the handle */
-	uint64_t retry_ns;	 /* after a failure; 0 before the first try */
-	bool retried;
-	struct sluice_destination *next; /* with the same hash */
+	struct sluice_task first_try, retry; /* at making the handle */
+	uint64_t retry_ns;		     /* after a failure; 0 before the first try */
+	struct sluice_destination *next;     /* with the same hash */
 };
 
 /* NULL without memory. */

@@ -21,6 +21,7 @@ struct part {
 struct stripe {
 	struct sluice_list link;
 	struct sluice_copy *whole;
+	struct sluice_copy check; /* of an export's guard, before a write */
 	int count, unfinished, err;
 	struct part parts[SLUICE_MAX_RAILS];
 };
@@ -157,22 +158,13 @@ static void divide(struct stripe *stripe, struct sluice_path *own)
 	add_part(stripe, own, whole->key.token, at, whole->len);
 }
 
-int sluice_stripe_copy(struct sluice_path *path, struct sluice_copy *copy)
+static void start_parts(struct stripe *stripe)
 {
-	struct sluice_counters *counters = &path->route->carrier->env->counters;
-	struct stripe *stripe = NULL;
-	uint64_t first = counters->stripes;
+	uint64_t *stripes = &stripe->parts[0].path->route->carrier->env->counters.stripes,
+		 first = *stripes;
 
-	if (copy->key.more_rails && sluice_stripe_applies(path, copy->len) &&
-	    copy->layout->kind == SLUICE_CONTIGUOUS && !copy->remote)
-		stripe = malloc(sizeof(*stripe));
-	if (!stripe)
-		return path->lane->ops->copy(path, copy);
-	*stripe = (struct stripe){ .whole = copy };
-	sluice_list_append(&path->route->peer->paths->stripes, &stripe->link);
-	divide(stripe, path);
-	counters->stripes += stripe->count > 1;
-	stripe->unfinished = stripe->count + 1;
+	*stripes += stripe->count > 1;
+	stripe->unfinished += stripe->count;
 	/* Rails that share a bottleneck take turns to go first, or the later would seem slower. */
 	for (int i = 0; i < stripe->count; i++) {
 		struct part *part = &stripe->parts[(first + i) % stripe->count];
@@ -181,6 +173,48 @@ int sluice_stripe_copy(struct sluice_path *path, struct sluice_copy *copy)
 		stripe->err = stripe->err ?: err;
 		stripe->unfinished -= !!err;
 	}
+}
+
+static void checked(struct sluice_copy *check, int err)
+{
+	struct stripe *stripe = container_of(check, struct stripe, check);
+
+	if (!err)
+		start_parts(stripe);
+	finish_one(stripe, err);
+}
+
+/* No rail may write before the guard is known to hold, and an empty copy only finds that out. */
+static void check_first(struct stripe *stripe, struct sluice_path *own)
+{
+	int err;
+
+	stripe->parts[stripe->count - 1].copy.guard = NULL;
+	stripe->check = *stripe->whole;
+	stripe->check.from = stripe->check.to = stripe->check.len;
+	stripe->check.done = checked;
+	err = own->lane->ops->copy(own, &stripe->check);
+	if (err)
+		finish_one(stripe, err);
+}
+
+int sluice_stripe_copy(struct sluice_path *path, struct sluice_copy *copy)
+{
+	struct stripe *stripe = NULL;
+
+	if (copy->key.more_rails && sluice_stripe_applies(path, copy->len) &&
+	    copy->layout->kind == SLUICE_CONTIGUOUS && !copy->remote)
+		stripe = malloc(sizeof(*stripe));
+	if (!stripe)
+		return path->lane->ops->copy(path, copy);
+	*stripe = (struct stripe){ .whole = copy, .unfinished = 1 };
+	sluice_list_append(&path->route->peer->paths->stripes, &stripe->link);
+	divide(stripe, path);
+	if (copy->write && copy->guard) {
+		check_first(stripe, path);
+		return 0;
+	}
+	start_parts(stripe);
 	finish_one(stripe, 0);
 	return 0;
 }

@@ -1,6 +1,9 @@
 /* Gives routes their turns to send, control packets first, for as long as credit lasts. */
 #include "route/flow/packet.h"
 
+/* Some milliseconds of probing: far longer than a connection takes to drain. */
+#define OVERTAKING_BACKOFFS 7
+
 /* Whether we wait for an acknowledgement that no packet has asked for. */
 static bool must_ask_for_ack(const struct flow_route *route)
 {
@@ -8,7 +11,10 @@ static bool must_ask_for_ack(const struct flow_route *route)
 	       (flow_has_queue(route) ? !flow_window(route) : route->awaited);
 }
 
-/* A probe that takes the link overtakes the connection, so its answer may call no packet lost. */
+/*
+ * A probe that takes the link overtakes the connection, so its answer may call no packet lost. That
+ * holds only for a while, since a loss on the link may be what keeps the connection full.
+ */
 static bool send_connected_probe(struct flow *flow, struct flow_route *route, size_t len,
 				 bool waking)
 {
@@ -16,7 +22,8 @@ static bool send_connected_probe(struct flow *flow, struct flow_route *route, si
 		flow_count_connected(flow, 1);
 		return true;
 	}
-	((struct sluice_wire_packet *)flow->scratch)->seq -= INT32_MAX / 2;
+	if (route->backoff < OVERTAKING_BACKOFFS)
+		((struct sluice_wire_packet *)flow->scratch)->seq -= INT32_MAX / 2;
 	return flow_send_scratch(flow, &route->dest, len, waking);
 }
 

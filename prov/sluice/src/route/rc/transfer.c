@@ -191,7 +191,7 @@ static void start(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 	sluice_list_append(&pair->unposted, &transfer->link);
 	if (sluice_list_empty(&pair->ready_link))
 		sluice_list_append(&lane->ready, &pair->ready_link);
-	if (!lane->busy_requests && transfer->len > LONGEST_UNCACHED && !transfer->guard_first &&
+	if (!lane->busy_requests && transfer->len > LONGEST_UNCACHED && !guard_is_next(transfer) &&
 	    sluice_rc_costs_want_round_trip(lane))
 		time_round_trip(lane, pair, transfer);
 	post_more(lane);
@@ -250,10 +250,16 @@ int sluice_rc_transfer_copy(struct sluice_rc_lane *lane, struct sluice_rc_pair *
 	};
 	if (copy->guard)
 		plan_guard(lane, pair, transfer);
+	if (transfer->posted == transfer->len) {
+		free(transfer);
+		copy->done(copy, 0);
+		return 0;
+	}
 	if (copy->layout && copy->layout->kind != SLUICE_CONTIGUOUS &&
 	    (copy->layout->scheme == SLUICE_SGL || copy->layout->scheme == SLUICE_UMR))
 		transfer->scatter = sluice_rc_scatter_get(lane, copy->layout);
-	else if (transfer->base && (!copy->guard || copy->len > LONGEST_UNCACHED))
+	else if (transfer->base && copy->from < transfer->end &&
+		 (!copy->guard || copy->len > LONGEST_UNCACHED))
 		transfer->registration =
 			sluice_cache_get(lane->cache, transfer->base, copy->len, 0);
 	if (unlikely(lane->clogged) && !pair->in_flight &&
@@ -348,7 +354,7 @@ static void complete(struct sluice_rc_lane *lane, struct sluice_rc_request *live
 		sluice_rc_slot_give(&lane->port.local_bounce, request.slot);
 	} else if (transfer->finished == transfer->end) {
 		err = check_guard(lane, &request);
-		if (!err && transfer->guard_first) {
+		if (!err && transfer->guard_first && transfer->copy->from < transfer->end) {
 			start_after_guard(lane, request.pair, transfer);
 			return;
 		}
