@@ -174,7 +174,7 @@ static uint64_t play_phase(const struct phase *chosen)
 
 	phase = chosen;
 	tag++;
-	waited_ns = 0;
+	waited_ns = ended_ns = 0;
 	memset(programs, 0, sizeof(programs));
 	for (int i = 0; i < sim_world.rank_count; i++)
 		sim_rank_resume_in(&sim_world.ranks[i], phase->delay_ns(i));

@@ -591,12 +591,28 @@ static void a_single_use_is_pinned_only_where_that_beats_a_copy(void **state)
 	assert_int_equal(counters.registrations, 0);
 }
 
+static void slices_that_are_only_counted_are_pinned_with_the_rest(void **state)
+{
+	const size_t slice = 64 * SLUICE_KIB, slices = 11;
+
+	for (size_t round = 0; round < 25; round++) {
+		for (size_t i = 0; i < slices; i++) {
+			if (round > 4 + 7 * i % slices)
+				use(arena.base + i * slice, slice, READ);
+			else
+				sluice_cache_count_use(cache, arena.base + i * slice, slice, READ);
+		}
+		assert_int_equal(pins, round > 4);
+	}
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(reused_buffer_is_pinned_once),
+		TEST(slices_that_are_only_counted_are_pinned_with_the_rest),
 		TEST(a_single_use_is_pinned_only_where_that_beats_a_copy),
 		TEST(freed_buffer_is_never_pinned_until_it_stays),
 		TEST(kept_buffers_earn_trust_and_a_freed_one_ends_it),

@@ -420,6 +420,18 @@ struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const v
 	return entry;
 }
 
+void sluice_cache_count_use(struct sluice_cache *cache, const void *base, size_t len,
+			    unsigned int rights)
+{
+	struct sluice_span span = { (uintptr_t)base, (uintptr_t)base + len };
+
+	if (span.end <= span.start || !can_see(cache))
+		return;
+	sluice_cache_sweep(cache);
+	if (!find(cache, span, rights))
+		sluice_reuse_use(&cache->reuse, span, rights, ++cache->uses);
+}
+
 void sluice_cache_put(struct sluice_cache *cache, struct sluice_registration *registration)
 {
 	if (--registration->holders)

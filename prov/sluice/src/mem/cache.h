@@ -62,6 +62,12 @@ void sluice_cache_reserve(struct sluice_cache *cache, size_t bytes);
 /* Counts a use of the buffer, and returns a registration to hold, or NULL: copy instead. */
 struct sluice_registration *sluice_cache_get(struct sluice_cache *cache, const void *base,
 					     size_t len, unsigned int rights);
+/*
+ * Counts a use that could not have taken a registration. An all-to-all's slices then have equal
+ * counts, and are pinned as one, though the pairs to their peers come up one by one.
+ */
+void sluice_cache_count_use(struct sluice_cache *cache, const void *base, size_t len,
+			    unsigned int rights);
 void sluice_cache_put(struct sluice_cache *cache, struct sluice_registration *registration);
 
 /*

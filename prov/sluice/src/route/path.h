@@ -105,6 +105,8 @@ struct sluice_lane_ops {
 	int (*expose)(struct sluice_path *path, struct sluice_layout *layout, size_t len,
 		      enum sluice_access access, struct sluice_exposure *exposure);
 	void (*unexpose)(struct sluice_lane *lane, struct sluice_exposure *exposure);
+	/* A bulk lands in this buffer, which copy() may be given another time. */
+	void (*note_buffer)(struct sluice_lane *lane, const void *base, size_t len);
 	int (*copy)(struct sluice_path *path, struct sluice_copy *copy);
 	/*
 	 * Fills in the key and the guard that are current. It is called again for each peer that

@@ -26,7 +26,7 @@ struct sluice_cost_inputs {
 	bool may_copy;	    /* the send may complete early by copying its buffer */
 	bool exposable;	    /* the sender's buffer can be read by the peer, as far as is known */
 	bool fans_out;	    /* it overlaps with long sends to many other peers */
-	bool exchanges; /* the sender has just posted a long receive, which it must wait for too */
+	bool exchanges;	    /* the sender has a long receive to wait for too */
 	bool invited, invited_to_write;
 	enum sluice_way way; /* of a non-contiguous buffer, as measured */
 };
@@ -91,8 +91,13 @@ static inline uint64_t sluice_answer_delay_ns(const struct sluice_cost_inputs *i
 void sluice_learn_posted(struct sluice_engine *engine, enum sluice_op_kind kind);
 /* Counts a long send to the peer. Returns whether it is one of a wide fan-out. */
 bool sluice_learn_fan_out(const struct sluice_peer *peer);
-/* For an active send: whether a long receive has been posted since the last poll, and is unread. */
-bool sluice_learn_exchanges(const struct sluice_engine *engine);
+/* A long receive is being posted. */
+void sluice_learn_long_receive(struct sluice_op *op);
+/*
+ * Counts a long send that is active. Returns whether it is half of an exchange: a long receive was
+ * posted for its peer, or one has just been posted for another and is not yet seen to be complete.
+ */
+bool sluice_learn_exchanges(struct sluice_peer *peer);
 /* Counts a long send that might be copied. False if the copy would only slow a stream down. */
 bool sluice_learn_copy_pays(const struct sluice_peer *peer, size_t len);
 void sluice_learn_returned(struct sluice_engine *engine);

@@ -39,11 +39,25 @@ bool sluice_learn_fan_out(const struct sluice_peer *peer)
 	return engine->fan_out >= WIDE_FAN_OUT;
 }
 
-bool sluice_learn_exchanges(const struct sluice_engine *engine)
+void sluice_learn_long_receive(struct sluice_op *op)
 {
+	struct sluice_peer *peer = sluice_peer_table_find(&op->engine->peers, op->source);
+
+	op->posted_ns = sluice_clock_refresh(&op->engine->env->clock);
+	if (peer)
+		peer->awaited = true;
+}
+
+bool sluice_learn_exchanges(struct sluice_peer *peer)
+{
+	const struct sluice_engine *engine = peer->engine;
+	bool awaited = peer->awaited;
 	const struct sluice_comp_queue *unread = engine->sinks[SLUICE_OP_RECV].comp_queue;
 	const struct sluice_op *oldest = sluice_list_first(&engine->active, struct sluice_op, link);
 
+	peer->awaited = false;
+	if (awaited)
+		return true;
 	return engine->just_posted & 1U << SLUICE_OP_RECV &&
 	       (engine->matchers[true].posted_count || oldest->kind == SLUICE_OP_RECV ||
 		(unread && !sluice_list_empty(&unread->ops)));

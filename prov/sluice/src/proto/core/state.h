@@ -64,6 +64,7 @@ struct sluice_peer {
 	uint8_t unfetched;   /* completed hybrid sends; may wrap, as only the chooser looks */
 	uint32_t owed : 24;  /* the part of `share` that we have yet to refund */
 	bool asked_for_budget : 1, denied_budget : 1, reviewed : 1, asked_to_fetch : 1;
+	bool awaited : 1; /* a long receive has been posted for it since our last long send to it */
 	bool flooding : 1; /* the peer's last STARVED RTS had FLOOD, so it gets no refunds */
 	uint32_t outgoing : SLUICE_OP_NUMBER_BITS; /* our sends and RMA that a fence waits for */
 	uint8_t wasted_invites;

@@ -174,7 +174,7 @@ static int post(struct sluice_engine *engine, uint64_t source, struct sluice_req
 		return -FI_ENOMEM;
 	}
 	if (request->layout.len > SLUICE_ALWAYS_BUFFERED)
-		op->posted_ns = sluice_clock_refresh(&engine->env->clock);
+		sluice_learn_long_receive(op);
 	if (request->flags & FI_MULTI_RECV) {
 		post_multi(matcher, op);
 		return 0;

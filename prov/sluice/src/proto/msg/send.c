@@ -71,7 +71,7 @@ static void gather_inputs(struct sluice_long_send *send, struct sluice_op *op,
 		.may_copy = !(op->marks & SLUICE_MARK_CONFIRM) &&
 			    sluice_budget_may_copy(op->engine, len),
 		.exposable = len > 0,
-		.exchanges = sluice_learn_exchanges(op->engine),
+		.exchanges = len > SLUICE_ALWAYS_BUFFERED && sluice_learn_exchanges(peer),
 		.fans_out = len > SLUICE_ALWAYS_BUFFERED && !sluice_scheme_needed(op) &&
 			    sluice_learn_fan_out(peer),
 	};

@@ -164,8 +164,21 @@ void sluice_transfer_accept_name(struct sluice_op *op)
 	sluice_list_append(&op->peer->named, &op->named);
 }
 
+static void note_buffer(struct sluice_op *op)
+{
+	struct sluice_paths *paths = sluice_peer_paths(op->peer);
+	struct sluice_lane *lane = paths && paths->first ? paths->first->lane : NULL;
+
+	if (lane && lane->ops->note_buffer && op->layout.kind == SLUICE_CONTIGUOUS &&
+	    !op->exposure.path)
+		lane->ops->note_buffer(lane, op->layout.base,
+				       sluice_min(op->wire_len, op->layout.len));
+}
+
 void sluice_transfer_await(struct sluice_op *op, bool named)
 {
+	if (op->kind == SLUICE_OP_RECV && op->wire_len > SLUICE_ALWAYS_BUFFERED)
+		note_buffer(op);
 	sluice_transfer_set_state(op, SLUICE_TRANSFER_LANDING);
 	op->missing = op->wire_len;
 	op->high = 0;

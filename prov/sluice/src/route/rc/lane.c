@@ -98,8 +98,11 @@ static int lane_expose(struct sluice_path *path, struct sluice_layout *layout, s
 	struct sluice_registration *registration;
 	char *block;
 
-	if (!lane_connect(path))
+	if (!lane_connect(path)) {
+		if (layout->kind == SLUICE_CONTIGUOUS)
+			sluice_cache_count_use(lane->cache, layout->base, len, rights);
 		return -ENOTCONN;
+	}
 	if (layout->kind != SLUICE_CONTIGUOUS && layout->scheme == SLUICE_UMR)
 		return sluice_rc_scatter_expose(lane, layout, rights, exposure);
 	block = sluice_rc_block(layout, len);
@@ -120,6 +123,11 @@ static void lane_unexpose(struct sluice_lane *base, struct sluice_exposure *expo
 		sluice_cache_put(lane_of(base)->cache, exposure->hold);
 	else
 		sluice_rc_scatter_put(lane_of(base), exposure->hold);
+}
+
+static void lane_note_buffer(struct sluice_lane *base, const void *start, size_t len)
+{
+	sluice_cache_count_use(lane_of(base)->cache, start, len, 0);
 }
 
 static int lane_copy(struct sluice_path *path, struct sluice_copy *copy)
@@ -308,6 +316,7 @@ static const struct sluice_lane_ops lane_ops = {
 	.connect = lane_connect,
 	.expose = lane_expose,
 	.unexpose = lane_unexpose,
+	.note_buffer = lane_note_buffer,
 	.copy = lane_copy,
 	.export = lane_export,
 	.unexport = lane_unexport,
