@@ -127,7 +127,8 @@ static void lane_unexpose(struct sluice_lane *base, struct sluice_exposure *expo
 
 static void lane_note_buffer(struct sluice_lane *base, const void *start, size_t len)
 {
-	sluice_cache_count_use(lane_of(base)->cache, start, len, 0);
+	if (lane_of(base)->costs.copy_ps_per_byte)
+		sluice_cache_count_use(lane_of(base)->cache, start, len, 0);
 }
 
 static int lane_copy(struct sluice_path *path, struct sluice_copy *copy)
