@@ -72,6 +72,18 @@ static int try_way(const struct way *way)
 	return stale;
 }
 
+/* The first long message only asks for an RC pair, which is made in the background. */
+static void let_the_pair_come_up(void)
+{
+	static uint64_t words[LEN / sizeof(uint64_t)];
+
+	must(!round_trip(words));
+	for (int i = 0; i < 100; i++) {
+		usleep(10000);
+		MPI_Barrier(MPI_COMM_WORLD);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	const char *world_rank = getenv("OMPI_COMM_WORLD_RANK");
@@ -85,6 +97,7 @@ int main(int argc, char **argv)
 		deafen_userfaultfd();
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	let_the_pair_come_up();
 	for (size_t i = 0; i < sizeof(ways) / sizeof(*ways); i++)
 		stale |= try_way(&ways[i]);
 	stale |= try_way(

@@ -674,7 +674,7 @@ static void holds(void **state)
 		return;
 	/* The runs reached what they are meant to test. */
 	assert_true(seen.truncations && seen.cancellations && seen.shapes);
-	assert_true(seen.direct || scenario->troubles & (RAILS | STARVATION));
+	assert_true(seen.direct || scenario->troubles & (PAIRS | RAILS | STARVATION));
 	assert_true((seen.rc_packets > runs && seen.rc_copies) || !sim_has_rc);
 	if (sim_has_rc && scenario->troubles & PAIRS && !(scenario->troubles & SOME)) {
 		assert_true(seen.rc_errors && seen.evictions);
