@@ -16,8 +16,7 @@
 #define FLOW_PREFIX_LEN sizeof(uint16_t)
 #define FLOW_SMALL_RECORDS 88
 #define FLOW_FIRST_CWND 16
-/* Later transmissions that must have arrived before one counts as lost, until a duplicate is seen.
- */
+/* Later packets that must arrive before one counts as lost, until a duplicate is seen. */
 #define FLOW_FIRST_REORDERING 3
 #define FLOW_BUSY_PEERS 32
 /* A peer is offered a busy peer's window at each multiple of this many packets. */
