@@ -15,6 +15,7 @@
 #include <sys/eventfd.h>
 
 #include "base/log.h"
+#include "base/reschedule.h"
 #include "base/thread.h"
 #include "ofi/progress.h"
 #include "ofi/status_server.h"
@@ -36,6 +37,7 @@ static struct {
 	unsigned int reservations;
 	pthread_t id, registrar;
 	bool running, has_registrar;
+	struct sluice_reschedule reschedule;
 	int kick_fd; /* wakes the thread when the fields below change */
 
 	pthread_mutex_t lock;
@@ -189,6 +191,7 @@ static void *run(void *unused)
 		struct sluice_ep *ep;
 		eventfd_t kicks;
 
+		sluice_reschedule_after_sleep(&thread.reschedule, now_ns);
 		if (any_ready(&sleep, 0, !!sleep.count))
 			eventfd_read(thread.kick_fd, &kicks);
 		if (ticks)
@@ -207,6 +210,10 @@ static void *run(void *unused)
 		sluice_list_for_each(&thread.endpoints, ep, service.link)
 			attend(ep, &sleep);
 		pthread_mutex_unlock(&thread.lock);
+		/* An idle process must not wake a second thread at each tick. */
+		if (sleep.wake_ns)
+			sluice_reschedule_before_sleep(&thread.reschedule, sluice_monotonic_ns(),
+						       !ticks);
 		sluice_sleep(&sleep);
 	}
 	pthread_mutex_unlock(&thread.lock);
@@ -231,11 +238,26 @@ static void forget_in_child(void)
 	pthread_mutex_init(&thread.life, NULL);
 	pthread_mutex_init(&thread.lock, NULL);
 	sluice_list_init(&thread.endpoints);
-	if (thread.running)
+	if (thread.running) {
 		close(thread.kick_fd);
+		close(thread.reschedule.timer_fd);
+	}
 	thread.running = false;
 	thread.reservations = 0;
 	thread.fd_count = 0;
+}
+
+static int start_threads(void)
+{
+	int err = sluice_reschedule_start(&thread.reschedule);
+
+	if (err)
+		return err;
+	/* Scripts may know the thread by this name. */
+	err = sluice_thread_start(&thread.id, run, NULL, "sluice-backstop");
+	if (err)
+		sluice_reschedule_stop(&thread.reschedule);
+	return err;
 }
 
 static int start(void)
@@ -247,9 +269,7 @@ static int start(void)
 		fork_handled = !pthread_atfork(NULL, NULL, forget_in_child);
 	thread.stopping = false;
 	thread.kick_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	/* Scripts may know the thread by this name. */
-	err = thread.kick_fd < 0 ? -errno :
-				   sluice_thread_start(&thread.id, run, NULL, "sluice-backstop");
+	err = thread.kick_fd < 0 ? -errno : start_threads();
 	if (err) {
 		sluice_log_once("cannot start the progress thread: %s; raise ulimit -u, ulimit -v, "
 				"ulimit -n or the container's process limit",
@@ -273,6 +293,7 @@ static void stop(void)
 	pthread_mutex_unlock(&thread.lock);
 	eventfd_write(thread.kick_fd, 1);
 	pthread_join(thread.id, NULL);
+	sluice_reschedule_stop(&thread.reschedule);
 	if (thread.has_registrar)
 		pthread_join(thread.registrar, NULL);
 	close(thread.kick_fd);

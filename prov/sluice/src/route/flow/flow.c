@@ -48,7 +48,9 @@ int sluice_flow_route_new(struct flow *flow, const struct sluice_addr *addr,
 	sluice_list_init(&route->bulks);
 	sluice_list_init(&route->turn);
 	sluice_list_init(&route->grant_queue);
-	flow->route_count++;
+	/* Without peers the progress thread wakes for every datagram; have it rearm. */
+	if (!flow->route_count++)
+		sluice_env_poll_within(flow->carrier.env, 0);
 	sluice_flow_start_window(route);
 	sluice_flow_set_default_window(flow);
 	*made = route;
