@@ -1,6 +1,8 @@
 #include "rig.h"
 
 #include <dirent.h>
+#include <glob.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -28,6 +30,35 @@ static pid_t children[256];
 static size_t child_count;
 static int saved_stderr = -1;
 
+/* Whether one of sluice's threads is running, or is the one that ends soon after it starts. */
+static bool helper_is_active(void)
+{
+	bool active = false;
+	glob_t stats;
+
+	if (glob("/proc/self/task/*/stat", 0, NULL, &stats))
+		return false;
+	for (size_t i = 0; i < stats.gl_pathc; i++) {
+		FILE *file = fopen(stats.gl_pathv[i], "r");
+		char line[128];
+
+		if (!file)
+			continue;
+		if (fgets(line, sizeof(line), file) && strstr(line, "(sluice-"))
+			active |= strstr(line, ") R ") || strstr(line, "(sluice-start)");
+		fclose(file);
+	}
+	globfree(&stats);
+	return active;
+}
+
+/* A thread that is starting or ending holds sanitizer locks, which a child would inherit. */
+static void before_fork(void)
+{
+	for (int naps = 0; naps < 500 && helper_is_active(); naps++)
+		usleep(1000);
+}
+
 int rig_run(int argc, char **argv, const struct CMUnitTest *tests, size_t count)
 {
 	char *defaults[] = { "shm", "udp", NULL };
@@ -36,6 +67,7 @@ int rig_run(int argc, char **argv, const struct CMUnitTest *tests, size_t count)
 	setenv("FI_PROVIDER_PATH", PROVIDER_FOLDER, 0);
 	setenv("FI_PROVIDER", "sluice", 0);
 	setenv("FI_SLUICE_IFACE", "lo", 0);
+	pthread_atfork(before_fork, NULL, NULL);
 	if (getenv("ONLY"))
 		cmocka_set_test_filter(getenv("ONLY"));
 	for (char **link = argc > 1 ? argv + 1 : defaults; *link; link++) {
