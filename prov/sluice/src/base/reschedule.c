@@ -9,6 +9,7 @@
 
 /* Covers the context switches, which the kernel charges to the helper and its clock misses. */
 #define MARGIN_NS (100 * SLUICE_US)
+#define RETRIES 3
 #define RETRY_US 100
 /* Beyond this the tick comes as soon, and a helper with a CPU of its own has no lead at all. */
 #define LONGEST_LEAD_NS (2 * SLUICE_MS)
@@ -33,7 +34,7 @@ static void *run(void *argument)
 		    errno != EINTR)
 			break;
 		/* This thread may just have preempted the helper, which then needs it again. */
-		while (!reschedule->asleep && !reschedule->stopping)
+		for (int i = 0; i < RETRIES && !reschedule->asleep; i++)
 			usleep(RETRY_US);
 	}
 	return NULL;

@@ -187,7 +187,7 @@ static void *run(void *unused)
 	sluice_thread_ask_for_prompt_scheduling();
 	for (;;) {
 		uint64_t now_ns = sluice_monotonic_ns();
-		bool ticks = now_ns >= tick_ns;
+		bool ticks = now_ns >= tick_ns, crowded = false;
 		struct sluice_ep *ep;
 		eventfd_t kicks;
 
@@ -207,13 +207,18 @@ static void *run(void *unused)
 		sluice_sleep_add(&sleep, thread.kick_fd);
 		sluice_status_server_add_descriptors(&sleep);
 		end_status_fd = sleep.count;
-		sluice_list_for_each(&thread.endpoints, ep, service.link)
+		sluice_list_for_each(&thread.endpoints, ep, service.link) {
 			attend(ep, &sleep);
+			crowded |= ep->domain->local_ranks > ep->domain->cpus;
+		}
 		pthread_mutex_unlock(&thread.lock);
-		/* An idle process must not wake a second thread at each tick. */
+		/*
+		 * An idle process must not wake a second thread at each tick. Where ranks outnumber
+		 * CPUs they yield, so the scheduler decides often enough.
+		 */
 		if (sleep.wake_ns)
 			sluice_reschedule_before_sleep(&thread.reschedule, sluice_monotonic_ns(),
-						       !ticks);
+						       !ticks && !crowded);
 		sluice_sleep(&sleep);
 	}
 	pthread_mutex_unlock(&thread.lock);
