@@ -9,7 +9,7 @@
 #include "../lib/pattern.h"
 #include "shm_end.h"
 
-/* More than one mapping of a segment covers. */
+/* More than a full node has. */
 #define MANY 200
 
 static struct sluice_peer near, far;
@@ -160,7 +160,7 @@ static void rings_beyond_the_first_mapping_work(void **state)
 
 	for (int i = 0; i < MANY; i++) {
 		open_end(&writers[i]);
-		assert_int_equal(greet(&writers[i], &far)->out.own_mapping, i >= 192);
+		assert_int_equal(greet(&writers[i], &far)->out.own_mapping, i >= SHM_LARGE_RINGS);
 	}
 	far.mute = true;
 	poll_after(&far, 0, false);
@@ -217,6 +217,32 @@ static void a_prepared_peer_is_met_without_opening_anything(void **state)
 	assert_int_equal(connections, 0);
 }
 
+/* These writers are in one process, so they all prefer the same small ring. */
+static void a_prepared_small_ring_serves_one_writer(void **state)
+{
+	static struct sluice_peer writers[SHM_LARGE_RINGS + 2];
+	struct shm *shm = shm_of_end(&far);
+
+	if (madvise(shm->header, SHM_PAGE, MADV_POPULATE_WRITE) || getpagesize() != SHM_PAGE)
+		skip();
+	for (size_t i = 0; i < ARRAY_SIZE(writers); i++) {
+		struct shm_ring *prepared;
+
+		open_end(&writers[i]);
+		writers[i].carrier->ops->prepare(writers[i].carrier, &far.env.addr);
+		prepared = sluice_shm_route(shm_of_end(&writers[i]), &far.env.addr)->prepared;
+		assert_non_null(prepared);
+		assert_int_equal(greet(&writers[i], &far)->out.ring == prepared,
+				 i == SHM_LARGE_RINGS);
+	}
+	far.mute = true;
+	poll_after(&far, 0, false);
+	assert_int_equal(far.received, ARRAY_SIZE(writers));
+	assert_int_equal(connections, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(writers); i++)
+		close_end(&writers[i]);
+}
+
 static void a_prepared_peer_that_has_gone_is_unreachable(void **state)
 {
 	for (int killed = 0; killed < 2; killed++) {
@@ -247,6 +273,7 @@ int main(void)
 		story(a_file_that_is_not_a_segment_is_never_opened),
 		story(the_segment_of_another_endpoint_is_left_alone),
 		story(a_prepared_peer_is_met_without_opening_anything),
+		story(a_prepared_small_ring_serves_one_writer),
 		story(a_prepared_peer_that_has_gone_is_unreachable),
 	};
 

@@ -13,6 +13,8 @@
 
 /* Segments that are mapped ahead of use: those of a full node. */
 #define MOST_PREPARED 256
+/* A node's ranks start together, so their process IDs seldom differ by a multiple of this. */
+#define PREFERRED_RINGS 1021
 /* Even a sleeping peer's heartbeat is younger than this. */
 #define ALIVE_NS (2 * SLUICE_TICK_NS)
 
@@ -67,8 +69,14 @@ static void finish_contact(struct shm *shm, struct shm_route *route)
 
 /* The writer's side. */
 
+/* The small ring that we try first in any reader's segment, so that it can be mapped ahead. */
+static uint32_t preferred_ring(const struct shm *shm)
+{
+	return SHM_LARGE_RINGS + shm->carrier.env->addr.pid % PREFERRED_RINGS;
+}
+
 /*
- * The mapping takes no memory until it is touched, and spares first contact the system calls that
+ * The mappings take no memory until they are touched, and spare first contact the system calls that
  * are half of its cost.
  */
 void sluice_shm_prepare(struct shm *shm, const struct sluice_addr *addr)
@@ -86,7 +94,8 @@ void sluice_shm_prepare(struct shm *shm, const struct sluice_addr *addr)
 		return;
 	route = sluice_shm_route(shm, addr);
 	if (route && sluice_shm_segment_map(route, memfd)) {
-		route->prepared = true;
+		route->prepared = sluice_shm_segment_map_alone(
+			memfd, shm_ring_offset(preferred_ring(shm)), SHM_SMALLEST_RING);
 		probe_attach(route, addr->pid, &owner, true);
 	}
 	close(memfd);
@@ -101,44 +110,64 @@ static bool seems_alive(const struct shm_route *route)
 	       shm_heartbeat_within(atomic_load(&route->header->heartbeat), now_ns, ALIVE_NS);
 }
 
-/* `memfd` is -1 if the segment was mapped earlier. */
-static bool claim_readers_ring(struct shm_route *route, int memfd)
+/* Returns the number of the ring that `out` now is, or a negative number. */
+static int claim_prepared_ring(struct shm_route *route)
 {
-	struct shm_header *header = route->header;
-	int number = sluice_shm_ring_claim(header, memfd);
+	int number = sluice_shm_ring_claim_preferred(route->header, preferred_ring(shm_of(route)));
+	struct shm_cursor out;
 
 	if (number < 0)
-		return false;
-	if ((memfd < 0 && !seems_alive(route)) ||
+		return number;
+	out = number < SHM_LARGE_RINGS ?
+		      shm_cursor_at(route->header, shm_ring_offset(number), SHM_LARGEST_RING) :
+		      shm_cursor_at(route->prepared, 0, SHM_SMALLEST_RING);
+	/* Backing a ring through its mapping needs Linux 5.14, and pages no larger than ours. */
+	if (madvise(out.ring, shm_ring_bytes(number), MADV_POPULATE_WRITE) || !seems_alive(route)) {
+		sluice_shm_ring_release(route->header, number);
+		return -1;
+	}
+	out.own_mapping = out.ring == route->prepared;
+	if (out.own_mapping)
+		route->prepared = NULL;
+	route->out = out;
+	return number;
+}
+
+/* As claim_prepared_ring(), for any ring. */
+static int open_and_claim_ring(struct shm *shm, struct shm_route *route)
+{
+	struct shm_owner owner;
+	int memfd = sluice_shm_segment_open(shm, &route->route.addr, &owner), number;
+
+	if (memfd < 0)
+		return memfd;
+	if (!route->header && sluice_shm_segment_map(route, memfd))
+		probe_attach(route, route->route.addr.pid, &owner, true);
+	number = route->header ? sluice_shm_ring_claim(route->header, memfd) : -ENOMEM;
+	if (number >= 0 &&
 	    !sluice_shm_segment_map_ring(route, &route->out, memfd, shm_ring_offset(number),
 					 shm_ring_bytes(number))) {
-		sluice_shm_ring_release(header, number);
-		return false;
+		sluice_shm_ring_release(route->header, number);
+		number = -ENOMEM;
 	}
-	route->out.ring->writer = route->route.carrier->env->addr;
-	atomic_store_explicit(&route->out.ring->can_ring, true, memory_order_relaxed);
-	/* Pairs with the exchange in sluice_shm_read_hellos(). */
-	atomic_fetch_or(&header->hellos[number / 64], (uint64_t)1 << number % 64);
-	sluice_shm_ring_bit(route, SHM_HELLO_BIT);
-	return true;
+	close(memfd);
+	return number;
 }
 
 static bool open_in_readers_segment(struct shm *shm, struct shm_route *route)
 {
-	struct shm_owner owner;
-	bool opened;
-	int memfd;
+	int number = route->prepared ? claim_prepared_ring(route) : -1;
 
-	if (route->prepared && claim_readers_ring(route, -1))
-		return true;
-	memfd = sluice_shm_segment_open(shm, &route->route.addr, &owner);
-	if (memfd < 0)
+	if (number < 0)
+		number = open_and_claim_ring(shm, route);
+	if (number < 0)
 		return false;
-	if (!route->header && sluice_shm_segment_map(route, memfd))
-		probe_attach(route, route->route.addr.pid, &owner, true);
-	opened = route->header && claim_readers_ring(route, memfd);
-	close(memfd);
-	return opened;
+	route->out.ring->writer = route->route.carrier->env->addr;
+	atomic_store_explicit(&route->out.ring->can_ring, true, memory_order_relaxed);
+	/* Pairs with the exchange in sluice_shm_read_hellos(). */
+	atomic_fetch_or(&route->header->hellos[number / 64], (uint64_t)1 << number % 64);
+	sluice_shm_ring_bit(route, SHM_HELLO_BIT);
+	return true;
 }
 
 static int open_in_own_segment(struct shm *shm, struct shm_route *route)

@@ -54,8 +54,7 @@ struct shm_route {
 	bool refused;  /* a send found the ring full, and the reader has not emptied it since */
 	bool outgrown; /* `out` was full, and moves to a spare once it has a free line */
 	bool ended;
-	bool prepared; /* sluice_shm_prepare() has mapped the peer's segment */
-	bool shared;   /* the peer is known to have our segment, mapped or queued on its socket */
+	bool shared; /* the peer is known to have our segment, mapped or queued on its socket */
 	struct sluice_backlog backlog;
 	struct sluice_list unsent, unconfirmed; /* bulks */
 	uint16_t first_loan, last_loan, lent_pages;
@@ -63,6 +62,7 @@ struct shm_route {
 
 	struct shm_cursor in;
 	struct shm_header *header; /* starts our mapping of the peer's segment, if we have one */
+	struct shm_ring *prepared; /* our preferred ring there, if it is mapped but not yet `out` */
 	struct sluice_list watched;
 	bool active;		 /* the peer has written since the last tick */
 	bool doorbell_requested; /* the peer has been asked to ring our doorbell */
@@ -150,10 +150,9 @@ static inline void shm_cursor_advance(struct shm_cursor *cursor, uint32_t lines)
 	}
 }
 
-static inline struct shm_cursor shm_cursor_at(struct shm_header *header, uint32_t offset,
-					      uint32_t bytes)
+static inline struct shm_cursor shm_cursor_at(void *mapping, uint32_t offset, uint32_t bytes)
 {
-	struct shm_ring *ring = (struct shm_ring *)((char *)header + offset);
+	struct shm_ring *ring = (struct shm_ring *)((char *)mapping + offset);
 
 	return (struct shm_cursor){
 		.ring = ring, .home = ring, .lines = shm_ring_lines(bytes), .held = SHM_NO_RING
@@ -233,6 +232,8 @@ int sluice_shm_segment_open(const struct shm *shm, const struct sluice_addr *add
 bool sluice_shm_segment_check(int memfd, struct shm_owner *owner);
 /* Sets route->header. False without memory. */
 bool sluice_shm_segment_map(struct shm_route *route, int memfd);
+/* Maps one ring of a peer's segment by itself. NULL without memory. */
+struct shm_ring *sluice_shm_segment_map_alone(int memfd, uint32_t offset, uint32_t bytes);
 /* Points `cursor` at a ring in the peer's segment, which is mapped. False without memory. */
 bool sluice_shm_segment_map_ring(struct shm_route *route, struct shm_cursor *cursor, int memfd,
 				 uint32_t offset, uint32_t bytes);
@@ -265,11 +266,11 @@ void sluice_shm_wake(struct shm_route *route);
 
 /* rings.c */
 
-/*
- * Claims and backs the lowest free ring of a segment. Returns its number, or -EMLINK if none is
- * free. With a `memfd` of -1 the ring is backed through the mapping, which may fail on any kernel.
+/* Claims and backs the lowest free ring of a segment. Returns its number; -EMLINK if none is free.
  */
 int sluice_shm_ring_claim(struct shm_header *header, int memfd);
+/* Claims a large ring, or else ring `preferred`, and does not back it. -1 if they are all taken. */
+int sluice_shm_ring_claim_preferred(struct shm_header *header, uint32_t preferred);
 /* Gives back a ring that is all zeroes. */
 void sluice_shm_ring_release(struct shm_header *header, uint32_t number);
 /* Lists a route that has a ring, so that sluice_shm_review_holders() notices its peer's exit. */

@@ -13,15 +13,15 @@
 #define REVIEWS_PER_RING 2
 
 /*
- * Takes the lowest free number, since those are the largest rings. The first access is a write: a
- * read fault would also map the fifteen pages after the header.
+ * Takes the lowest free number below `end`, since those are the largest rings. The first access is
+ * a write: a read fault would also map the fifteen pages after the header.
  */
-static int claim_number(struct shm_header *header)
+static int claim_number(struct shm_header *header, int end)
 {
-	for (int word = 0; word < SHM_MAX_PEERS / 64; word++) {
+	for (int word = 0; 64 * word < end; word++) {
 		uint64_t bits = 0;
 
-		while (~bits) {
+		while (~bits && 64 * word + __builtin_ctzll(~bits) < end) {
 			if (atomic_compare_exchange_weak(&header->claimed[word], &bits,
 							 bits | (bits + 1)))
 				return 64 * word + __builtin_ctzll(~bits);
@@ -30,32 +30,30 @@ static int claim_number(struct shm_header *header)
 	return -EMLINK;
 }
 
+int sluice_shm_ring_claim_preferred(struct shm_header *header, uint32_t preferred)
+{
+	uint64_t bit = (uint64_t)1 << preferred % 64;
+	int large = claim_number(header, SHM_LARGE_RINGS);
+
+	if (large >= 0)
+		return large;
+	return atomic_fetch_or(&header->claimed[preferred / 64], bit) & bit ? -1 : (int)preferred;
+}
+
 void sluice_shm_ring_release(struct shm_header *header, uint32_t number)
 {
 	atomic_fetch_and(&header->claimed[number / 64], ~((uint64_t)1 << number % 64));
 }
 
 /* Touching a page that the kernel then cannot supply would be a SIGBUS. */
-static int back_ring(struct shm_header *header, int memfd, uint32_t offset, uint32_t bytes)
-{
-	if (memfd >= 0)
-		return fallocate(memfd, 0, offset, bytes) ? -errno : 0;
-	if (offset + bytes > SHM_MAPPED_BYTES)
-		return -ERANGE;
-	return madvise((char *)header + offset, bytes, MADV_POPULATE_WRITE) ? -errno : 0;
-}
-
 int sluice_shm_ring_claim(struct shm_header *header, int memfd)
 {
-	int number = claim_number(header), err;
+	int number = claim_number(header, SHM_MAX_PEERS);
 
-	if (number < 0)
-		return number;
-	err = back_ring(header, memfd, shm_ring_offset(number), shm_ring_bytes(number));
-	if (!err)
+	if (number < 0 || !fallocate(memfd, 0, shm_ring_offset(number), shm_ring_bytes(number)))
 		return number;
 	sluice_shm_ring_release(header, number);
-	return err == -EINTR ? -EAGAIN : err;
+	return errno == EINTR ? -EAGAIN : -errno;
 }
 
 void sluice_shm_add_holder(struct shm *shm, struct shm_route *route)

@@ -110,22 +110,35 @@ static size_t page_skew(uintptr_t at)
 	return at % (size_t)sysconf(_SC_PAGESIZE);
 }
 
+struct shm_ring *sluice_shm_segment_map_alone(int memfd, uint32_t offset, uint32_t bytes)
+{
+	size_t skew = page_skew(offset);
+	char *start = mmap(NULL, skew + bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memfd,
+			   (off_t)(offset - skew));
+
+	return start == MAP_FAILED ? NULL : (struct shm_ring *)(start + skew);
+}
+
+static void unmap_alone(struct shm_ring *ring, uint32_t lines)
+{
+	char *start = (char *)ring - page_skew((uintptr_t)ring);
+
+	munmap(start, ring->lines[lines] - start);
+}
+
 bool sluice_shm_segment_map_ring(struct shm_route *route, struct shm_cursor *cursor, int memfd,
 				 uint32_t offset, uint32_t bytes)
 {
-	size_t skew;
-	void *start;
+	struct shm_ring *ring;
 
 	if (offset + bytes <= SHM_MAPPED_BYTES) {
 		*cursor = shm_cursor_at(route->header, offset, bytes);
 		return true;
 	}
-	skew = page_skew(offset);
-	start = mmap(NULL, skew + bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memfd,
-		     (off_t)(offset - skew));
-	if (start == MAP_FAILED)
+	ring = sluice_shm_segment_map_alone(memfd, offset, bytes);
+	if (!ring)
 		return false;
-	*cursor = shm_cursor_at(start, skew, bytes);
+	*cursor = shm_cursor_at(ring, 0, bytes);
 	cursor->own_mapping = true;
 	return true;
 }
@@ -134,11 +147,8 @@ static void unmap_ring(struct shm_cursor *cursor)
 {
 	if (cursor->ring && cursor->ring != cursor->home)
 		shm_cursor_move(cursor, NULL);
-	if (cursor->ring && cursor->own_mapping) {
-		char *start = (char *)cursor->ring - page_skew((uintptr_t)cursor->ring);
-
-		munmap(start, cursor->ring->lines[cursor->lines] - start);
-	}
+	if (cursor->ring && cursor->own_mapping)
+		unmap_alone(cursor->ring, cursor->lines);
 	cursor->ring = NULL;
 	cursor->home = NULL;
 }
@@ -147,6 +157,9 @@ void sluice_shm_segment_unmap(struct shm_route *route)
 {
 	unmap_ring(&route->in);
 	unmap_ring(&route->out);
+	if (route->prepared)
+		unmap_alone(route->prepared, shm_ring_lines(SHM_SMALLEST_RING));
+	route->prepared = NULL;
 	if (route->header)
 		munmap(route->header, SHM_MAPPED_BYTES);
 	route->header = NULL;

@@ -30,10 +30,10 @@
 #define SHM_LARGE_RINGS 7
 #define SHM_SEGMENT_BYTES (SHM_RINGS_OFFSET + SHM_MAX_PEERS * SHM_SMALLEST_RING + SLUICE_MIB)
 /*
- * Peers map this much of a segment in one call: its header, its pages and the rings of a full node.
- * A ring beyond it gets a mapping of its own.
+ * Peers map this much of a segment in one call: its header, its pages and its large rings. A small
+ * ring gets a mapping of its own, since the others' rings would cost each peer page tables.
  */
-#define SHM_MAPPED_BYTES shm_ring_offset(192)
+#define SHM_MAPPED_BYTES shm_ring_offset(SHM_LARGE_RINGS)
 
 /* The low bits of an address's shm_name are the number of the segment's descriptor, if it fits. */
 #define SHM_NAME_FD_BITS 10

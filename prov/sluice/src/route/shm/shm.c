@@ -166,7 +166,6 @@ static void shm_release(struct sluice_carrier *carrier, const struct sluice_addr
 		return;
 	if (sluice_list_empty(&route->holder)) {
 		sluice_shm_segment_unmap(route);
-		route->prepared = false;
 	} else if (route->header && atomic_load(&route->header->closed)) {
 		sluice_shm_abandon(&route->route, -ESHUTDOWN);
 	} else if (sluice_shm_peer_exited(route)) {
