@@ -3,6 +3,9 @@
 #include <sched.h>
 #include <sys/resource.h>
 
+#include "base/clock.h"
+#include "base/cpu_wait.h"
+
 /*
  * At a limit of 0 every idle poll yields, so only one yield in this many is measured: measuring
  * takes two getrusage() calls.
@@ -30,11 +33,12 @@ bool sluice_yield_to_another(void)
 
 void sluice_spin_limit_yield(struct sluice_spin_limit *spin_limit)
 {
+	uint64_t began_ns = sluice_monotonic_ns();
+
 	if (!atomic_load_explicit(&spin_limit->limit, memory_order_relaxed) &&
-	    atomic_fetch_add_explicit(&spin_limit->yields, 1, memory_order_relaxed) %
-		    JUDGED_ONE_IN) {
+	    atomic_fetch_add_explicit(&spin_limit->yields, 1, memory_order_relaxed) % JUDGED_ONE_IN)
 		sched_yield();
-		return;
-	}
-	sluice_spin_limit_learn(spin_limit, sluice_yield_to_another());
+	else
+		sluice_spin_limit_learn(spin_limit, sluice_yield_to_another());
+	sluice_cpu_wait_yielded(sluice_monotonic_ns() - began_ns);
 }

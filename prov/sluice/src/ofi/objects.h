@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/cpu_sharing.h"
+#include "base/cpu_wait.h"
 #include "base/lock.h"
 #include "base/spin_limit.h"
 #include "link/verbs/verbs.h"
@@ -137,8 +138,10 @@ struct sluice_cntr {
 struct sluice_service {
 	struct sluice_list link;
 	bool signalled;		 /* there may be work */
+	bool waits;		 /* ep->thread_waits, as the thread last set it */
 	size_t first_fd, end_fd; /* the endpoint's range in the descriptors last slept on */
 	uint64_t spin_until_ns, resume_ns, pause_ns;
+	struct sluice_cpu_wait cpu_wait;
 	size_t held_bytes; /* the engine's, at its lowest since the last pause */
 };
 
@@ -162,9 +165,10 @@ struct sluice_ep {
 	struct sluice_env env;
 
 	int watchdog_fd;
-	/* The progress thread uses these three without the lock. */
+	/* The progress thread uses these four without the lock. */
 	_Atomic uint64_t polled_ns; /* when the application last ran a review */
 	atomic_bool woken;	    /* the application must handle a wake-up */
+	atomic_bool thread_waits;   /* it must then end the progress thread's pause */
 	atomic_uint sleepers;	    /* threads that are asleep on it in a blocking call */
 	struct sluice_service service;
 	struct sluice_cpu_sharing cpu_sharing;

@@ -4,6 +4,7 @@
 #include <sys/timerfd.h>
 
 #include "base/log.h"
+#include "ofi/thread.h"
 
 /*
  * The review interval, which is the timers' resolution. It spans at least this many clock readings,
@@ -147,6 +148,8 @@ static bool review(struct sluice_ep *ep)
 		postpone_watchdog(ep, now_ns);
 	atomic_store_explicit(&ep->polled_ns, now_ns, memory_order_relaxed);
 	ep->reviewed_cycles = sluice_cycles();
+	if (woken && atomic_exchange(&ep->thread_waits, false))
+		sluice_progress_thread_kick();
 	return worked;
 }
 

@@ -6,7 +6,7 @@
  *   wakes the thread.
  * - If the application is polling, the thread leaves the work to the application's next poll, which
  *   also rearms the carriers for wake-ups only. The thread checks again shortly, in case that poll
- *   never comes.
+ *   never comes. It does the same, for longer, if the application is only waiting for a CPU.
  */
 #include "ofi/thread.h"
 
@@ -109,6 +109,27 @@ static void leave_to_application(struct sluice_ep *ep, uint64_t now_ns)
 	atomic_store(&ep->woken, true);
 }
 
+/*
+ * Leaves the work to an application that only waits for a CPU. The pause can be long, so the
+ * application's next poll ends it.
+ */
+static bool wait_for_application(struct sluice_ep *ep, uint64_t now_ns)
+{
+	struct sluice_service *service = &ep->service;
+	uint64_t pause_ns = 0;
+
+	if (ep->domain->local_ranks > ep->domain->cpus && !ep->sleepers)
+		pause_ns = sluice_cpu_wait_pause_ns(&service->cpu_wait, ep->polled_ns, now_ns);
+	service->waits = pause_ns;
+	atomic_store(&ep->thread_waits, service->waits);
+	if (!pause_ns)
+		return false;
+	service->resume_ns = now_ns + pause_ns;
+	service->signalled = false;
+	atomic_store(&ep->woken, true);
+	return true;
+}
+
 static void add_descriptors(struct sluice_ep *ep, struct sluice_sleep *sleep)
 {
 	sluice_sleep_add(sleep, ep->watchdog_fd);
@@ -126,8 +147,12 @@ static void attend(struct sluice_ep *ep, struct sluice_sleep *sleep)
 	struct sluice_service *service = &ep->service;
 	uint64_t now_ns = sluice_monotonic_ns();
 
+	if (service->waits && !atomic_load(&ep->thread_waits)) {
+		service->waits = false;
+		service->resume_ns = 0;
+	}
 	if (now_ns >= service->resume_ns && (service->signalled || atomic_load(&ep->woken)) &&
-	    !serve(ep, now_ns))
+	    !wait_for_application(ep, now_ns) && !serve(ep, now_ns))
 		leave_to_application(ep, now_ns);
 	service->first_fd = sleep->count;
 	if (now_ns < service->resume_ns)
@@ -345,6 +370,11 @@ void sluice_progress_thread_remove(struct sluice_ep *ep)
 	else if (thread.running)
 		eventfd_write(thread.kick_fd, 1);
 	pthread_mutex_unlock(&thread.life);
+}
+
+void sluice_progress_thread_kick(void)
+{
+	eventfd_write(thread.kick_fd, 1);
 }
 
 void sluice_progress_thread_stop(void)

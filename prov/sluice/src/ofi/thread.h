@@ -9,3 +9,5 @@ int sluice_progress_thread_reserve(void);
 void sluice_progress_thread_add(struct sluice_ep *ep);
 void sluice_progress_thread_remove(struct sluice_ep *ep);
 void sluice_progress_thread_stop(void);
+/* Has the thread look at its endpoints again. Call it with the lock of one that has been added. */
+void sluice_progress_thread_kick(void);

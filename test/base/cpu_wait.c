@@ -1,0 +1,109 @@
+/* Telling a thread that waits for a CPU from one that computes or sleeps. */
+#include "base/cpu_wait.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "../lib/unit.h"
+#include "base/clock.h"
+
+#define YIELD_NS SLUICE_MS
+#define START_NS SLUICE_SECOND
+
+/* The test's own thread plays the application: it is runnable, and the times are made up. */
+static struct sluice_cpu_wait cpu_wait;
+
+static int yield_for_long(void **state)
+{
+	cpu_wait = (struct sluice_cpu_wait){ 0 };
+	sluice_cpu_wait_yielded(YIELD_NS);
+	return 0;
+}
+
+static uint64_t pause_after(uint64_t polled_ns, uint64_t waited_ns)
+{
+	return sluice_cpu_wait_pause_ns(&cpu_wait, polled_ns, START_NS + waited_ns);
+}
+
+static void compute_for(uint64_t ns)
+{
+	clock_t end = clock() + (clock_t)(ns * CLOCKS_PER_SEC / SLUICE_SECOND);
+
+	while (clock() < end)
+		;
+}
+
+static void pauses_grow_while_the_thread_hardly_runs(void **state)
+{
+	uint64_t first_ns = pause_after(1, 0);
+
+	assert_true(first_ns >= YIELD_NS);
+	assert_true(pause_after(1, SLUICE_SECOND) > first_ns);
+}
+
+static void a_thread_that_has_a_cpu_is_not_waited_for(void **state)
+{
+	pause_after(1, 0);
+	compute_for(2 * SLUICE_MS);
+	assert_int_equal(pause_after(1, 3 * SLUICE_MS), 0);
+}
+
+static void a_thread_that_computes_is_not_waited_for_until_it_polls(void **state)
+{
+	pause_after(1, 0);
+	compute_for(12 * SLUICE_MS);
+	assert_int_equal(pause_after(1, SLUICE_SECOND), 0);
+	assert_int_not_equal(pause_after(2, SLUICE_SECOND), 0);
+}
+
+static void quick_yields_end_the_waiting(void **state)
+{
+	sluice_cpu_wait_yielded(SLUICE_US);
+	assert_int_not_equal(pause_after(1, 0), 0);
+	for (int i = 0; i < 4; i++)
+		sluice_cpu_wait_yielded(SLUICE_US);
+	assert_int_equal(pause_after(2, 0), 0);
+}
+
+/* Its name imitates the line in which the kernel says that a thread is runnable. */
+static void *yield_and_sleep(void *barrier)
+{
+	pthread_setname_np(pthread_self(), "a) R (b");
+	yield_for_long(NULL);
+	pthread_barrier_wait(barrier);
+	pthread_barrier_wait(barrier);
+	return NULL;
+}
+
+static void a_thread_that_sleeps_or_has_ended_is_not_waited_for(void **state)
+{
+	pthread_barrier_t barrier;
+	uint64_t polls = 0;
+	pthread_t thread;
+
+	pthread_barrier_init(&barrier, NULL, 2);
+	assert_int_equal(pthread_create(&thread, NULL, yield_and_sleep, &barrier), 0);
+	pthread_barrier_wait(&barrier);
+	for (; pause_after(++polls, 0); usleep(1000))
+		assert_true(polls < 20000);
+	pthread_barrier_wait(&barrier);
+	pthread_join(thread, NULL);
+	for (; pause_after(++polls, 0); usleep(1000))
+		assert_true(polls < 20000);
+	pthread_barrier_destroy(&barrier);
+}
+
+#define TEST(name) cmocka_unit_test_setup(name, yield_for_long)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(pauses_grow_while_the_thread_hardly_runs),
+		TEST(a_thread_that_has_a_cpu_is_not_waited_for),
+		TEST(a_thread_that_computes_is_not_waited_for_until_it_polls),
+		TEST(quick_yields_end_the_waiting),
+		TEST(a_thread_that_sleeps_or_has_ended_is_not_waited_for),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
