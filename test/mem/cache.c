@@ -552,6 +552,28 @@ static void pin_that_was_unmapped_before_any_lookup_is_never_used(void **state)
 	assert_int_equal(unpins, 1);
 }
 
+static void the_executor_unpins_and_closing_waits_for_it(void **state)
+{
+	static struct sluice_executor executor = { defer, end_deferred };
+
+	sluice_cache_close(cache);
+	cache = sluice_cache_open(&(struct sluice_cache_attr){ .pin = pin,
+							       .unpin = unpin,
+							       .counters = &counters,
+							       .executor = &executor,
+							       .unpins_on_any_thread = true });
+	warm(arena.base, LEN, READ);
+	end_deferred(NULL, deferred, false);
+	assert_int_equal(use(arena.base, LEN, READ), 1);
+	by_munmap(&arena);
+	sluice_cache_sweep(cache);
+	assert_non_null(deferred);
+	assert_int_equal(unpins, 0);
+	sluice_cache_close(cache);
+	assert_int_equal(unpins, 1);
+	cache = open_cache(0);
+}
+
 static uint64_t command_ns;
 
 static uint64_t time_of_commands(struct sluice_clock *clock)
@@ -633,6 +655,7 @@ int main(void)
 		TEST(oldest_entry_makes_room),
 		TEST(refused_pin_is_tried_again_later),
 		TEST(lookups_fail_until_the_executor_has_pinned),
+		TEST(the_executor_unpins_and_closing_waits_for_it),
 		TEST(unmapping_ends_a_pin_that_is_pending),
 		TEST(pin_that_was_unmapped_before_any_lookup_is_never_used),
 		TEST(flood_of_changes_hides_none),

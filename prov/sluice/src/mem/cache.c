@@ -25,7 +25,7 @@
 struct sluice_cache {
 	struct sluice_cache_attr attr;
 	struct sluice_span_set entries;
-	struct sluice_list by_age, retired;
+	struct sluice_list by_age, retired, unpinning;
 	struct sluice_reuse reuse;
 	struct sluice_monitor_reader reader;
 	bool blind;	 /* the monitor cannot run */
@@ -82,11 +82,54 @@ static void destroy(struct sluice_cache *cache, struct sluice_registration *entr
 	free(entry);
 }
 
+static void run_unpin(struct sluice_task *task)
+{
+	struct sluice_registration *entry = container_of(task, struct sluice_registration, task);
+	const struct sluice_cache_attr *attr = &entry->cache->attr;
+
+	attr->unpin(attr->owner, entry->handle);
+}
+
+static void free_unpinned(struct sluice_cache *cache, bool wait)
+{
+	struct sluice_registration *entry;
+
+	sluice_list_for_each_safe(&cache->unpinning, entry, link) {
+		if (!sluice_monitor_inherited(&cache->reader)) {
+			if (!wait && sluice_task_is_pending(&entry->task))
+				break;
+			sluice_task_wait(cache->attr.executor, &entry->task, false);
+		}
+		sluice_list_remove(&entry->link);
+		free(entry);
+	}
+}
+
+/*
+ * As destroy(), without waiting where possible. The bytes count as free at once, since the executor
+ * unpins them before it pins anything later. An export must be closed on return, and unpinning
+ * after a single use is timed.
+ */
+static void discard(struct sluice_cache *cache, struct sluice_registration *entry)
+{
+	if (!cache->attr.unpins_on_any_thread || !entry->usable || entry->exclusive ||
+	    entry->single_use || sluice_monitor_inherited(&cache->reader)) {
+		destroy(cache, entry);
+		return;
+	}
+	committed -= charge(entry->span);
+	sluice_list_remove(&entry->link);
+	sluice_list_append(&cache->unpinning, &entry->link);
+	entry->task.run = run_unpin;
+	sluice_task_submit(cache->attr.executor, &entry->task);
+	free_unpinned(cache, false);
+}
+
 static void retire(struct sluice_cache *cache, struct sluice_registration *entry)
 {
 	sluice_span_set_remove(&cache->entries, &entry->span);
 	if (!entry->holders) {
-		destroy(cache, entry);
+		discard(cache, entry);
 		return;
 	}
 	entry->retired = true;
@@ -437,7 +480,7 @@ void sluice_cache_put(struct sluice_cache *cache, struct sluice_registration *re
 	if (--registration->holders)
 		return;
 	if (registration->retired)
-		destroy(cache, registration);
+		discard(cache, registration);
 	else if (registration->exclusive)
 		retire(cache, registration);
 }
@@ -475,6 +518,7 @@ struct sluice_cache *sluice_cache_open(const struct sluice_cache_attr *attr)
 	cache->attr = *attr;
 	sluice_list_init(&cache->by_age);
 	sluice_list_init(&cache->retired);
+	sluice_list_init(&cache->unpinning);
 	sluice_reuse_init(&cache->reuse);
 	committed += attr->reserved;
 	return cache;
@@ -494,6 +538,7 @@ void sluice_cache_close(struct sluice_cache *cache)
 		destroy(cache, entry);
 	sluice_list_for_each_safe(&cache->retired, entry, link)
 		destroy(cache, entry);
+	free_unpinned(cache, true);
 	sluice_span_set_free(&cache->entries);
 	sluice_reuse_free(&cache->reuse);
 	sluice_monitor_leave(&cache->reader);

@@ -26,7 +26,7 @@ struct sluice_registration {
 
 	/* Private to the cache. */
 	struct sluice_cache *cache;
-	struct sluice_task task; /* pins it */
+	struct sluice_task task; /* pins it, and may unpin it */
 	bool usable;		 /* that task has been seen to succeed */
 	struct sluice_list link;
 	uint64_t last_use;
@@ -45,6 +45,8 @@ struct sluice_cache_attr {
 	struct sluice_counters *counters;
 	/* Runs pin(), and lookups fail until it has. With NULL, the lookup itself does. */
 	struct sluice_executor *executor;
+	bool unpins_on_any_thread; /* so the executor also runs unpin(), where nobody needs it over
+				    */
 	const uint16_t *copy_ps_per_byte; /* what the caller pays for a miss; may be NULL */
 	struct sluice_clock *clock;	  /* with that, lets a buffer be pinned for a single use */
 };

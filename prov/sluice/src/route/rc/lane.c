@@ -352,6 +352,7 @@ static int open_lane(struct sluice_rc_lane *lane, struct sluice_env *env,
 		 * A user who forces RDMA wants no transfer copied while its buffer is being pinned.
 		 */
 		.executor = user_forces_rdma(env->settings) ? NULL : device->executor,
+		.unpins_on_any_thread = !lane->port.umr,
 		.clock = &env->clock,
 		.copy_ps_per_byte = &lane->costs.memcpy_ps_per_byte,
 	});
