@@ -23,6 +23,8 @@ int main(void)
 	err = sluice_verbs_open(&env, device, &link);
 	if (!err) {
 		link->ops->deepen(link, UINT32_MAX);
+		while (link->deepening)
+			link->ops->deepen(link, 0);
 		printf("depth=%u\n", link->depth);
 		link->ops->close(link);
 	}

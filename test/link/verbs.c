@@ -10,6 +10,7 @@
 #define IRDMA_RING_BYTES (200 * SLUICE_KIB)
 
 static const char *a_device, *b_device;
+static pthread_barrier_t executor_barrier;
 
 static struct ud_link *ud_of(const struct end *end)
 {
@@ -26,13 +27,20 @@ static int two_devices(void **state)
 	return 0;
 }
 
+static void deepen_fully(struct sluice_link *link)
+{
+	link->ops->deepen(link, UINT32_MAX);
+	until(!link->deepening)
+		link->ops->deepen(link, 0);
+}
+
 static void buffers_start_small_and_grow_within_the_limit(void **state)
 {
 	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
 	uint64_t idle_bytes = a->env.counters.pinned_bytes;
 
 	assert_in_range(idle_bytes, 1, 384 * SLUICE_KIB);
-	b->link->ops->deepen(b->link, UINT32_MAX);
+	deepen_fully(b->link);
 	assert_int_equal(b->link->depth, b->link->max_depth);
 
 	while (end_send(a, 8))
@@ -41,13 +49,13 @@ static void buffers_start_small_and_grow_within_the_limit(void **state)
 	assert_int_equal(a->env.counters.pinned_bytes, idle_bytes);
 	end_deliver(a, b);
 
-	while (end_burst(a, 64, a->path.mtu))
-		;
+	until(a->sent - a->reaped >= UD_MAX_SLOTS)
+		end_burst(a, 64, a->path.mtu);
 	assert_int_equal(a->sent - a->reaped, UD_MAX_SLOTS);
 	assert_false(end_send(a, a->path.mtu));
 	end_deliver(a, b);
 
-	a->link->ops->deepen(a->link, UINT32_MAX);
+	deepen_fully(a->link);
 	assert_in_range(a->env.counters.pinned_bytes, idle_bytes + 1,
 			SLUICE_PIN_LIMIT_LINK - IRDMA_RING_BYTES);
 	end_close(a);
@@ -78,7 +86,7 @@ static void the_receive_queue_is_sized_from_the_job(void **state)
 			0);
 		two_devices(state);
 		pair = *state;
-		pair->b.link->ops->deepen(pair->b.link, UINT32_MAX);
+		deepen_fully(pair->b.link);
 		assert_true(pair->b.link->depth >= jobs[i].least_depth);
 		assert_true(pair->b.env.counters.pinned_bytes <= jobs[i].most_bytes);
 		assert_true(end_send(&pair->a, 8));
@@ -103,6 +111,7 @@ static void a_nearly_full_queue_deepens_by_itself(void **state)
 		while (a->sent - b->received < depth)
 			assert_true(end_send(a, 8));
 		end_deliver(a, b);
+		b->link->ops->deepen(b->link, 0);
 	}
 }
 
@@ -334,12 +343,40 @@ static void control_verbs_take_their_time(void **state)
 	pair_free(state);
 }
 
+static void wait_at_barrier(struct sluice_task *task)
+{
+	pthread_barrier_wait(&executor_barrier);
+}
+
+static void traffic_goes_on_while_buffers_are_registered(void **state)
+{
+	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
+	struct sluice_task blocker = { .run = wait_at_barrier };
+	uint32_t depth = a->link->depth, slots = ud_of(a)->slot_count;
+
+	pthread_barrier_init(&executor_barrier, NULL, 2);
+	sluice_task_submit(a->device->executor, &blocker);
+	a->link->ops->deepen(a->link, UINT32_MAX);
+	while (end_burst(a, 64, a->path.mtu))
+		;
+	end_deliver(a, b);
+	assert_true(end_send(b, 8));
+	end_deliver(b, a);
+	assert_int_equal(a->link->depth, depth);
+	assert_int_equal(ud_of(a)->slot_count, slots);
+	pthread_barrier_wait(&executor_barrier);
+	deepen_fully(a->link);
+	assert_int_equal(a->link->depth, a->link->max_depth);
+	sluice_task_wait(a->device->executor, &blocker, false);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		CONTRACT_TESTS(two_devices),
 		PAIR_TEST(buffers_start_small_and_grow_within_the_limit, two_devices),
 		PAIR_TEST(a_nearly_full_queue_deepens_by_itself, two_devices),
+		PAIR_TEST(traffic_goes_on_while_buffers_are_registered, two_devices),
 		PAIR_TEST(endpoints_share_a_device_and_its_address_handles, two_devices),
 		PAIR_TEST(a_sibling_may_reap_at_any_time, two_devices),
 		PAIR_TEST(a_broken_queue_pair_keeps_its_number_if_the_driver_allows, two_devices),

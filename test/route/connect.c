@@ -156,6 +156,19 @@ static void slow_registration_delays_no_peer(void **state)
 	assert_int_equal(RANK(0)->env.counters.registrations, 1);
 }
 
+static void slow_growth_of_the_receive_queue_delays_no_peer(void **state)
+{
+	struct sluice_link *link;
+
+	open_with_slow(SIM_REGISTER);
+	link = &RANK(0)->link.link;
+	link->max_depth = 2 * link->depth;
+	link->ops->deepen(link, link->max_depth);
+	expect_prompt_exchanges();
+	sim_run(SLOW_NS);
+	assert_int_equal(link->depth, link->max_depth);
+}
+
 static void send_numbers(int first, int end)
 {
 	for (int i = first; i < end; i++) {
@@ -262,6 +275,7 @@ int main(void)
 		STORY(slow_address_handle_is_not_taken_for_a_dead_link),
 		STORY(slow_pair_delays_no_peer),
 		STORY(slow_registration_delays_no_peer),
+		STORY(slow_growth_of_the_receive_queue_delays_no_peer),
 		STORY(silent_pair_fails_by_the_lanes_clock),
 		STORY(full_ring_leaves_packets_to_ud),
 		STORY(late_root_recovers_its_overflow_in_round_trips),

@@ -168,6 +168,23 @@ static void long_rma_is_striped_without_its_target(void **state)
 	sim_rank_kill(RANK(1));
 }
 
+/* First contact tests the second rail. */
+static void short_messages_leave_the_second_rail_unpolled(void **state)
+{
+	const struct sluice_engine *engine;
+
+	open_h4d(2, true);
+	engine = &RANK(0)->engine;
+	for (int round = 0; round < 200; round++) {
+		story_exchange(RANK(0), RANK(1));
+		story_exchange(RANK(1), RANK(0));
+		sim_run(5 * SLUICE_MS);
+		for (int i = 0; i < engine->carrier_count; i++)
+			assert_true(engine->carriers[i]->idle ||
+				    engine->carriers[i]->rail_bit != 2);
+	}
+}
+
 static void a_rail_that_does_not_reach_is_left_out(void **state)
 {
 	sim_rc.pinning = 1;
@@ -282,6 +299,7 @@ int main(int argc, char **argv)
 		STORY(two_equal_rails_double_the_bandwidth),
 		STORY(a_quarter_speed_rail_slows_no_transfer),
 		STORY(long_rma_is_striped_without_its_target),
+		STORY(short_messages_leave_the_second_rail_unpolled),
 		STORY(a_rail_that_does_not_reach_is_left_out),
 		STORY(either_rail_may_be_cut_and_mended),
 		STORY(a_rank_whose_first_nic_has_failed_can_still_be_met),

@@ -115,7 +115,7 @@ static void deliver(struct sim_event *event)
 		forward(packet, deliver, sim_now_ns + sim_net.latency_ns);
 	} else if (!to->open) {
 		lose(packet, &sim_net.counts.lost, "closed");
-	} else if (to->waiting >= (sim_now_ns < to->grown_ns ? to->old_depth : to->link.depth)) {
+	} else if (to->waiting >= to->link.depth) {
 		lose(packet, &sim_net.counts.queue_drops, "receive queue full");
 	} else {
 		sluice_list_remove(&packet->link);
@@ -213,7 +213,10 @@ static bool link_prepare(struct sluice_link *link, struct sluice_dest *dest)
 	return sim_device_reach(sim_link(link)->device, links[dest->number]->node, false);
 }
 
-/* As on verbs, a send waits for an address handle that it lacks, and for more buffers. */
+/*
+ * A send waits for an address handle that it lacks, as on verbs. It also waits for more buffers,
+ * where verbs would go on with those that it has.
+ */
 static void wait_for_commands(struct sim_link *from, const struct sim_link *to)
 {
 	sim_device_reach(from->device, to->node, true);
@@ -294,20 +297,39 @@ static uint32_t link_flush(struct sluice_link *link, struct sluice_dest *dest, u
 	return sent;
 }
 
-/* The process waits for the registration, and only then posts the new receives. */
+static void register_receives(struct sluice_task *task)
+{
+	sim_device_command(container_of(task, struct sim_link, growth)->device, SIM_REGISTER);
+}
+
+static void begin_growth(struct sim_link *own)
+{
+	struct sluice_link *link = &own->link;
+
+	if (link->deepening || link->depth >= own->wanted_depth)
+		return;
+	link->deepening = true;
+	own->coming_depth = own->wanted_depth;
+	if (!own->device)
+		return;
+	own->coming_depth = sluice_max(own->coming_depth, link->depth + link->depth / 4);
+	own->growth.run = register_receives;
+	sluice_task_submit(&own->device->executor, &own->growth);
+	sluice_env_poll_within(own->env, SLUICE_GRACE_TRANSFER_NS);
+}
+
+/* With a device, the new receives are posted once its executor has registered them. */
 static void link_deepen(struct sluice_link *link, uint32_t depth)
 {
 	struct sim_link *own = sim_link(link);
 
-	if (own->device && link->depth < sluice_min(depth, link->max_depth)) {
-		if (sim_now_ns >= own->grown_ns)
-			own->old_depth = link->depth;
-		sim_device_command(own->device, SIM_REGISTER);
-		own->grown_ns = sim_link_time(own);
-		depth = sluice_max(depth, link->depth + link->depth / 4);
+	own->wanted_depth = sluice_clamp(depth, own->wanted_depth, link->max_depth);
+	for (begin_growth(own); link->deepening && !sluice_task_is_pending(&own->growth);
+	     begin_growth(own)) {
+		while (link->depth < sluice_min(own->coming_depth, link->max_depth))
+			link->depth = sluice_min(link->depth + QUEUE_GROWTH, link->max_depth);
+		link->deepening = false;
 	}
-	while (link->depth < sluice_min(depth, link->max_depth))
-		link->depth = sluice_min(link->depth + QUEUE_GROWTH, link->max_depth);
 }
 
 static int link_poll(struct sluice_link *link, struct sluice_arrival *arrivals)
@@ -356,6 +378,8 @@ static void link_close(struct sluice_link *link)
 {
 	struct sim_link *own = sim_link(link);
 
+	if (own->device)
+		sluice_task_wait(&own->device->executor, &own->growth, true);
 	destroy_all(&own->arrived);
 	destroy_all(&own->polled);
 	own->open = false;
@@ -423,6 +447,8 @@ struct sluice_link *sim_link_open(struct sim_link *link, struct sluice_env *env)
 	link->open = true;
 	link->cut = false;
 	link->generation++;
+	link->env = env;
+	link->wanted_depth = 0;
 	link->link = (struct sluice_link){
 		.ops = sim_net.hold_ns ? &verbs_ops : &udp_ops,
 		.kind = verbs ? SLUICE_LINK_VERBS : SLUICE_LINK_UDP,

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/executor.h"
 #include "base/list.h"
 #include "link/link.h"
 #include "sim.h"
@@ -100,8 +101,10 @@ struct sim_link {
 	uint32_t generation;
 	uint32_t claimed;
 	uint32_t send_slots; /* that it has registered */
-	uint32_t old_depth;  /* of the receive queue until grown_ns */
-	uint64_t grown_ns;
+	/* The receive queue: the depth that was asked for, and that which `growth` registers. */
+	uint32_t wanted_depth, coming_depth;
+	struct sluice_task growth;
+	struct sluice_env *env;
 };
 
 extern struct sim_net sim_net;

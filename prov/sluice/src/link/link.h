@@ -96,7 +96,10 @@ struct sluice_link_ops {
 	int (*poll)(struct sluice_link *link, struct sluice_arrival *arrivals);
 	/* Collects finished sends, on any thread. NULL where a send is over when it returns. */
 	struct sluice_reaped (*reap)(struct sluice_link *link);
-	/* Asks for `depth` to become at least this, as far as max_depth. May be NULL. */
+	/*
+	 * Asks for `depth` to become at least this, as far as max_depth. That does not block: while
+	 * `deepening` is set, a later call, with any depth, completes it. May be NULL.
+	 */
 	void (*deepen)(struct sluice_link *link, uint32_t depth);
 	/*
 	 * Makes `wake_fd` readable at the next wake-up and, with SLUICE_ALL_EVENTS, `fd` at the
@@ -110,10 +113,11 @@ struct sluice_link_ops {
 struct sluice_link {
 	const struct sluice_link_ops *ops;
 	enum sluice_link_kind kind;
-	uint8_t rail;			  /* of a verbs link */
-	int fd, wake_fd;		  /* may be the same */
-	uint32_t mtu;			  /* bounds every destination's MTU and arrival's segment */
-	uint32_t depth, max_depth;	  /* datagrams that can wait to be polled */
+	uint8_t rail;		   /* of a verbs link */
+	int fd, wake_fd;	   /* may be the same */
+	uint32_t mtu;		   /* bounds every destination's MTU and arrival's segment */
+	uint32_t depth, max_depth; /* datagrams that can wait to be polled */
+	bool deepening;
 	uint32_t latency_ns, ps_per_byte; /* typical, for the chooser */
 	int failed;			  /* a positive errno while the device is gone */
 	uint32_t generation;		  /* counts the changes of its queue pair number */

@@ -56,21 +56,47 @@ static SLUICE_COLD void explain_refusal(const struct ud_link *ud, int err)
 			(size_t)limit.rlim_cur / SLUICE_KIB, name);
 }
 
-/* A failure is retried later, since the registration cache may free some of the same limit. */
-static struct ibv_mr *pin_chunk(struct ud_link *ud, char *start, size_t len, int access)
+static void run_pin(struct sluice_task *task)
 {
-	struct ibv_mr *chunk = sluice_device_register(ud->device, start, len, access);
+	struct ud_growth *growth = container_of(task, struct ud_growth, task);
 
-	if (!chunk) {
-		explain_refusal(ud, errno);
+	growth->chunk =
+		sluice_device_register(growth->device, growth->start, growth->len, growth->access);
+	growth->err = errno;
+}
+
+/* The first chunks are pinned at once, since the link cannot open without them. */
+static void begin_growth(struct ud_link *ud, struct ud_growth *growth, char *start, uint32_t count,
+			 size_t stride, int access)
+{
+	*growth = (struct ud_growth){ .task.run = run_pin,
+				      .device = ud->device,
+				      .start = start,
+				      .len = count * stride,
+				      .access = access,
+				      .count = count };
+	sluice_task_submit(ud->qp ? ud->device->executor : NULL, &growth->task);
+}
+
+/* A failure is retried later, since the registration cache may free some of the same limit. */
+static struct ibv_mr *end_growth(struct ud_link *ud, struct ud_growth *growth)
+{
+	growth->count = 0;
+	if (!growth->chunk) {
+		explain_refusal(ud, growth->err);
 		ud->pin_retry_ns = ud->env->clock.now_ns + SLUICE_SECOND;
 		return NULL;
 	}
 	assert(ud->chunk_count < UD_MAX_CHUNKS);
-	ud->chunks[ud->chunk_count++] = chunk;
-	ud->pinned_bytes += len;
-	ud->env->counters.pinned_bytes += len;
-	return chunk;
+	ud->chunks[ud->chunk_count++] = growth->chunk;
+	ud->pinned_bytes += growth->len;
+	ud->env->counters.pinned_bytes += growth->len;
+	return growth->chunk;
+}
+
+static bool is_over(struct ud_growth *growth)
+{
+	return growth->count && !sluice_task_is_pending(&growth->task);
 }
 
 bool sluice_ud_pin_slots(struct ud_link *ud)
@@ -80,9 +106,10 @@ bool sluice_ud_pin_slots(struct ud_link *ud)
 	char *start = ud->arena + ud->slot_count * stride;
 	struct ibv_mr *chunk;
 
-	if (ud->slot_count == UD_MAX_SLOTS || ud->env->clock.now_ns < ud->pin_retry_ns)
-		return false;
-	chunk = pin_chunk(ud, start, (end - ud->slot_count) * stride, 0);
+	if (!ud->new_slots.count && end > ud->slot_count &&
+	    ud->env->clock.now_ns >= ud->pin_retry_ns)
+		begin_growth(ud, &ud->new_slots, start, end - ud->slot_count, stride, 0);
+	chunk = is_over(&ud->new_slots) ? end_growth(ud, &ud->new_slots) : NULL;
 	if (!chunk)
 		return false;
 	for (; ud->slot_count < end; ud->slot_count++, start += stride) {
@@ -95,28 +122,43 @@ bool sluice_ud_pin_slots(struct ud_link *ud)
 	return true;
 }
 
+static void begin_receives(struct ud_link *ud, uint32_t count)
+{
+	size_t stride = receive_stride(ud);
+
+	begin_growth(ud, &ud->new_receives,
+		     ud->arena + slots_bytes(ud) + ud->receive_count * stride, count, stride,
+		     IBV_ACCESS_LOCAL_WRITE);
+}
+
 /*
  * Each chunk is a firmware command, so one takes all that is wanted, and at least a quarter more.
  */
-bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth)
+static void begin_wanted_receives(struct ud_link *ud)
 {
-	uint64_t wanted = sluice_max((uint64_t)depth + UD_MAX_UNPOSTED,
+	uint64_t wanted = sluice_max((uint64_t)ud->wanted_depth + UD_MAX_UNPOSTED,
 				     ud->receive_count + ud->receive_count / 4);
 	uint32_t count = sluice_min(sluice_align(wanted, CHUNK_RECEIVES), ud->max_receives) -
 			 ud->receive_count;
-	size_t stride = receive_stride(ud);
-	char *start = ud->arena + slots_bytes(ud) + ud->receive_count * stride;
-	struct ibv_mr *chunk;
 
-	if (!count || ud->env->clock.now_ns < ud->pin_retry_ns)
+	if (!ud->new_receives.count && ud->link.depth < ud->wanted_depth && count &&
+	    ud->env->clock.now_ns >= ud->pin_retry_ns)
+		begin_receives(ud, count);
+}
+
+static bool end_receives(struct ud_link *ud)
+{
+	uint32_t count = ud->new_receives.count;
+	struct ibv_mr *chunk = end_growth(ud, &ud->new_receives);
+	char *start = ud->new_receives.start;
+
+	if (!chunk) {
+		/* The locked-memory limit may leave room for a part, if chunks are to spare. */
+		if (count > CHUNK_RECEIVES && ud->chunk_count < UD_MAX_CHUNKS / 3)
+			begin_receives(ud, sluice_align(count / 2, CHUNK_RECEIVES));
 		return false;
-	/* The locked-memory limit may leave room for a part, as long as chunks are to spare. */
-	while (!(chunk = pin_chunk(ud, start, count * stride, IBV_ACCESS_LOCAL_WRITE))) {
-		if (count <= CHUNK_RECEIVES || ud->chunk_count >= UD_MAX_CHUNKS / 3)
-			return false;
-		count = sluice_align(count / 2, CHUNK_RECEIVES);
 	}
-	for (uint32_t i = 0; i < count; i++, start += stride) {
+	for (uint32_t i = 0; i < count; i++, start += receive_stride(ud)) {
 		struct ud_receive *receive = &ud->receives[ud->receive_count++];
 
 		*receive = (struct ud_receive){
@@ -129,6 +171,17 @@ bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth)
 	ud->spent_count += count;
 	ud->link.depth = ud->receive_count - UD_MAX_UNPOSTED;
 	return true;
+}
+
+bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth)
+{
+	bool added = false;
+
+	ud->wanted_depth = sluice_max(ud->wanted_depth, depth);
+	for (begin_wanted_receives(ud); is_over(&ud->new_receives); begin_wanted_receives(ud))
+		added |= end_receives(ud);
+	ud->link.deepening = ud->new_receives.count;
+	return added;
 }
 
 /* Receives to add so that every rank of the job has a place, with a quarter to spare. */
@@ -174,8 +227,17 @@ int sluice_ud_pin_open(struct ud_link *ud)
 	return sluice_ud_pin_slots(ud) && sluice_ud_pin_receives(ud, 1) ? 0 : -ENOMEM;
 }
 
+static void cancel_growth(struct ud_link *ud, struct ud_growth *growth)
+{
+	sluice_task_wait(ud->device->executor, &growth->task, true);
+	if (growth->count && growth->chunk)
+		ibv_dereg_mr(growth->chunk);
+}
+
 void sluice_ud_pin_close(struct ud_link *ud)
 {
+	cancel_growth(ud, &ud->new_slots);
+	cancel_growth(ud, &ud->new_receives);
 	while (ud->chunk_count)
 		ibv_dereg_mr(ud->chunks[--ud->chunk_count]);
 	ud->env->counters.pinned_bytes -= ud->pinned_bytes;

@@ -269,12 +269,14 @@ static void ud_deepen(struct sluice_link *link, uint32_t depth)
 
 	ud->spent = NULL;
 	ud->spent_count = 0;
-	while (link->depth < depth && sluice_ud_pin_receives(ud, depth))
+	if (sluice_ud_pin_receives(ud, depth))
 		ud_repost(ud);
 	while (*end)
 		end = &(*end)->next;
 	*end = held;
 	ud->spent_count += held_count;
+	if (link->deepening)
+		sluice_env_poll_within(ud->env, SLUICE_GRACE_TRANSFER_NS);
 }
 
 /* Called for each full batch. A receive queue that was three quarters full grows by a chunk. */

@@ -28,6 +28,18 @@ struct ud_slot {
 	uint64_t free_at; /* once `completed` has reached this */
 };
 
+/* A chunk of slots or receives that the device's executor is registering. */
+struct ud_growth {
+	struct sluice_task task;
+	struct sluice_device *device;
+	char *start;
+	size_t len;
+	int access;
+	uint32_t count;	      /* of slots or receives; 0 if there is no such chunk */
+	struct ibv_mr *chunk; /* the result, or NULL and `err` */
+	int err;
+};
+
 struct ud_link {
 	struct sluice_link link;
 	struct sluice_env *env;
@@ -65,6 +77,8 @@ struct ud_link {
 	struct ibv_mr *chunks[UD_MAX_CHUNKS];
 	uint32_t chunk_count;
 	uint64_t pin_retry_ns;
+	struct ud_growth new_slots, new_receives;
+	uint32_t wanted_depth;
 
 	struct sluice_device *device;
 	struct ibv_comp_channel *channel;
@@ -111,8 +125,8 @@ static inline void ud_repost(struct ud_link *ud)
 int sluice_ud_pin_open(struct ud_link *ud);
 void sluice_ud_pin_close(struct ud_link *ud);
 /*
- * Each pins one more chunk if the limits allow it, of receives toward that depth. New receives wait
- * on `spent` to be posted.
+ * Each has more slots, or receives for that depth, pinned in the background if the limits allow it,
+ * and returns whether it has added some. New receives wait on `spent` to be posted.
  */
 bool sluice_ud_pin_slots(struct ud_link *ud);
 bool sluice_ud_pin_receives(struct ud_link *ud, uint32_t depth);

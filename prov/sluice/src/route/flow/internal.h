@@ -175,8 +175,9 @@ struct flow {
 	struct sluice_costs costs;
 	struct flow_group *group;
 	struct flow *next;
-	uint32_t route_count, displaced_count;	/* of the routes that send on this link */
-	struct flow_route *recent;		/* of those, the one last heard from */
+	uint32_t route_count, displaced_count; /* of the routes that send on this link */
+	struct flow_route *recent;	       /* of those, the one last heard from */
+	bool hears_others; /* a peer has sent here for a route of another link */
 	struct sluice_connections *connections; /* NULL until a lane first offers one */
 	/* What waits to be sent, in this order. Connected routes need no transmit credit. */
 	struct sluice_list connected, echoes, control, ready;

@@ -14,6 +14,8 @@
  * Neither wait ends with an event.
  */
 #define STALLED_NAP_NS (100 * SLUICE_US)
+/* How often a computing rank looks for new receives to post. No traffic waits for those. */
+#define DEEPENING_NAP_NS SLUICE_MS
 
 static SLUICE_INLINE void reap(struct flow *flow, uint64_t now_ns)
 {
@@ -65,6 +67,8 @@ static void keep_time(struct flow *flow)
 		sluice_flow_evacuate(flow);
 	if (unlikely(flow->generation != flow->link->generation))
 		sluice_flow_announce(flow);
+	if (unlikely(flow->link->deepening))
+		flow->link->ops->deepen(flow->link, 0);
 	if (flow->depth != flow->link->depth)
 		sluice_flow_set_default_window(flow);
 	sluice_flow_run_timers(flow);
@@ -79,6 +83,9 @@ static void keep_time(struct flow *flow)
 		flow->counted_drops = dropped;
 		sluice_flow_saw_drop(flow);
 	}
+	/* A link that carries only tests need not be polled, which would slow the others. */
+	if (!flow->route_count && !flow->hears_others && !flow->stalled && !flow_has_unreaped(flow))
+		flow->carrier.idle = true;
 	if (now_ns >= flow->idle_check_ns) {
 		if (is_quiet(flow))
 			flow->carrier.idle = true;
@@ -267,6 +274,8 @@ uint64_t sluice_flow_arm(struct sluice_carrier *carrier, enum sluice_events even
 		wake_ns = sluice_min(wake_ns,
 				     sluice_credits_tick(flow->credits, carrier->env->host_peers,
 							 flow_now(flow)));
+	if (flow->link->deepening)
+		wake_ns = sluice_min(wake_ns, flow_now(flow) + DEEPENING_NAP_NS);
 	if (flow->notify_next && !flow->stalled)
 		return flow_now(flow);
 	return flow->stalled || !sluice_list_empty(&flow->unprepared) ?
@@ -284,5 +293,5 @@ uint64_t sluice_flow_grace(struct sluice_carrier *carrier)
 		return SLUICE_GRACE_LOCAL_NS;
 	if (flow->waking_until_ns >= flow->polled_ns)
 		return SLUICE_GRACE_TRANSFER_NS;
-	return flow->heap_count ? SLUICE_GRACE_LOSS_NS : SLUICE_NEVER;
+	return flow->heap_count || flow->link->deepening ? SLUICE_GRACE_LOSS_NS : SLUICE_NEVER;
 }

@@ -361,6 +361,7 @@ static SLUICE_COLD void on_other_link(struct flow *arrived_on, struct flow_route
 		on_packet(flow, flow, route, header, header_len);
 		return;
 	}
+	arrived_on->hears_others |= header->kind != SLUICE_PACKET_ECHO;
 	sluice_carrier_mark_busy(&flow->carrier);
 	flow->polling = true;
 	on_packet(flow, arrived_on, route, header, header_len);
