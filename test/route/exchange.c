@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define MAX_RANKS 64
 
@@ -73,6 +74,10 @@ int main(int argc, char **argv)
 			munmap(buffers, len);
 			buffers = NULL;
 		}
+		/* The first round asks for pairs. How many more precede those must not be a race.
+		 */
+		if (round == 1)
+			sleep(1);
 	}
 	MPI_Finalize();
 	return 0;
