@@ -65,21 +65,45 @@ static bool is_same_process(struct shm_route *route, uint64_t now_ns)
 	return true;
 }
 
-static bool move(const struct shm_route *route, struct sluice_copy *copy)
+/* Announces an access to an export, and returns whether the export still holds. */
+static bool enter(struct shm_route *route, const struct sluice_guard *guard, struct iovec bytes)
+{
+	if (guard->token >= SHM_EXPORTS || !route->out.home || !route->header)
+		return false;
+	route->out.home->accessed = bytes;
+	atomic_store(&route->out.home->accessing, guard->token + 1);
+	return atomic_load(&route->header->exports[guard->token]) == guard->value && is_open(route);
+}
+
+static void leave(struct shm_route *route)
+{
+	if (route->out.home)
+		atomic_store_explicit(&route->out.home->accessing, 0, memory_order_release);
+}
+
+/* An empty copy only tests its guard. */
+static bool move(struct shm_route *route, struct sluice_copy *copy)
 {
 	struct iovec blocks[BLOCKS_PER_CALL], remote[BLOCKS_PER_CALL];
 	struct sluice_layout run, *theirs = copy->remote ? copy->remote : &run;
 
 	sluice_layout_contiguous(&run, (void *)copy->key.addr, copy->len);
+	if (!copy->len)
+		return !copy->guard || enter(route, copy->guard, (struct iovec){ 0 });
 	for (uint64_t done = 0; done < copy->len;) {
 		size_t len = sluice_min(copy->len - done, BYTES_PER_CALL);
 		size_t count =
 			sluice_layout_blocks(copy->layout, done, len, blocks, BLOCKS_PER_CALL);
 		size_t remote_count =
 			sluice_layout_blocks(theirs, done, len, remote, BLOCKS_PER_CALL);
-		ssize_t moved = (copy->write ? process_vm_writev : process_vm_readv)(
-			route->pid, blocks, count, remote, remote_count, 0);
+		ssize_t moved;
 
+		if (copy->guard && !enter(route, copy->guard, remote[0]))
+			return false;
+		moved = (copy->write ? process_vm_writev : process_vm_readv)(
+			route->pid, blocks, count,
+			copy->guard ? &route->out.home->accessed : remote,
+			copy->guard ? 1 : remote_count, 0);
 		if (moved <= 0)
 			return false;
 		done += moved;
@@ -137,20 +161,6 @@ static bool unexport(struct sluice_lane *lane, struct sluice_export *export)
 	return true;
 }
 
-static bool enter(struct shm_route *route, const struct sluice_guard *guard)
-{
-	if (guard->token >= SHM_EXPORTS || !route->out.home || !route->header)
-		return false;
-	atomic_store(&route->out.home->accessing, guard->token + 1);
-	return atomic_load(&route->header->exports[guard->token]) == guard->value && is_open(route);
-}
-
-static void leave(struct shm_route *route)
-{
-	if (route->out.home)
-		atomic_store_explicit(&route->out.home->accessing, 0, memory_order_release);
-}
-
 /*
  * The peer is verified before a write, which could do harm, and after a read, which could be stale.
  */
@@ -164,7 +174,7 @@ static int start_copy(struct sluice_path *path, struct sluice_copy *copy)
 	if (route->err || (copy->write && !(is_open(route) && is_same_process(route, began_ns))))
 		return -EIO;
 	shm_set_copying(route, true);
-	moved = (!copy->guard || enter(route, copy->guard)) && move(route, copy);
+	moved = move(route, copy);
 	if (copy->guard)
 		leave(route);
 	shm_set_copying(route, false);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <sys/uio.h>
 
 #include "base/addr.h"
 
@@ -89,8 +90,8 @@ struct shm_hello {
 };
 
 /*
- * A spare ring does not use `can_ring`, `accessing`, `closed` and `heartbeat`, which stay in the
- * home ring.
+ * A spare ring does not use `can_ring`, `accessing`, `accessed`, `closed` and `heartbeat`, which
+ * stay in the home ring.
  */
 struct shm_ring {
 	/* Read at each send, and seldom written. */
@@ -101,6 +102,11 @@ struct shm_ring {
 	struct sluice_addr writer;    /* set only in a ring of the reader's segment */
 	atomic_uint accessing; /* 0, or 1 plus the reader's export that the writer is copying */
 	uint64_t reader;       /* of a spare ring: the incarnation that it is lent for */
+	/*
+	 * The bytes of that export, as the writer's system call reads them. A reader that gives the
+	 * writer up empties this, so a writer that was stopped before the call copies nothing.
+	 */
+	struct iovec accessed;
 	/* Mostly written by the reader. */
 	_Alignas(SHM_APART) atomic_uint consumed; /* lines */
 	union { /* set by a writer that needs the reader to move on */

@@ -243,6 +243,9 @@ static void try_to_end(struct shm *shm, struct shm_route *route)
 	route->ended = true;
 	sluice_list_remove(&route->ending);
 	sluice_shm_stop_sending(route);
+	/* Our ring is closed by now, which turns away any later access. */
+	if (route->in.ring)
+		route->in.home->accessed.iov_len = 0;
 	sluice_shm_stop_reading(shm, route);
 	sluice_shm_segment_unmap(route);
 	sluice_shm_reclaim(shm, route);
