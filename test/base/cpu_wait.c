@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "../lib/unit.h"
-#include "base/clock.h"
+#include "base/watchdog.h"
 
 #define YIELD_NS SLUICE_MS
 #define START_NS SLUICE_SECOND
@@ -16,7 +16,8 @@ static struct sluice_cpu_wait cpu_wait;
 static int yield_for_long(void **state)
 {
 	cpu_wait = (struct sluice_cpu_wait){ 0 };
-	sluice_cpu_wait_yielded(YIELD_NS);
+	for (int i = 0; i < 16; i++)
+		sluice_cpu_wait_yielded(YIELD_NS);
 	return 0;
 }
 
@@ -38,7 +39,7 @@ static void pauses_grow_while_the_thread_hardly_runs(void **state)
 	uint64_t first_ns = pause_after(1, 0);
 
 	assert_true(first_ns >= YIELD_NS);
-	assert_true(pause_after(1, SLUICE_SECOND) > first_ns);
+	assert_true(pause_after(1, 200 * SLUICE_MS) > first_ns);
 }
 
 static void a_thread_that_has_a_cpu_is_not_waited_for(void **state)
@@ -52,8 +53,15 @@ static void a_thread_that_computes_is_not_waited_for_until_it_polls(void **state
 {
 	pause_after(1, 0);
 	compute_for(12 * SLUICE_MS);
-	assert_int_equal(pause_after(1, SLUICE_SECOND), 0);
-	assert_int_not_equal(pause_after(2, SLUICE_SECOND), 0);
+	assert_int_equal(pause_after(1, 200 * SLUICE_MS), 0);
+	assert_int_not_equal(pause_after(2, 200 * SLUICE_MS), 0);
+}
+
+static void a_job_that_was_suspended_in_a_yield_misses_no_tick(void **state)
+{
+	sluice_cpu_wait_yielded(3600 * SLUICE_SECOND);
+	assert_in_range(pause_after(1, 0), 1, SLUICE_TICK_NS / 2);
+	assert_int_equal(pause_after(1, SLUICE_TICK_NS), 0);
 }
 
 static void quick_yields_end_the_waiting(void **state)
@@ -101,6 +109,7 @@ int main(void)
 		TEST(pauses_grow_while_the_thread_hardly_runs),
 		TEST(a_thread_that_has_a_cpu_is_not_waited_for),
 		TEST(a_thread_that_computes_is_not_waited_for_until_it_polls),
+		TEST(a_job_that_was_suspended_in_a_yield_misses_no_tick),
 		TEST(quick_yields_end_the_waiting),
 		TEST(a_thread_that_sleeps_or_has_ended_is_not_waited_for),
 	};

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "contract.h"
 #include "link/verbs/ud.h"
@@ -10,7 +11,7 @@
 #define IRDMA_RING_BYTES (200 * SLUICE_KIB)
 
 static const char *a_device, *b_device;
-static pthread_barrier_t executor_barrier;
+static atomic_bool executor_released;
 
 static struct ud_link *ud_of(const struct end *end)
 {
@@ -343,18 +344,19 @@ static void control_verbs_take_their_time(void **state)
 	pair_free(state);
 }
 
-static void wait_at_barrier(struct sluice_task *task)
+/* Gives up in the end, so that a test which fails can still close its device. */
+static void block_executor(struct sluice_task *task)
 {
-	pthread_barrier_wait(&executor_barrier);
+	for (int i = 0; i < 30000 && !executor_released; i++)
+		usleep(1000);
 }
 
 static void traffic_goes_on_while_buffers_are_registered(void **state)
 {
 	struct end *a = &((struct pair *)*state)->a, *b = &((struct pair *)*state)->b;
-	struct sluice_task blocker = { .run = wait_at_barrier };
+	static struct sluice_task blocker = { .run = block_executor };
 	uint32_t depth = a->link->depth, slots = ud_of(a)->slot_count;
 
-	pthread_barrier_init(&executor_barrier, NULL, 2);
 	sluice_task_submit(a->device->executor, &blocker);
 	a->link->ops->deepen(a->link, UINT32_MAX);
 	while (end_burst(a, 64, a->path.mtu))
@@ -364,7 +366,7 @@ static void traffic_goes_on_while_buffers_are_registered(void **state)
 	end_deliver(b, a);
 	assert_int_equal(a->link->depth, depth);
 	assert_int_equal(ud_of(a)->slot_count, slots);
-	pthread_barrier_wait(&executor_barrier);
+	executor_released = true;
 	deepen_fully(a->link);
 	assert_int_equal(a->link->depth, a->link->max_depth);
 	sluice_task_wait(a->device->executor, &blocker, false);

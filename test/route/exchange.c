@@ -74,8 +74,7 @@ int main(int argc, char **argv)
 			munmap(buffers, len);
 			buffers = NULL;
 		}
-		/* The first round asks for pairs. How many more precede those must not be a race.
-		 */
+		/* Lets the pairs connect, so that the later rounds use them. */
 		if (round == 1)
 			sleep(1);
 	}

@@ -168,7 +168,6 @@ static void long_rma_is_striped_without_its_target(void **state)
 	sim_rank_kill(RANK(1));
 }
 
-/* First contact tests the second rail. */
 static void short_messages_leave_the_second_rail_unpolled(void **state)
 {
 	const struct sluice_engine *engine;
@@ -183,6 +182,8 @@ static void short_messages_leave_the_second_rail_unpolled(void **state)
 			assert_true(engine->carriers[i]->idle ||
 				    engine->carriers[i]->rail_bit != 2);
 	}
+	/* An address handle shows that the rail was tested. */
+	assert_non_null(RANK(0)->second_device.handles[1].device);
 }
 
 static void a_rail_that_does_not_reach_is_left_out(void **state)

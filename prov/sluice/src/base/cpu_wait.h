@@ -14,7 +14,7 @@ struct sluice_cpu_wait {
 	uint64_t cpu_ns;    /* the application's CPU time then */
 };
 
-/* Called after each yield. The thread that called last stands for the application. */
+/* Called after each yield. The last thread with a long one stands for the application. */
 void sluice_cpu_wait_yielded(uint64_t yield_ns);
 /*
  * For another thread, when the application last polled at `polled_ns`. Returns 0 unless it seems to

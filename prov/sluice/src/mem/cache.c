@@ -107,8 +107,8 @@ static void free_unpinned(struct sluice_cache *cache, bool wait)
 
 /*
  * As destroy(), without waiting where possible. The bytes count as free at once, since the executor
- * unpins them before it pins anything later. An export must be closed on return, and unpinning
- * after a single use is timed.
+ * unpins them before it pins anything later; another NIC's may meet a refusal, and try again. An
+ * export must be closed on return, and unpinning after a single use is timed.
  */
 static void discard(struct sluice_cache *cache, struct sluice_registration *entry)
 {
@@ -384,7 +384,10 @@ static struct sluice_registration *pin_for_single_use(struct sluice_cache *cache
 	uint64_t began_ns = sluice_clock_refresh(cache->attr.clock);
 	struct sluice_registration *entry = malloc(sizeof(*entry));
 
-	if (!entry || !sluice_monitor_could_watch(span) || !make_room(cache, charge(span), 0)) {
+	/* The kernel still counts what the executor has yet to unpin. */
+	free_unpinned(cache, false);
+	if (!entry || !sluice_list_empty(&cache->unpinning) || !sluice_monitor_could_watch(span) ||
+	    !make_room(cache, charge(span), 0)) {
 		free(entry);
 		return NULL;
 	}

@@ -45,8 +45,7 @@ struct sluice_cache_attr {
 	struct sluice_counters *counters;
 	/* Runs pin(), and lookups fail until it has. With NULL, the lookup itself does. */
 	struct sluice_executor *executor;
-	bool unpins_on_any_thread; /* so the executor also runs unpin(), where nobody needs it over
-				    */
+	bool unpins_on_any_thread;	  /* unpin() may run on the executor too */
 	const uint16_t *copy_ps_per_byte; /* what the caller pays for a miss; may be NULL */
 	struct sluice_clock *clock;	  /* with that, lets a buffer be pinned for a single use */
 };

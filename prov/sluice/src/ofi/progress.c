@@ -130,6 +130,13 @@ static bool shares_cpu(struct sluice_ep *ep, bool waiting, uint64_t now_ns)
 	return now_ns < sharing->until_ns;
 }
 
+static void end_threads_wait(struct sluice_ep *ep)
+{
+	if (unlikely(atomic_load_explicit(&ep->thread_waits, memory_order_relaxed)) &&
+	    atomic_exchange(&ep->thread_waits, false))
+		sluice_progress_thread_kick();
+}
+
 static bool review(struct sluice_ep *ep)
 {
 	bool woken = atomic_load_explicit(&ep->woken, memory_order_relaxed), worked;
@@ -148,8 +155,7 @@ static bool review(struct sluice_ep *ep)
 		postpone_watchdog(ep, now_ns);
 	atomic_store_explicit(&ep->polled_ns, now_ns, memory_order_relaxed);
 	ep->reviewed_cycles = sluice_cycles();
-	if (woken && atomic_exchange(&ep->thread_waits, false))
-		sluice_progress_thread_kick();
+	end_threads_wait(ep);
 	return worked;
 }
 
@@ -215,8 +221,10 @@ bool sluice_ep_prepare_sleep(struct sluice_ep *ep, bool application)
 							sluice_engine_events_needed(&ep->engine));
 	now_ns = ep->env.clock.now_ns;
 	/* The application's sleep may end at any time, and be followed by computing. */
-	if (application)
+	if (application) {
 		due_ns = sluice_min(due_ns, grace_ends(ep, SLUICE_NEVER, now_ns));
+		end_threads_wait(ep);
+	}
 	sluice_watchdog_set(&ep->watchdog, now_ns, due_ns);
 	/*
 	 * Always reset the timerfd: by the kernel's clock it may have expired, though not by ours.

@@ -272,6 +272,7 @@ static void forget_in_child(void)
 		close(thread.kick_fd);
 		close(thread.reschedule.timer_fd);
 	}
+	thread.kick_fd = -1;
 	thread.running = false;
 	thread.reservations = 0;
 	thread.fd_count = 0;
@@ -327,6 +328,7 @@ static void stop(void)
 	if (thread.has_registrar)
 		pthread_join(thread.registrar, NULL);
 	close(thread.kick_fd);
+	thread.kick_fd = -1;
 	thread.running = false;
 }
 

@@ -14,7 +14,7 @@
  * Neither wait ends with an event.
  */
 #define STALLED_NAP_NS (100 * SLUICE_US)
-/* How often a computing rank looks for new receives to post. No traffic waits for those. */
+/* How often a computing rank looks for new receives to post. */
 #define DEEPENING_NAP_NS SLUICE_MS
 
 static SLUICE_INLINE void reap(struct flow *flow, uint64_t now_ns)
@@ -83,7 +83,7 @@ static void keep_time(struct flow *flow)
 		flow->counted_drops = dropped;
 		sluice_flow_saw_drop(flow);
 	}
-	/* A link that carries only tests need not be polled, which would slow the others. */
+	/* A link that carries only ECHOs is polled once a millisecond, so as not to slow others. */
 	if (!flow->route_count && !flow->hears_others && !flow->stalled && !flow_has_unreaped(flow))
 		flow->carrier.idle = true;
 	if (now_ns >= flow->idle_check_ns) {
@@ -291,7 +291,7 @@ uint64_t sluice_flow_grace(struct sluice_carrier *carrier)
 	    flow->polled_ns < flow->congested_until_ns ||
 	    (flow->credits && sluice_credits_sharing(flow->credits)))
 		return SLUICE_GRACE_LOCAL_NS;
-	if (flow->waking_until_ns >= flow->polled_ns)
+	if (flow->waking_until_ns >= flow->polled_ns || flow->link->deepening)
 		return SLUICE_GRACE_TRANSFER_NS;
-	return flow->heap_count || flow->link->deepening ? SLUICE_GRACE_LOSS_NS : SLUICE_NEVER;
+	return flow->heap_count ? SLUICE_GRACE_LOSS_NS : SLUICE_NEVER;
 }

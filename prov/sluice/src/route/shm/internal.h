@@ -266,8 +266,7 @@ void sluice_shm_wake(struct shm_route *route);
 
 /* rings.c */
 
-/* Claims and backs the lowest free ring of a segment. Returns its number; -EMLINK if none is free.
- */
+/* Claims and backs a segment's lowest free ring. Returns its number, or -EMLINK without one. */
 int sluice_shm_ring_claim(struct shm_header *header, int memfd);
 /* Claims a large ring, or else ring `preferred`, and does not back it. -1 if they are all taken. */
 int sluice_shm_ring_claim_preferred(struct shm_header *header, uint32_t preferred);
