@@ -169,6 +169,19 @@ static void slow_growth_of_the_receive_queue_delays_no_peer(void **state)
 	assert_int_equal(link->depth, link->max_depth);
 }
 
+static void first_contact_waits_for_a_queue_as_deep_as_the_job(void **state)
+{
+	sim_world.job_size = 200;
+	open_h4d(3, 1, 41);
+	RANK(0)->link.link.max_depth = 297;
+	sim_net.command_ns[SIM_REGISTER] = SLOW_NS;
+	start_transfer(8);
+	sim_run(SLOW_NS / 2);
+	assert_int_equal(sim_net.counts.packets, 0);
+	finish_transfer(SLOW_NS);
+	assert_int_equal(RANK(0)->link.link.depth, 297);
+}
+
 static void send_numbers(int first, int end)
 {
 	for (int i = first; i < end; i++) {
@@ -276,6 +289,7 @@ int main(void)
 		STORY(slow_pair_delays_no_peer),
 		STORY(slow_registration_delays_no_peer),
 		STORY(slow_growth_of_the_receive_queue_delays_no_peer),
+		STORY(first_contact_waits_for_a_queue_as_deep_as_the_job),
 		STORY(silent_pair_fails_by_the_lanes_clock),
 		STORY(full_ring_leaves_packets_to_ud),
 		STORY(late_root_recovers_its_overflow_in_round_trips),

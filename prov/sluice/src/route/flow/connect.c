@@ -99,10 +99,18 @@ void sluice_flow_offer(struct sluice_route *base, struct sluice_connection *conn
 	sluice_flow_switch(route);
 }
 
+/*
+ * Our first contact also waits while the receive queue grows to the size of the job: ranks tend to
+ * make theirs together, and would overrun each other's short queues. An answer does not wait, or
+ * the peer would send again.
+ */
 bool sluice_flow_prepare(struct flow_route *route)
 {
-	struct sluice_link *link = flow_of(route)->link;
+	struct flow *flow = flow_of(route);
+	struct sluice_link *link = flow->link;
 
-	route->unprepared = link->ops->prepare && !link->ops->prepare(link, &route->dest);
+	route->unprepared =
+		(link->ops->prepare && !link->ops->prepare(link, &route->dest)) ||
+		(route->unheard && link->deepening && link->depth < flow->carrier.env->job_size);
 	return !route->unprepared;
 }
