@@ -2,6 +2,7 @@
 #include "base/cpu_wait.h"
 
 #include <pthread.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "../lib/unit.h"
@@ -13,17 +14,45 @@
 /* The test's own thread plays the application: it is runnable, and the times are made up. */
 static struct sluice_cpu_wait cpu_wait;
 
+static long sleeps_at_yield;
+
+static long sleeps(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_THREAD, &usage);
+	return usage.ru_nvcsw;
+}
+
 static int yield_for_long(void **state)
 {
-	cpu_wait = (struct sluice_cpu_wait){ 0 };
+	sleeps_at_yield = sleeps();
 	for (int i = 0; i < 16; i++)
 		sluice_cpu_wait_yielded(YIELD_NS);
 	return 0;
 }
 
+static int start(void **state)
+{
+	cpu_wait = (struct sluice_cpu_wait){ 0 };
+	return yield_for_long(state);
+}
+
 static uint64_t pause_after(uint64_t polled_ns, uint64_t waited_ns)
 {
 	return sluice_cpu_wait_pause_ns(&cpu_wait, polled_ns, START_NS + waited_ns);
+}
+
+/* A page fault can make the thread sleep, which rules out a pause until it yields again. */
+static uint64_t expect_pause(uint64_t polled_ns, uint64_t waited_ns)
+{
+	uint64_t pause_ns;
+
+	for (int tries = 0; !(pause_ns = pause_after(polled_ns, waited_ns)); tries++) {
+		assert_true(tries < 100 && sleeps() != sleeps_at_yield);
+		yield_for_long(NULL);
+	}
+	return pause_ns;
 }
 
 static void compute_for(uint64_t ns)
@@ -36,10 +65,10 @@ static void compute_for(uint64_t ns)
 
 static void pauses_grow_while_the_thread_hardly_runs(void **state)
 {
-	uint64_t first_ns = pause_after(1, 0);
+	uint64_t first_ns = expect_pause(1, 0);
 
 	assert_true(first_ns >= YIELD_NS);
-	assert_true(pause_after(1, 200 * SLUICE_MS) > first_ns);
+	assert_true(expect_pause(1, 200 * SLUICE_MS) > first_ns);
 }
 
 static void a_thread_that_has_a_cpu_is_not_waited_for(void **state)
@@ -54,29 +83,33 @@ static void a_thread_that_computes_is_not_waited_for_until_it_polls(void **state
 	pause_after(1, 0);
 	compute_for(12 * SLUICE_MS);
 	assert_int_equal(pause_after(1, 200 * SLUICE_MS), 0);
-	assert_int_not_equal(pause_after(2, 200 * SLUICE_MS), 0);
+	expect_pause(2, 200 * SLUICE_MS);
 }
 
 static void a_job_that_was_suspended_in_a_yield_misses_no_tick(void **state)
 {
 	sluice_cpu_wait_yielded(3600 * SLUICE_SECOND);
-	assert_in_range(pause_after(1, 0), 1, SLUICE_TICK_NS / 2);
+	assert_in_range(expect_pause(1, 0), 1, SLUICE_TICK_NS / 2);
 	assert_int_equal(pause_after(1, SLUICE_TICK_NS), 0);
+}
+
+static void a_thread_that_has_slept_since_its_yields_is_not_waited_for(void **state)
+{
+	usleep(1000);
+	assert_int_equal(pause_after(1, 0), 0);
 }
 
 static void quick_yields_end_the_waiting(void **state)
 {
 	sluice_cpu_wait_yielded(SLUICE_US);
-	assert_int_not_equal(pause_after(1, 0), 0);
+	expect_pause(1, 0);
 	for (int i = 0; i < 4; i++)
 		sluice_cpu_wait_yielded(SLUICE_US);
 	assert_int_equal(pause_after(2, 0), 0);
 }
 
-/* Its name imitates the line in which the kernel says that a thread is runnable. */
 static void *yield_and_sleep(void *barrier)
 {
-	pthread_setname_np(pthread_self(), "a) R (b");
 	yield_for_long(NULL);
 	pthread_barrier_wait(barrier);
 	pthread_barrier_wait(barrier);
@@ -101,7 +134,7 @@ static void a_thread_that_sleeps_or_has_ended_is_not_waited_for(void **state)
 	pthread_barrier_destroy(&barrier);
 }
 
-#define TEST(name) cmocka_unit_test_setup(name, yield_for_long)
+#define TEST(name) cmocka_unit_test_setup(name, start)
 
 int main(void)
 {
@@ -110,6 +143,7 @@ int main(void)
 		TEST(a_thread_that_has_a_cpu_is_not_waited_for),
 		TEST(a_thread_that_computes_is_not_waited_for_until_it_polls),
 		TEST(a_job_that_was_suspended_in_a_yield_misses_no_tick),
+		TEST(a_thread_that_has_slept_since_its_yields_is_not_waited_for),
 		TEST(quick_yields_end_the_waiting),
 		TEST(a_thread_that_sleeps_or_has_ended_is_not_waited_for),
 	};

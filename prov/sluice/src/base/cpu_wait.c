@@ -1,12 +1,15 @@
 #include "base/cpu_wait.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/sysfs.h"
 #include "base/watchdog.h"
 
 /* After a shorter yield, the CPU is taken to be free soon enough. */
@@ -22,13 +25,17 @@ static struct {
 	_Atomic uint64_t yield_ns; /* how long the latest yields took */
 	_Atomic pid_t tid;
 	_Atomic clockid_t clock; /* of the thread's CPU time */
+	atomic_long sleeps;	 /* the thread's voluntary context switches until then */
 } application;
 
 void sluice_cpu_wait_yielded(uint64_t yield_ns)
 {
+	struct rusage usage;
 	clockid_t clock;
 
-	if (yield_ns >= CONTENDED_NS && !pthread_getcpuclockid(pthread_self(), &clock)) {
+	if (yield_ns >= CONTENDED_NS && !pthread_getcpuclockid(pthread_self(), &clock) &&
+	    !getrusage(RUSAGE_THREAD, &usage)) {
+		application.sleeps = usage.ru_nvcsw;
 		application.tid = (pid_t)syscall(SYS_gettid);
 		application.clock = clock;
 	}
@@ -38,14 +45,23 @@ void sluice_cpu_wait_yielded(uint64_t yield_ns)
 	atomic_store_explicit(&application.yield_ns, yield_ns, memory_order_release);
 }
 
-static bool is_runnable(pid_t tid)
+/* Once the thread has slept, its earlier yields no longer show that the CPU is contended. */
+static bool has_stayed_runnable(void)
 {
-	char line[64], *name_end;
+	static const char sleeps_field[] = "\nvoluntary_ctxt_switches:";
+	char path[64], status[8 * SLUICE_KIB] = "", *sleeps;
+	bool has_read;
+	int fd;
 
-	/* The line begins "TID (NAME) STATE", and only the name can hold a parenthesis. */
-	sluice_sysfs_read(line, sizeof(line), "/proc/self/task/%d/stat", tid);
-	name_end = strrchr(line, ')');
-	return name_end && !strncmp(name_end, ") R", 3);
+	snprintf(path, sizeof(path), "/proc/self/task/%d/status", application.tid);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	has_read = read(fd, status, sizeof(status) - 1) > 0;
+	close(fd);
+	sleeps = strstr(status, sleeps_field);
+	return has_read && sleeps &&
+	       strtol(sleeps + strlen(sleeps_field), NULL, 10) == application.sleeps;
 }
 
 uint64_t sluice_cpu_wait_pause_ns(struct sluice_cpu_wait *wait, uint64_t polled_ns, uint64_t now_ns)
@@ -65,7 +81,7 @@ uint64_t sluice_cpu_wait_pause_ns(struct sluice_cpu_wait *wait, uint64_t polled_
 	/* A thread that gets over half of the time has a CPU. */
 	if (waited_ns >= SLUICE_TICK_NS ||
 	    cpu_ns - wait->cpu_ns > sluice_min(waited_ns / 2, COMPUTING_NS) ||
-	    !is_runnable(application.tid))
+	    !has_stayed_runnable())
 		return 0;
 	return sluice_min(PAUSE_FACTOR * sluice_max(waited_ns, yield_ns), LONGEST_PAUSE_NS);
 }
