@@ -11,7 +11,7 @@
 #define YIELD_NS SLUICE_MS
 #define START_NS SLUICE_SECOND
 
-/* The test's own thread plays the application: it is runnable, and the times are made up. */
+/* This thread plays the application: it is runnable, has 0 CPUs, and the times are made up. */
 static struct sluice_cpu_wait cpu_wait;
 
 static long sleeps_at_yield;
@@ -40,7 +40,7 @@ static int start(void **state)
 
 static uint64_t pause_after(uint64_t polled_ns, uint64_t waited_ns)
 {
-	return sluice_cpu_wait_pause_ns(&cpu_wait, polled_ns, START_NS + waited_ns);
+	return sluice_cpu_wait_pause_ns(&cpu_wait, polled_ns, START_NS + waited_ns, 0);
 }
 
 /* A page fault can make the thread sleep, which rules out a pause until it yields again. */
@@ -99,6 +99,12 @@ static void a_thread_that_has_slept_since_its_yields_is_not_waited_for(void **st
 	assert_int_equal(pause_after(1, 0), 0);
 }
 
+static void a_host_with_few_runnable_threads_has_no_pauses(void **state)
+{
+	expect_pause(1, 0);
+	assert_int_equal(sluice_cpu_wait_pause_ns(&cpu_wait, 2, START_NS, 1000000), 0);
+}
+
 static void quick_yields_end_the_waiting(void **state)
 {
 	sluice_cpu_wait_yielded(SLUICE_US);
@@ -144,6 +150,7 @@ int main(void)
 		TEST(a_thread_that_computes_is_not_waited_for_until_it_polls),
 		TEST(a_job_that_was_suspended_in_a_yield_misses_no_tick),
 		TEST(a_thread_that_has_slept_since_its_yields_is_not_waited_for),
+		TEST(a_host_with_few_runnable_threads_has_no_pauses),
 		TEST(quick_yields_end_the_waiting),
 		TEST(a_thread_that_sleeps_or_has_ended_is_not_waited_for),
 	};

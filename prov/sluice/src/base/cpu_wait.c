@@ -10,10 +10,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/sysfs.h"
 #include "base/watchdog.h"
 
 /* After a shorter yield, the CPU is taken to be free soon enough. */
 #define CONTENDED_NS (250 * SLUICE_US)
+/* Among fewer threads, such as two ranks that share a CPU for a moment, a delay would be felt. */
+#define RUNNABLE_PER_CPU 4
 /* A thread that has run for this long without a poll computes. Until then it may be posting. */
 #define COMPUTING_NS (10 * SLUICE_MS)
 /* A pause is this many times the wait so far, so that a long wait costs few looks. */
@@ -45,6 +48,16 @@ void sluice_cpu_wait_yielded(uint64_t yield_ns)
 	atomic_store_explicit(&application.yield_ns, yield_ns, memory_order_release);
 }
 
+/* Of the whole host, at this moment. */
+static unsigned long runnable_threads(void)
+{
+	unsigned long count = 0;
+	char line[128];
+
+	sluice_sysfs_read(line, sizeof(line), "/proc/loadavg");
+	return sscanf(line, "%*s %*s %*s %lu", &count) == 1 ? count : 0;
+}
+
 /* Once the thread has slept, its earlier yields no longer show that the CPU is contended. */
 static bool has_stayed_runnable(void)
 {
@@ -64,7 +77,8 @@ static bool has_stayed_runnable(void)
 	       strtol(sleeps + strlen(sleeps_field), NULL, 10) == application.sleeps;
 }
 
-uint64_t sluice_cpu_wait_pause_ns(struct sluice_cpu_wait *wait, uint64_t polled_ns, uint64_t now_ns)
+uint64_t sluice_cpu_wait_pause_ns(struct sluice_cpu_wait *wait, uint64_t polled_ns, uint64_t now_ns,
+				  unsigned int cpus)
 {
 	uint64_t yield_ns = application.yield_ns, cpu_ns, waited_ns;
 	struct timespec used;
@@ -81,7 +95,7 @@ uint64_t sluice_cpu_wait_pause_ns(struct sluice_cpu_wait *wait, uint64_t polled_
 	/* A thread that gets over half of the time has a CPU. */
 	if (waited_ns >= SLUICE_TICK_NS ||
 	    cpu_ns - wait->cpu_ns > sluice_min(waited_ns / 2, COMPUTING_NS) ||
-	    !has_stayed_runnable())
+	    runnable_threads() <= (unsigned long)RUNNABLE_PER_CPU * cpus || !has_stayed_runnable())
 		return 0;
 	return sluice_min(PAUSE_FACTOR * sluice_max(waited_ns, yield_ns), LONGEST_PAUSE_NS);
 }

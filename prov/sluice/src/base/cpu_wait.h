@@ -17,8 +17,8 @@ struct sluice_cpu_wait {
 /* Called after each yield. The last thread with a long one stands for the application. */
 void sluice_cpu_wait_yielded(uint64_t yield_ns);
 /*
- * For another thread, when the application last polled at `polled_ns`. Returns 0 unless it seems to
- * wait for a CPU, and otherwise how long to leave it before asking again.
+ * For another thread, when the application, which has `cpus`, last polled at `polled_ns`. Returns 0
+ * unless it seems to wait for a CPU, and otherwise how long to leave it before asking again.
  */
-uint64_t sluice_cpu_wait_pause_ns(struct sluice_cpu_wait *wait, uint64_t polled_ns,
-				  uint64_t now_ns);
+uint64_t sluice_cpu_wait_pause_ns(struct sluice_cpu_wait *wait, uint64_t polled_ns, uint64_t now_ns,
+				  unsigned int cpus);

@@ -119,7 +119,8 @@ static bool wait_for_application(struct sluice_ep *ep, uint64_t now_ns)
 	uint64_t pause_ns = 0;
 
 	if (ep->domain->local_ranks > ep->domain->cpus && !ep->sleepers)
-		pause_ns = sluice_cpu_wait_pause_ns(&service->cpu_wait, ep->polled_ns, now_ns);
+		pause_ns = sluice_cpu_wait_pause_ns(&service->cpu_wait, ep->polled_ns, now_ns,
+						    ep->domain->cpus);
 	service->waits = pause_ns;
 	atomic_store(&ep->thread_waits, service->waits);
 	if (!pause_ns)
