@@ -114,22 +114,35 @@ static void during_and_after_a_job(void (*check)(void))
 static struct sigaction actions[NSIG];
 static sigset_t mask;
 
-static void assert_thread_blocks_signals(const char *thread)
+/* The mask of a thread, or `if_ended` if it has just ended. */
+static uint64_t blocked_signals(const char *thread, uint64_t if_ended)
 {
+	uint64_t blocked = if_ended;
 	char path[300], line[256];
 	FILE *status;
 
 	sprintf(path, "/proc/self/task/%s/status", thread);
 	status = fopen(path, "r");
-	while (status && fgets(line, sizeof(line), status)) {
-		if (!strncmp(line, "Threads:\t0", 10))
-			break; /* it has just ended */
+	while (status && fgets(line, sizeof(line), status) &&
+	       strncmp(line, "Threads:\t0", 10) != 0) {
 		if (!strncmp(line, "SigBlk:", 7))
-			assert_int_equal(strtoull(line + 7, NULL, 16) & 0x7fffffff,
-					 0x7ffbfeff & ~FAULTS);
+			blocked = strtoull(line + 7, NULL, 16) & 0x7fffffff;
 	}
 	if (status)
 		fclose(status);
+	return blocked;
+}
+
+/* glibc blocks every signal in a thread that has yet to run, is starting another, or is ending. */
+static void assert_thread_blocks_signals(const char *thread)
+{
+	const uint64_t all = 0x7ffbfeff, wanted = all & ~FAULTS;
+	uint64_t blocked;
+
+	for (int ms = 0; (blocked = blocked_signals(thread, wanted)) == all && ms < RIG_PATIENCE_MS;
+	     ms++)
+		usleep(1000);
+	assert_int_equal(blocked, wanted);
 }
 
 static void assert_signals_untouched(void)
