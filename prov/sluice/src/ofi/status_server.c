@@ -121,7 +121,6 @@ static bool may_ask(int fd)
 static void answer(struct sluice_status_server *status_server)
 {
 	struct sluice_lock *lock = &status_server->ep->lock;
-	bool fresh = false;
 
 	for (int i = 0; i <= BACKLOG; i++) {
 		int fd = accept4(status_server->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -130,12 +129,10 @@ static void answer(struct sluice_status_server *status_server)
 		if (fd < 0)
 			return;
 		if (may_ask(fd)) {
-			if (!fresh) {
-				sluice_lock(lock);
-				take_snapshot(status_server);
-				sluice_unlock(lock);
-			}
-			fresh = true;
+			/* An earlier snapshot could be older than this connection. */
+			sluice_lock(lock);
+			take_snapshot(status_server);
+			sluice_unlock(lock);
 			send(fd, &status_server->status, sizeof(status_server->status),
 			     MSG_NOSIGNAL);
 		}
