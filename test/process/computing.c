@@ -131,17 +131,22 @@ static bool open_counted_pair_on_shm(void)
 	return true;
 }
 
-/* The thread's tick may fall into a try and take everything, but not into each of them. */
+/*
+ * The thread takes everything whenever it serves the endpoint. It does so once for a new endpoint
+ * and at the end of each grace time, so we let those pass. Its tick may still fall into a try, but
+ * not into each of them.
+ */
 static void a_receiver_that_takes_one_message_at_a_time_leaves_the_rest(void **state)
 {
 	long least = LONG_MAX;
 
-	for (int try = 0; try < 5; try++, rig_teardown(state)) {
+	for (int try = 0; try < 5 && least > 4 * 512L; try++, rig_teardown(state)) {
 		char *out = rig_pattern(512, 4), *in = rig_buffer(512);
 
 		if (!open_counted_pair_on_shm())
 			return;
 		b->busy = true;
+		usleep(50000);
 		for (int i = 0; i < 14; i++)
 			post(fi_tinject(a->ep, out, 512, b->addr, i));
 		usleep(1000);
