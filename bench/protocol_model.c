@@ -68,6 +68,12 @@ static uint32_t scaled(uint64_t cost)
 
 void *real_memcpy(void *to, const void *from, size_t bytes) __asm__("__real_memcpy");
 void *timed_memcpy(void *to, const void *from, size_t bytes) __asm__("__wrap_memcpy");
+void timed_copy_long(void *to, const void *from, size_t bytes) __asm__("__wrap_sluice_copy_long");
+
+void timed_copy_long(void *to, const void *from, size_t bytes)
+{
+	timed_memcpy(to, from, bytes);
+}
 
 /* Every copy that a rank's code makes takes its time. Only payload is long, and nobody reads it. */
 void *timed_memcpy(void *to, const void *from, size_t bytes)

@@ -324,12 +324,33 @@ static void huge_shapes_are_judged_at_once(void **state)
 	sluice_shape_put(woven);
 }
 
+static void long_copies_are_exact_at_any_alignment(void **state)
+{
+	static _Alignas(64) unsigned char from[2 * SLUICE_LONG_COPY], to[sizeof(from)],
+		wanted[sizeof(from)];
+
+	for (size_t i = 0; i < sizeof(from); i++)
+		from[i] = 1 + i % 251;
+	for (size_t len = SLUICE_LONG_COPY - 1; len < SLUICE_LONG_COPY + 130; len++) {
+		for (size_t at = 64; at < 128; at++) {
+			const unsigned char *source = from + (7 * at + len) % 64;
+
+			memset(to, 0, sizeof(to));
+			memset(wanted, 0, sizeof(wanted));
+			memcpy(wanted + at, source, len);
+			sluice_copy_bytes(to + at, source, len);
+			assert_true(!memcmp(to, wanted, sizeof(to)));
+		}
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(any_range_is_gathered_and_listed),
 		cmocka_unit_test(copies_leave_the_gaps_alone),
 		cmocka_unit_test(large_shapes_of_medium_blocks_are_copied),
+		cmocka_unit_test(long_copies_are_exact_at_any_alignment),
 		cmocka_unit_test(overlap_is_found_exactly),
 		cmocka_unit_test(a_shape_survives_the_wire),
 		cmocka_unit_test(shapes_take_their_simplest_form),

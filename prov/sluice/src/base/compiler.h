@@ -60,3 +60,12 @@ static inline void sluice_cpu_relax(void)
 	__asm__ volatile("yield");
 #endif
 }
+
+static inline bool sluice_cpu_is_amd(void)
+{
+#ifdef __x86_64__
+	return __builtin_cpu_is("amd");
+#else
+	return false;
+#endif
+}

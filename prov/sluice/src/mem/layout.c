@@ -75,7 +75,7 @@ static void iovec_gather(struct sluice_layout *layout, size_t offset, char *to, 
 	for (size_t done = 0; done < len;) {
 		struct iovec block = block_at(layout, offset + done, len - done);
 
-		memcpy(to + done, block.iov_base, block.iov_len);
+		sluice_copy_bytes(to + done, block.iov_base, block.iov_len);
 		done += block.iov_len;
 	}
 }
@@ -85,7 +85,7 @@ static void iovec_scatter(struct sluice_layout *layout, size_t offset, const cha
 	for (size_t done = 0; done < len;) {
 		struct iovec block = block_at(layout, offset + done, len - done);
 
-		memcpy(block.iov_base, from + done, block.iov_len);
+		sluice_copy_bytes(block.iov_base, from + done, block.iov_len);
 		done += block.iov_len;
 	}
 }

@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 
 #include "base/settings.h"
+#include "mem/long_copy.h"
 
 #define SLUICE_IOV_LIMIT 32
 
@@ -71,8 +72,10 @@ static SLUICE_INLINE void sluice_copy_bytes(void *to, const void *from, size_t l
 	if (len - 8 <= 8) {
 		memcpy(to, from, 8);
 		memcpy((char *)to + len - 8, (const char *)from + len - 8, 8);
-	} else if (len) {
+	} else if (len - 1 < SLUICE_LONG_COPY) {
 		memcpy(to, from, len);
+	} else if (len) {
+		sluice_copy_long(to, from, len);
 	}
 }
 

@@ -6,6 +6,7 @@
  */
 #include <string.h>
 
+#include "mem/long_copy.h"
 #include "mem/shape.h"
 
 /* Up to here, a loop of 16-byte moves beats a call to memcpy(). */
@@ -49,7 +50,9 @@ static SLUICE_INLINE void block_copy(uintptr_t block, char *packed, size_t len, 
 	char *to = scatter ? (char *)block : packed;
 	const char *from = scatter ? packed : (const char *)block;
 
-	if (__builtin_constant_p(len) || len > SHORT_BLOCK) {
+	if (len > SLUICE_LONG_COPY) {
+		sluice_copy_long(to, from, len);
+	} else if (__builtin_constant_p(len) || len > SHORT_BLOCK) {
 		memcpy(to, from, len);
 	} else if (len >= 16) {
 		for (size_t at = 0; at < len - 16; at += 16) {

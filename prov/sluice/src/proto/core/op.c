@@ -1,6 +1,5 @@
 #include "proto/core/op.h"
 
-#include "mem/long_copy.h"
 #include "mem/shape.h"
 
 #define NUMBER_MASK ((1U << SLUICE_OP_NUMBER_BITS) - 1)
@@ -112,7 +111,7 @@ void sluice_op_use_storage(struct sluice_op *op, size_t offset)
 {
 	size_t len = op->layout.len;
 
-	sluice_gather_long(&op->layout, offset, (char *)op->storage + offset, len - offset);
+	sluice_layout_gather(&op->layout, offset, (char *)op->storage + offset, len - offset);
 	if (op->marks & SLUICE_MARK_IOV)
 		sluice_op_drop_layout(op);
 	sluice_layout_contiguous(&op->layout, op->storage, len);

@@ -1,7 +1,6 @@
 /* Moves a payload between two operations that know each other, by bulk or by one-sided copy. */
 #include "proto/transfer/transfer.h"
 
-#include "mem/long_copy.h"
 #include "mem/memcheck.h"
 #include "proto/layout/scheme.h"
 #include "proto/transfer/pipeline.h"
@@ -241,16 +240,6 @@ struct sluice_op *sluice_transfer_find(struct sluice_peer *peer, uint32_t name)
 	return NULL;
 }
 
-/* Shared memory lands longer pieces than any datagram, and times them as they are. */
-static SLUICE_INLINE void scatter(struct sluice_op *op, uint64_t offset, const void *data,
-				  size_t len)
-{
-	if (len <= 4 * SLUICE_KIB)
-		sluice_scatter_long(&op->layout, offset, data, len);
-	else
-		sluice_layout_scatter(&op->layout, offset, data, len);
-}
-
 bool sluice_transfer_land(struct sluice_peer *peer, uint32_t name, uint64_t offset,
 			  const void *data, size_t len)
 {
@@ -261,7 +250,8 @@ bool sluice_transfer_land(struct sluice_peer *peer, uint32_t name, uint64_t offs
 	if (unlikely(len > op->missing || offset > op->wire_len - len))
 		return sluice_peer_malformed(peer);
 	if (likely(offset < op->layout.len))
-		scatter(op, offset, data, sluice_min(len, op->layout.len - offset));
+		sluice_layout_scatter(&op->layout, offset, data,
+				      sluice_min(len, op->layout.len - offset));
 	op->high = sluice_max(op->high, offset + len);
 	op->missing -= len;
 	if (!op->missing)

@@ -1,5 +1,4 @@
 /* Cuts a route's queued envelopes and bulks into packets, and builds lost ones again. */
-#include "mem/long_copy.h"
 #include "route/flow/packet.h"
 
 #define BURST_LIMIT 64
@@ -46,8 +45,8 @@ static SLUICE_INLINE void packet_write(const struct flow *flow, const struct flo
 
 		*bulk = (struct sluice_wire_bulk){ SLUICE_RECORD_BULK, packet->bulk->name,
 						   packet->offset };
-		sluice_gather_long(packet->bulk->layout, packet->offset, bulk + 1,
-				   packet->bulk_len);
+		sluice_layout_gather(packet->bulk->layout, packet->offset, bulk + 1,
+				     packet->bulk_len);
 	}
 }
 

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "mem/long_copy.h"
 #include "route/rc/scatter.h"
 
 static_assert(SLUICE_RC_DEPTH == 64, "busy_requests has a bit for each");
@@ -134,7 +133,7 @@ static void post_piece(struct sluice_rc_lane *lane, struct sluice_rc_pair *pair,
 		work.local = sluice_rc_slot_data(local_bounce, request->slot);
 		work.region = local_bounce->region;
 		if (work.write)
-			sluice_gather_long(copy->layout, offset, work.local, work.len);
+			sluice_layout_gather(copy->layout, offset, work.local, work.len);
 	} else if (transfer->scatter) {
 		sluice_rc_scatter_list(lane, transfer->scatter, copy->layout, offset,
 				       sluice_min(left, lane->port.max_work), &work);
@@ -292,15 +291,10 @@ static void deliver(struct sluice_rc_lane *lane, const struct sluice_rc_request 
 	uint64_t began_ns = sluice_clock_refresh(&lane->env->clock);
 	size_t len = copy->write ? 0 : request->len;
 
-	for (size_t done = 0, piece; done < len; done += piece) {
-		uint64_t offset = transfer->finished + done;
-
-		piece = sluice_min(len - done, sluice_copy_step());
-		if (copy->layout)
-			sluice_layout_scatter(copy->layout, offset, data + done, piece);
-		else
-			copy->land(copy, offset, data + done, piece);
-	}
+	if (len && copy->layout)
+		sluice_layout_scatter(copy->layout, transfer->finished, data, len);
+	else if (len)
+		copy->land(copy, transfer->finished, data, len);
 	sluice_rc_costs_copied(lane, began_ns, len);
 	sluice_rc_slot_give(&lane->port.local_bounce, request->slot);
 }
