@@ -55,7 +55,21 @@ void sluice_shm_stop_reading(struct shm *shm, struct shm_route *route)
 	*at = route->same_bit;
 }
 
-static void land(struct shm_route *route, const struct shm_bulk *bulk, const char *payload)
+/*
+ * On AMD processors a line that two caches share is slow to write: five times slower than one that
+ * a single cache holds, if the cores are on different dies. Storing to each lent line after reading
+ * it leaves ours the only copy, ready for the writer's next use. Clearing its tags does the same
+ * for a ring.
+ */
+static void unshare_lines(char *pages, size_t len)
+{
+	if (!sluice_cpu_is_amd())
+		return;
+	for (size_t at = 0; at < len; at += SHM_LINE)
+		((volatile char *)pages)[at] = 0;
+}
+
+static void land(struct shm_route *route, const struct shm_bulk *bulk, char *payload, bool lent)
 {
 	bool timed = shm_piece_is_timed(bulk->offset, bulk->len);
 	uint64_t began_ns = timed ? sluice_monotonic_ns() : 0;
@@ -63,6 +77,8 @@ static void land(struct shm_route *route, const struct shm_bulk *bulk, const cha
 	shm_set_copying(route, true);
 	route->route.carrier->up->land(route->route.peer, bulk->name, bulk->offset, payload,
 				       bulk->len);
+	if (lent)
+		unshare_lines(payload, bulk->len);
 	shm_set_copying(route, false);
 	if (timed)
 		atomic_store_explicit(&route->in.ring->reading_ps,
@@ -86,7 +102,7 @@ static SLUICE_NOINLINE bool deliver_bulk(struct shm_route *route, union shm_tag 
 					 const char *body)
 {
 	struct shm_bulk bulk;
-	const char *payload = body + sizeof(bulk);
+	char *payload = (char *)body + sizeof(bulk);
 
 	if (tag.len < sizeof(bulk))
 		return false;
@@ -97,14 +113,14 @@ static SLUICE_NOINLINE bool deliver_bulk(struct shm_route *route, union shm_tag 
 		if (bulk.first_page >= SHM_PAGES ||
 		    bulk.len > (SHM_PAGES - bulk.first_page) * SHM_PAGE)
 			return false;
-		payload = (const char *)route->header + SHM_PAGES_OFFSET +
+		payload = (char *)route->header + SHM_PAGES_OFFSET +
 			  (size_t)bulk.first_page * SHM_PAGE;
 		if (bulk.first_page >= route->mapped_pages && bulk.len)
 			map_pages(route, &bulk, payload);
 		route->visited_pages += sluice_align(bulk.len, SHM_PAGE) / SHM_PAGE;
 	}
 	if (bulk.len)
-		land(route, &bulk, payload);
+		land(route, &bulk, payload, tag.type == SHM_BULK_PAGES);
 	return true;
 }
 
