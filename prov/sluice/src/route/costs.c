@@ -11,7 +11,7 @@ static void sample(struct sluice_costs *costs, uint32_t *used_ps, uint64_t ns, s
 
 	*used_ps = sluice_min((7 * (uint64_t)*used_ps + ps + 4) / 8, UINT16_MAX);
 	if (!(++costs->samples % SAMPLES_PER_DECAY) && *other_ps > others_best_ps)
-		*other_ps -= 1 + *other_ps / 256;
+		*other_ps -= 1 + *other_ps / 64;
 }
 
 void sluice_costs_timed_bulk(struct sluice_costs *costs, size_t len, uint64_t ns)

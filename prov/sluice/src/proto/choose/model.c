@@ -5,6 +5,8 @@
 #define BUSY_SIDE_WEIGHT 4
 /* Without one-sided reads, the sender's CPU must send the copy, and it may be busy computing. */
 #define COMPUTING_SENDER_NS (1 * SLUICE_MS)
+/* From when a side begins to wait until the computing side's progress thread has answered. */
+#define WAKE_UP_NS (60 * SLUICE_US)
 /*
  * On RDMA a longer copy needs as much pinned memory again, and the NIC cannot start until the whole
  * copy is made. It pays only if it is over before a late receiver would have read the original.
@@ -34,6 +36,17 @@ static uint64_t both_sides(const struct sluice_cost_inputs *inputs, struct effor
 	       side_cost(inputs, receiver, inputs->receiver_away_ns);
 }
 
+/*
+ * How long one side's computing holds up the other, which itself computes for `own_ns` and then
+ * wakes the first side's progress thread. The steps of an RDMA transfer mostly wake nobody.
+ */
+static uint64_t held_up_ns(const struct sluice_cost_inputs *inputs, uint64_t computes_ns,
+			   uint64_t own_ns)
+{
+	return inputs->costs->offloaded ? computes_ns :
+					  sluice_min(computes_ns, own_ns + WAKE_UP_NS);
+}
+
 static uint64_t push_cost(const struct sluice_cost_inputs *inputs)
 {
 	uint64_t bulk_ns = sluice_bulk_ns(inputs);
@@ -42,8 +55,10 @@ static uint64_t push_cost(const struct sluice_cost_inputs *inputs)
 
 	/* The part beyond `room` moves only while both sides are polling. */
 	if (inputs->len > inputs->room) {
-		sender.elapsed_ns += inputs->late_ns + inputs->receiver_away_ns;
-		receiver.elapsed_ns += inputs->sender_away_ns;
+		sender.elapsed_ns += held_up_ns(inputs, inputs->late_ns + inputs->receiver_away_ns,
+						inputs->sender_away_ns);
+		receiver.elapsed_ns +=
+			held_up_ns(inputs, inputs->sender_away_ns, inputs->receiver_away_ns);
 	}
 	/* On RDMA, each chunk is offered, read and released, and the sender waits for all three. */
 	if (inputs->len > inputs->room && inputs->costs->offloaded) {
@@ -88,6 +103,24 @@ static uint64_t hybrid_cost(const struct sluice_cost_inputs *inputs)
 	return both_sides(inputs, sender, receiver);
 }
 
+/* From the send's post until the sender acts on a CTS. */
+static uint64_t until_cts_seen_ns(const struct sluice_cost_inputs *inputs)
+{
+	return sluice_max(
+		inputs->sender_away_ns,
+		inputs->late_ns ?:
+			held_up_ns(inputs, inputs->receiver_away_ns, inputs->sender_away_ns));
+}
+
+/* From the receive's post until the sender is back to act on a CTS. */
+static uint64_t wait_for_sender_ns(const struct sluice_cost_inputs *inputs)
+{
+	return held_up_ns(inputs,
+			  inputs->sender_away_ns -
+				  sluice_min(inputs->sender_away_ns, inputs->late_ns),
+			  inputs->receiver_away_ns);
+}
+
 static uint64_t stream_cost(const struct sluice_cost_inputs *inputs)
 {
 	uint64_t bulk_ns = sluice_bulk_ns(inputs), latency_ns = inputs->costs->latency_ns;
@@ -95,12 +128,17 @@ static uint64_t stream_cost(const struct sluice_cost_inputs *inputs)
 	struct effort receiver = { bulk_ns, bulk_ns + 3 * latency_ns };
 
 	/* Nothing moves until the sender polls again and sees the CTS. */
-	sender.elapsed_ns += sluice_max(inputs->sender_away_ns, sluice_answer_delay_ns(inputs));
+	sender.elapsed_ns += until_cts_seen_ns(inputs);
 	if (inputs->late_ns && inputs->len > inputs->room)
-		sender.elapsed_ns += inputs->receiver_away_ns;
-	receiver.elapsed_ns +=
-		inputs->sender_away_ns - sluice_min(inputs->sender_away_ns, inputs->late_ns);
+		sender.elapsed_ns += held_up_ns(inputs, inputs->receiver_away_ns, 0);
+	receiver.elapsed_ns += wait_for_sender_ns(inputs);
 	return both_sides(inputs, sender, receiver);
+}
+
+/* What it costs the sender later that the receiver has spent `read_ns` reading its buffer. */
+static uint64_t rewriting_ns(const struct sluice_cost_inputs *inputs, uint64_t read_ns)
+{
+	return inputs->costs->slows_rewriting ? read_ns : 0;
 }
 
 static uint64_t read_cost(const struct sluice_cost_inputs *inputs)
@@ -119,7 +157,7 @@ static uint64_t read_cost(const struct sluice_cost_inputs *inputs)
 	 */
 	else if (inputs->costs->offloaded)
 		sender.elapsed_ns += inputs->receiver_away_ns;
-	return both_sides(inputs, sender, receiver);
+	return both_sides(inputs, sender, receiver) + rewriting_ns(inputs, copy_ns);
 }
 
 static uint64_t write_cost_with(const struct sluice_cost_inputs *inputs, uint64_t copy_ns,
@@ -130,17 +168,16 @@ static uint64_t write_cost_with(const struct sluice_cost_inputs *inputs, uint64_
 				 copy_ns + (shared ? 4 : 2) * latency_ns };
 	struct effort receiver = { shared ? copy_ns : 0, copy_ns + 3 * latency_ns };
 
-	sender.elapsed_ns += sluice_max(inputs->sender_away_ns, sluice_answer_delay_ns(inputs));
-	receiver.elapsed_ns +=
-		inputs->sender_away_ns - sluice_min(inputs->sender_away_ns, inputs->late_ns);
+	sender.elapsed_ns += until_cts_seen_ns(inputs);
+	receiver.elapsed_ns += wait_for_sender_ns(inputs);
 	if (!inputs->late_ns)
 		receiver.elapsed_ns += inputs->receiver_away_ns;
 	/*
 	 * In a shared write, the sender completes only after the receiver polls again and answers.
 	 */
 	else if (shared)
-		sender.elapsed_ns += inputs->receiver_away_ns;
-	return both_sides(inputs, sender, receiver);
+		sender.elapsed_ns += held_up_ns(inputs, inputs->receiver_away_ns, 0);
+	return both_sides(inputs, sender, receiver) + rewriting_ns(inputs, receiver.work_ns);
 }
 
 static uint64_t whole_write_cost(const struct sluice_cost_inputs *inputs)

@@ -28,7 +28,7 @@ static struct sluice_buffers *buffers_of(const struct sluice_op *op)
 
 static const struct sluice_costs *costs_of(const struct sluice_op *op)
 {
-	return sluice_peer_costs(op->peer);
+	return sluice_costs_for(sluice_peer_costs(op->peer), op->layout.len);
 }
 
 /* NULL without memory. */

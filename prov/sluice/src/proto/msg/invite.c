@@ -19,7 +19,7 @@ static bool invite_wanted(struct sluice_op *op, struct sluice_peer *peer, bool *
 	struct sluice_engine *engine = op->engine;
 	int forced = sluice_choose_forced(peer, false, op->entry.tag, op->layout.len);
 	struct sluice_cost_inputs inputs = {
-		.costs = sluice_peer_costs(peer),
+		.costs = sluice_costs_for(sluice_peer_costs(peer), op->layout.len),
 		.len = op->layout.len,
 		.room = sluice_pipeline_room(peer),
 		.receiver_away_ns = engine->away[SLUICE_OP_RECV].ns,

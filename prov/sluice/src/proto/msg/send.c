@@ -61,7 +61,7 @@ static void gather_inputs(struct sluice_long_send *send, struct sluice_op *op,
 	send->rts = (struct sluice_wire_rts){ .id = op->id, .len = len };
 	sluice_send_describe(&send->rts.message, SLUICE_ENV_RTS, request);
 	send->inputs = (struct sluice_cost_inputs){
-		.costs = sluice_peer_costs(peer),
+		.costs = sluice_costs_for(sluice_peer_costs(peer), len),
 		.len = len,
 		.room = sluice_pipeline_room(peer),
 		.late_ns = peer->late.ns,

@@ -85,8 +85,10 @@ static int ask(struct sluice_op *op, uint8_t type, uint8_t flags,
 static void expose_if_faster(struct sluice_op *op, const struct sluice_rma_request *request,
 			     enum sluice_access access)
 {
-	struct sluice_cost_inputs inputs = { .costs = sluice_peer_costs(op->peer),
-					     .len = op->layout.len };
+	struct sluice_cost_inputs inputs = {
+		.costs = sluice_costs_for(sluice_peer_costs(op->peer), op->layout.len),
+		.len = op->layout.len,
+	};
 	bool faster = sluice_scheme_needed(op) || request->shape ?
 			      sluice_scheme_rma_exposes(op, request->shape) :
 			      sluice_choose_rma_copy(&inputs);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "mem/long_copy.h"
 #include "proto/transfer/stripe.h"
 
 /* Bounce buffers that one peer must leave, so that one which stops reading blocks no other. */
@@ -100,7 +99,7 @@ static bool bounce(struct chunk *chunk, struct sluice_path *path, uint8_t flags)
 
 	if (!buffer)
 		return false;
-	sluice_gather_long(chunk->bulk->layout, chunk->offset, buffer, chunk->len);
+	sluice_layout_gather(chunk->bulk->layout, chunk->offset, buffer, chunk->len);
 	chunk->buffer.path = path;
 	chunk->buffer.key.lane = path->lane->id;
 	chunk->id = ++pipeline->last_id;

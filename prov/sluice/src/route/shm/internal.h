@@ -72,7 +72,7 @@ struct shm_route {
 	pid_t pid;
 	uint64_t cookie_at, verified_ns; /* see attach.c */
 
-	struct sluice_costs costs;
+	struct sluice_costs costs, uncached_costs;
 	struct sluice_path path; /* by cross-memory attach */
 
 	struct sluice_list waiting; /* in shm->waiting while we may be waiting for the peer */
@@ -357,11 +357,19 @@ extern const struct sluice_lane_ops sluice_shm_lane_ops;
 /* Shorter transfers are not timed, since their cost is mostly fixed overhead. */
 #define SHM_TIMED_FROM (64 * SLUICE_KIB)
 
-/* Both ends time the same pieces: one in eight, from the middle of a transfer. */
+/*
+ * Both ends time the same pieces: the 4th, 16th, 64th and so on. A long transfer thus counts for
+ * only a few samples, much as a one-sided copy counts for one.
+ */
 static inline bool shm_piece_is_timed(uint64_t offset, size_t len)
 {
-	return len >= SHM_TIMED_FROM / 8 && offset / len % 8 == 4;
+	uint64_t number = len >= SHM_TIMED_FROM / 8 ? offset / len : 0;
+
+	return number >= 4 && !(number & (number - 1)) && !(__builtin_ctzll(number) % 2);
 }
 
 void sluice_shm_costs_init(struct shm_route *route);
 void sluice_shm_costs_attach(struct shm_route *route);
+/* A piece of `len` bytes, of a bulk of `whole`, took the slower of its two ends `ns`. */
+void sluice_shm_timed_bulk(struct shm_route *route, uint64_t whole, size_t len, uint64_t ns);
+void sluice_shm_timed_copy(struct shm_route *route, size_t len, uint64_t ns);

@@ -275,8 +275,8 @@ static void fill_pages(struct shm_route *route, struct sluice_bulk *bulk, uint16
 	reading_ns = len *
 		     atomic_load_explicit(&route->out.ring->reading_ps, memory_order_relaxed) /
 		     1000;
-	sluice_costs_timed_bulk(&route->costs, len,
-				sluice_max(sluice_monotonic_ns() - began_ns, reading_ns));
+	sluice_shm_timed_bulk(route, bulk->len, len,
+			      sluice_max(sluice_monotonic_ns() - began_ns, reading_ns));
 }
 
 /* Without pages to lend, bulk still moves, through the ring itself. */
