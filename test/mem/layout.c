@@ -344,6 +344,19 @@ static void long_copies_are_exact_at_any_alignment(void **state)
 	}
 }
 
+static void a_long_copy_may_overlap(void **state)
+{
+	static char bytes[3 * SLUICE_LONG_COPY], wanted[sizeof(bytes)];
+
+	for (size_t at = 0; at < 200; at += 13) {
+		for (size_t i = 0; i < sizeof(bytes); i++)
+			bytes[i] = wanted[i] = (char)(i % 251);
+		memmove(wanted + at, wanted + 100, 2 * SLUICE_LONG_COPY);
+		sluice_copy_bytes(bytes + at, bytes + 100, 2 * SLUICE_LONG_COPY);
+		assert_memory_equal(bytes, wanted, sizeof(bytes));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -351,6 +364,7 @@ int main(void)
 		cmocka_unit_test(copies_leave_the_gaps_alone),
 		cmocka_unit_test(large_shapes_of_medium_blocks_are_copied),
 		cmocka_unit_test(long_copies_are_exact_at_any_alignment),
+		cmocka_unit_test(a_long_copy_may_overlap),
 		cmocka_unit_test(overlap_is_found_exactly),
 		cmocka_unit_test(a_shape_survives_the_wire),
 		cmocka_unit_test(shapes_take_their_simplest_form),

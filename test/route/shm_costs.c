@@ -26,10 +26,10 @@ static int attached_of(struct shm_route *route, int messages, uint64_t bulk_ps, 
 
 	while (messages--) {
 		if (is_attached(message_of(route, len))) {
-			sluice_shm_timed_copy(route, len, len * copy_ps / 1000);
+			sluice_shm_timed_copy(route, len, len, len * copy_ps / 1000);
 			attached++;
 		} else {
-			sluice_shm_timed_bulk(route, len, len, len * bulk_ps / 1000);
+			sluice_shm_timed_bulk(route, len, len, len * bulk_ps / 1000, bulk_ps);
 		}
 	}
 	return attached;
@@ -64,6 +64,11 @@ static void one_lost_time_slice_changes_nothing(void **state)
 static void slow_long_transfers_do_not_change_the_way_of_short_ones(void **state)
 {
 	assert_in_range(attached_of(*state, 100, 400, 100), 90, 100);
+	/* Nor does the reader's pace for a long transfer's piece count for the next short one. */
+	for (int i = 0; i < 100; i++) {
+		sluice_shm_timed_bulk(*state, 4 * SLUICE_MIB, 32000, 12800, 40);
+		sluice_shm_timed_bulk(*state, 256 * SLUICE_KIB, 32000, 1280, 400);
+	}
 	assert_false(is_attached(message_of(*state, 256 * SLUICE_KIB)));
 }
 

@@ -155,6 +155,28 @@ static void a_reader_that_closes_frees_its_spare(void **state)
 	assert_true(takes_burst(&readers[READERS - 1]));
 }
 
+static void bulk_left(struct sluice_bulk *bulk, int err)
+{
+	assert_int_equal(err, 0);
+}
+
+/* Such an error may come from the reader's network link, while it still reads its ring. */
+static void a_reader_that_lives_keeps_its_pages_when_its_route_ends(void **state)
+{
+	static char payload[2 * SHM_PAGE];
+	struct sluice_route *route = &readers->route->route;
+	struct sluice_layout layout;
+	struct sluice_bulk bulk = { .layout = &layout, .len = sizeof(payload), .done = bulk_left };
+
+	sluice_layout_contiguous(&layout, payload, sizeof(payload));
+	route->ops->send_bulk(route, &bulk);
+	route->ops->abandon(route, -ESHUTDOWN);
+	for (int i = 0; i < 3; i++)
+		pass(&writer, SLUICE_MS);
+	assert_int_equal(writer.lost, 1);
+	assert_int_equal(shm_of_end(&writer)->free_page_count, SHM_PAGES - 2);
+}
+
 static void a_move_to_another_readers_spare_is_refused(void **state)
 {
 	assert_true(takes_burst(&readers[1]));
@@ -179,6 +201,7 @@ int main(void)
 		story(spares_follow_the_traffic),
 		story(a_stopped_reader_keeps_its_spare),
 		story(a_reader_that_closes_frees_its_spare),
+		story(a_reader_that_lives_keeps_its_pages_when_its_route_ends),
 		story(a_move_to_another_readers_spare_is_refused),
 	};
 	int failed = cmocka_run_group_tests_name("through /proc", tests, NULL, NULL);

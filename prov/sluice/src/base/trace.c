@@ -252,6 +252,7 @@ static bool costs_changed(const struct sluice_trace_costs *old,
 			  const struct sluice_trace_costs *new)
 {
 	return new->room / 2 > old->room || new->link != old->link ||
+	       new->slows_rewriting != old->slows_rewriting ||
 	       far_apart(new->copy_ps_per_byte, old->copy_ps_per_byte) ||
 	       far_apart(new->bulk_ps_per_byte, old->bulk_ps_per_byte);
 }

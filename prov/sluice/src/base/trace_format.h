@@ -40,7 +40,8 @@ struct sluice_trace_costs {
 	uint32_t room; /* bytes that can leave without the peer's help */
 	uint8_t link;  /* enum sluice_link_kind; 0 for the endpoint itself */
 	uint8_t offloaded;
-	uint16_t padding;
+	uint8_t slows_rewriting;
+	uint8_t padding;
 };
 
 /* Defines the next peer number, or updates the costs of an earlier one. */

@@ -32,10 +32,13 @@ static WITH_AVX2 void copy_lines(char *to, const char *from, size_t len)
 void sluice_copy_long(void *to, const void *from, size_t len)
 {
 #ifdef __x86_64__
-	if (sluice_cpu_is_amd() && __builtin_cpu_supports("avx2")) {
+	bool apart =
+		(uintptr_t)to - (uintptr_t)from >= len && (uintptr_t)from - (uintptr_t)to >= len;
+
+	if (apart && sluice_cpu_is_amd() && __builtin_cpu_supports("avx2")) {
 		copy_lines(to, from, len);
 		return;
 	}
 #endif
-	memcpy(to, from, len);
+	memmove(to, from, len);
 }

@@ -9,5 +9,5 @@
 
 #define SLUICE_LONG_COPY (2 * SLUICE_KIB)
 
-/* As memcpy(), for at least SLUICE_LONG_COPY bytes. */
+/* For at least SLUICE_LONG_COPY bytes. The buffers may overlap, as in a rank's send to itself. */
 void sluice_copy_long(void *to, const void *from, size_t len);

@@ -63,6 +63,7 @@ struct sluice_copy {
 	uint64_t from, to; /* on a rail, a `to` that is not 0 limits the copy to these bytes */
 	struct sluice_key key;
 	bool write;
+	bool shared; /* it is half of a transfer, and the peer copies the other half */
 	union {
 		struct sluice_layout
 			*remote; /* where the bytes lie, if not in one run at key.addr */

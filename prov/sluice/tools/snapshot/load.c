@@ -175,7 +175,8 @@ static uint8_t intern_route(struct loader *loader, const struct sluice_trace_cos
 	uint64_t key = rounded(costs->latency_ns) | rounded(costs->bulk_ps_per_byte) << 10 |
 		       rounded(costs->copy_ps_per_byte) << 20 |
 		       rounded(costs->copy_setup_ns) << 30 |
-		       (uint64_t)sluice_size_class(costs->room) << 40 | (uint64_t)costs->link << 48;
+		       (uint64_t)sluice_size_class(costs->room) << 40 |
+		       (uint64_t)costs->link << 48 | (uint64_t) !!costs->slows_rewriting << 56;
 	struct sluice_trace_costs *route = sluice_table_find(&loader->routes, key);
 
 	if (!route && timeline->route_count < SLUICE_ROUTE_KINDS) {

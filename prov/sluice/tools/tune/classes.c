@@ -138,6 +138,7 @@ void sluice_hindsight_take(struct sluice_hindsight *hindsight, const struct slui
 		.copy_ps_per_byte = route->copy_ps_per_byte,
 		.copy_setup_ns = route->copy_setup_ns,
 		.offloaded = route->offloaded,
+		.slows_rewriting = route->slows_rewriting,
 	};
 	sluice_paces_correct(&classes->paces, route->link, &hindsight->costs);
 	hindsight->known = (struct sluice_cost_inputs){

@@ -5,7 +5,7 @@
 #define BUSY_SIDE_WEIGHT 4
 /* Without one-sided reads, the sender's CPU must send the copy, and it may be busy computing. */
 #define COMPUTING_SENDER_NS (1 * SLUICE_MS)
-/* From when a side begins to wait until the computing side's progress thread has answered. */
+/* To wake a computing side's progress thread, besides two round trips. */
 #define WAKE_UP_NS (60 * SLUICE_US)
 /*
  * On RDMA a longer copy needs as much pinned memory again, and the NIC cannot start until the whole
@@ -43,8 +43,10 @@ static uint64_t both_sides(const struct sluice_cost_inputs *inputs, struct effor
 static uint64_t held_up_ns(const struct sluice_cost_inputs *inputs, uint64_t computes_ns,
 			   uint64_t own_ns)
 {
-	return inputs->costs->offloaded ? computes_ns :
-					  sluice_min(computes_ns, own_ns + WAKE_UP_NS);
+	if (inputs->costs->offloaded)
+		return computes_ns;
+	return sluice_min(computes_ns,
+			  own_ns + WAKE_UP_NS + 4 * (uint64_t)inputs->costs->latency_ns);
 }
 
 static uint64_t push_cost(const struct sluice_cost_inputs *inputs)
@@ -53,10 +55,13 @@ static uint64_t push_cost(const struct sluice_cost_inputs *inputs)
 	struct effort sender = { bulk_ns, bulk_ns };
 	struct effort receiver = { bulk_ns, bulk_ns + inputs->costs->latency_ns };
 
-	/* The part beyond `room` moves only while both sides are polling. */
+	/* The part beyond `room` moves only while both sides, or their progress threads, poll. */
 	if (inputs->len > inputs->room) {
-		sender.elapsed_ns += held_up_ns(inputs, inputs->late_ns + inputs->receiver_away_ns,
-						inputs->sender_away_ns);
+		sender.elapsed_ns +=
+			inputs->late_ns +
+			held_up_ns(inputs, inputs->receiver_away_ns,
+				   inputs->sender_away_ns -
+					   sluice_min(inputs->sender_away_ns, inputs->late_ns));
 		receiver.elapsed_ns +=
 			held_up_ns(inputs, inputs->sender_away_ns, inputs->receiver_away_ns);
 	}
@@ -103,16 +108,20 @@ static uint64_t hybrid_cost(const struct sluice_cost_inputs *inputs)
 	return both_sides(inputs, sender, receiver);
 }
 
+/* From the send's post until the receiver acts on the RTS. */
+static uint64_t until_rts_seen_ns(const struct sluice_cost_inputs *inputs)
+{
+	return inputs->late_ns ?:
+				 held_up_ns(inputs, inputs->receiver_away_ns, inputs->sender_away_ns);
+}
+
 /* From the send's post until the sender acts on a CTS. */
 static uint64_t until_cts_seen_ns(const struct sluice_cost_inputs *inputs)
 {
-	return sluice_max(
-		inputs->sender_away_ns,
-		inputs->late_ns ?:
-			held_up_ns(inputs, inputs->receiver_away_ns, inputs->sender_away_ns));
+	return sluice_max(inputs->sender_away_ns, until_rts_seen_ns(inputs));
 }
 
-/* From the receive's post until the sender is back to act on a CTS. */
+/* From the receive's post until the sender, or its progress thread, acts on a CTS. */
 static uint64_t wait_for_sender_ns(const struct sluice_cost_inputs *inputs)
 {
 	return held_up_ns(inputs,
@@ -127,7 +136,6 @@ static uint64_t stream_cost(const struct sluice_cost_inputs *inputs)
 	struct effort sender = { bulk_ns, bulk_ns + 2 * latency_ns };
 	struct effort receiver = { bulk_ns, bulk_ns + 3 * latency_ns };
 
-	/* Nothing moves until the sender polls again and sees the CTS. */
 	sender.elapsed_ns += until_cts_seen_ns(inputs);
 	if (inputs->late_ns && inputs->len > inputs->room)
 		sender.elapsed_ns += held_up_ns(inputs, inputs->receiver_away_ns, 0);
@@ -135,21 +143,21 @@ static uint64_t stream_cost(const struct sluice_cost_inputs *inputs)
 	return both_sides(inputs, sender, receiver);
 }
 
-/* What it costs the sender later that the receiver has spent `read_ns` reading its buffer. */
-static uint64_t rewriting_ns(const struct sluice_cost_inputs *inputs, uint64_t read_ns)
+/* What it costs the sender later that the receiver has read `len` bytes of its buffer. */
+static uint64_t rewriting_ns(const struct sluice_cost_inputs *inputs, uint64_t len)
 {
-	return inputs->costs->slows_rewriting ? read_ns : 0;
+	return inputs->costs->slows_rewriting ? len * inputs->costs->copy_ps_per_byte / 1000 : 0;
 }
 
 static uint64_t read_cost(const struct sluice_cost_inputs *inputs)
 {
 	uint64_t copy_ns = sluice_one_sided_ns(inputs), latency_ns = inputs->costs->latency_ns;
-	struct effort sender = { 0, sluice_answer_delay_ns(inputs) + copy_ns + 2 * latency_ns };
+	struct effort sender = { 0, until_rts_seen_ns(inputs) + copy_ns + 2 * latency_ns };
 	struct effort receiver = { inputs->costs->offloaded ? 0 : copy_ns, copy_ns + latency_ns };
 
 	if (!inputs->costs->copy_ps_per_byte || !inputs->exposable)
 		return SLUICE_IMPOSSIBLE;
-	/* A receiver that posted first starts reading only when it next polls. */
+	/* A receiver that posted first reads when it next polls, or is woken from its computing. */
 	if (!inputs->late_ns)
 		receiver.elapsed_ns += inputs->receiver_away_ns;
 	/*
@@ -157,7 +165,7 @@ static uint64_t read_cost(const struct sluice_cost_inputs *inputs)
 	 */
 	else if (inputs->costs->offloaded)
 		sender.elapsed_ns += inputs->receiver_away_ns;
-	return both_sides(inputs, sender, receiver) + rewriting_ns(inputs, copy_ns);
+	return both_sides(inputs, sender, receiver) + rewriting_ns(inputs, inputs->len);
 }
 
 static uint64_t write_cost_with(const struct sluice_cost_inputs *inputs, uint64_t copy_ns,
@@ -172,12 +180,11 @@ static uint64_t write_cost_with(const struct sluice_cost_inputs *inputs, uint64_
 	receiver.elapsed_ns += wait_for_sender_ns(inputs);
 	if (!inputs->late_ns)
 		receiver.elapsed_ns += inputs->receiver_away_ns;
-	/*
-	 * In a shared write, the sender completes only after the receiver polls again and answers.
-	 */
+	/* In a shared write, the sender completes only after the receiver has answered. */
 	else if (shared)
 		sender.elapsed_ns += held_up_ns(inputs, inputs->receiver_away_ns, 0);
-	return both_sides(inputs, sender, receiver) + rewriting_ns(inputs, receiver.work_ns);
+	return both_sides(inputs, sender, receiver) +
+	       rewriting_ns(inputs, shared ? inputs->len / 2 : 0);
 }
 
 static uint64_t whole_write_cost(const struct sluice_cost_inputs *inputs)

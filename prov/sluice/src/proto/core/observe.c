@@ -66,7 +66,7 @@ void sluice_observe_finish(struct sluice_op *op)
 	if (!op->engine->trace || (op->marks & SLUICE_MARK_FAILED && op->err != -FI_ETRUNC))
 		return;
 	route = traced->peer->route;
-	costs = sluice_peer_costs(traced->peer);
+	costs = sluice_costs_for(sluice_peer_costs(traced->peer), traced->len);
 	message = (struct sluice_trace_message){
 		.kind = sending ? SLUICE_RECORD_SEND : SLUICE_RECORD_RECV,
 		.protocol = traced->protocol,
@@ -84,6 +84,7 @@ void sluice_observe_finish(struct sluice_op *op)
 			.room = traced->room,
 			.link = route->carrier->kind,
 			.offloaded = costs->offloaded,
+			.slows_rewriting = costs->slows_rewriting,
 		},
 	};
 	sluice_trace_complete(op->engine->trace, &traced->mark, &message);

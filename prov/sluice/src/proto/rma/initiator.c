@@ -90,6 +90,7 @@ static int start_shared(struct sluice_op *op, struct sluice_path *path,
 				    .len = op->layout.len - half,
 				    .key = import->export.key,
 				    .write = op->kind == SLUICE_OP_WRITE,
+				    .shared = true,
 				    .guard = &import->export.guard,
 				    .done = half_done };
 	int err = sluice_rma_request_part(op, import->export.region, addr, half, true);

@@ -34,6 +34,7 @@ static bool copy_part(struct sluice_op *op, const struct sluice_key *key, size_t
 				       .len = len,
 				       .key = *key,
 				       .write = write,
+				       .shared = true,
 				       .done = part_done } };
 
 	sluice_layout_contiguous(&layout, op->layout.base + offset, len);

@@ -183,7 +183,8 @@ static int start_copy(struct sluice_path *path, struct sluice_copy *copy)
 	    (!copy->write && !(is_open(route) && is_same_process(route, env->clock.now_ns))))
 		return -EIO;
 	if (timed && copy->layout->kind == SLUICE_CONTIGUOUS && !copy->remote)
-		sluice_shm_timed_copy(route, copy->len, env->clock.now_ns - began_ns);
+		sluice_shm_timed_copy(route, copy->shared ? 2 * copy->len : copy->len, copy->len,
+				      env->clock.now_ns - began_ns);
 	env->counters.cma_bytes += copy->len;
 	copy->done(copy, 0);
 	return 0;

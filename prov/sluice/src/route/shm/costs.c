@@ -35,17 +35,24 @@ void sluice_shm_costs_attach(struct shm_route *route)
 	add_copy(&route->uncached_costs);
 }
 
-void sluice_shm_timed_bulk(struct shm_route *route, uint64_t whole, size_t len, uint64_t ns)
+static struct sluice_costs *costs_for(struct shm_route *route, uint64_t whole)
 {
-	sluice_costs_timed_bulk(whole > SLUICE_CACHED_LEN ? &route->uncached_costs : &route->costs,
-				len, ns);
+	return whole > SLUICE_CACHED_LEN ? &route->uncached_costs : &route->costs;
 }
 
-/* A copy is a whole transfer, or half of a shared write. */
-void sluice_shm_timed_copy(struct shm_route *route, size_t len, uint64_t ns)
+/* The slower end sets a bulk's pace. */
+void sluice_shm_timed_bulk(struct shm_route *route, uint64_t whole, size_t len, uint64_t ns,
+			   uint32_t reading_ps)
 {
-	if (len <= SLUICE_CACHED_LEN)
-		sluice_costs_timed_copy(&route->costs, len, ns);
-	if (2 * len > SLUICE_CACHED_LEN)
-		sluice_costs_timed_copy(&route->uncached_costs, len, ns);
+	bool uncached = whole > SLUICE_CACHED_LEN;
+
+	if (route->timed_uncached == uncached)
+		ns = sluice_max(ns, (uint64_t)len * reading_ps / 1000);
+	route->timed_uncached = uncached;
+	sluice_costs_timed_bulk(costs_for(route, whole), len, ns);
+}
+
+void sluice_shm_timed_copy(struct shm_route *route, uint64_t whole, size_t len, uint64_t ns)
+{
+	sluice_costs_timed_copy(costs_for(route, whole), len, ns);
 }

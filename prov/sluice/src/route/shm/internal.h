@@ -72,6 +72,7 @@ struct shm_route {
 	pid_t pid;
 	uint64_t cookie_at, verified_ns; /* see attach.c */
 
+	bool timed_uncached; /* the last timed piece belonged to `uncached_costs` */
 	struct sluice_costs costs, uncached_costs;
 	struct sluice_path path; /* by cross-memory attach */
 
@@ -358,7 +359,7 @@ extern const struct sluice_lane_ops sluice_shm_lane_ops;
 #define SHM_TIMED_FROM (64 * SLUICE_KIB)
 
 /*
- * Both ends time the same pieces: the 4th, 16th, 64th and so on. A long transfer thus counts for
+ * Both ends time the same pieces: numbers 4, 16, 64 and so on. A long transfer thus counts for
  * only a few samples, much as a one-sided copy counts for one.
  */
 static inline bool shm_piece_is_timed(uint64_t offset, size_t len)
@@ -370,6 +371,10 @@ static inline bool shm_piece_is_timed(uint64_t offset, size_t len)
 
 void sluice_shm_costs_init(struct shm_route *route);
 void sluice_shm_costs_attach(struct shm_route *route);
-/* A piece of `len` bytes, of a bulk of `whole`, took the slower of its two ends `ns`. */
-void sluice_shm_timed_bulk(struct shm_route *route, uint64_t whole, size_t len, uint64_t ns);
-void sluice_shm_timed_copy(struct shm_route *route, size_t len, uint64_t ns);
+/*
+ * Each takes `len` bytes of a transfer of `whole`, and their time. `reading_ps` is the reader's
+ * pace for the last piece that was timed before this one.
+ */
+void sluice_shm_timed_bulk(struct shm_route *route, uint64_t whole, size_t len, uint64_t ns,
+			   uint32_t reading_ps);
+void sluice_shm_timed_copy(struct shm_route *route, uint64_t whole, size_t len, uint64_t ns);

@@ -58,15 +58,18 @@ void sluice_shm_stop_reading(struct shm *shm, struct shm_route *route)
 /*
  * On AMD processors a line that two caches share is slow to write: five times slower than one that
  * a single cache holds, if the cores are on different dies. Storing to each lent line after reading
- * it leaves ours the only copy, ready for the writer's next use. Clearing its tags does the same
- * for a ring.
+ * it leaves ours the only copy, ready for the writer's next use; a prefetch does not. The byte
+ * keeps its value, in case a damaged record names pages that are lent to another reader.
  */
-static void unshare_lines(char *pages, size_t len)
+static void unshare_lines(volatile char *pages, size_t len)
 {
 	if (!sluice_cpu_is_amd())
 		return;
-	for (size_t at = 0; at < len; at += SHM_LINE)
-		((volatile char *)pages)[at] = 0;
+	for (size_t at = 0; at < len; at += SHM_LINE) {
+		char byte = pages[at];
+
+		pages[at] = byte;
+	}
 }
 
 static void land(struct shm_route *route, const struct shm_bulk *bulk, char *payload, bool lent)

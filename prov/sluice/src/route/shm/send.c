@@ -265,18 +265,15 @@ static void fill_pages(struct shm_route *route, struct sluice_bulk *bulk, uint16
 {
 	char *pages = (char *)shm_of(route)->header + SHM_PAGES_OFFSET + (size_t)page * SHM_PAGE;
 	bool timed = shm_piece_is_timed(bulk->sent, len) && bulk->layout->kind == SLUICE_CONTIGUOUS;
-	uint64_t began_ns = timed ? sluice_monotonic_ns() : 0, reading_ns;
+	uint64_t began_ns = timed ? sluice_monotonic_ns() : 0;
 
 	shm_set_copying(route, true);
 	sluice_layout_gather(bulk->layout, bulk->sent, pages, len);
 	shm_set_copying(route, false);
-	if (!timed)
-		return;
-	reading_ns = len *
-		     atomic_load_explicit(&route->out.ring->reading_ps, memory_order_relaxed) /
-		     1000;
-	sluice_shm_timed_bulk(route, bulk->len, len,
-			      sluice_max(sluice_monotonic_ns() - began_ns, reading_ns));
+	if (timed)
+		sluice_shm_timed_bulk(
+			route, bulk->len, len, sluice_monotonic_ns() - began_ns,
+			atomic_load_explicit(&route->out.ring->reading_ps, memory_order_relaxed));
 }
 
 /* Without pages to lend, bulk still moves, through the ring itself. */
@@ -408,6 +405,14 @@ static void fail_bulks(struct sluice_list *bulks, int err)
 	}
 }
 
+/* A route's error may have come from the peer's network link, which says nothing of this. */
+static bool has_stopped_reading(const struct shm_route *route)
+{
+	return (route->in.home && atomic_load(&route->in.home->closed)) ||
+	       (route->header && atomic_load(&route->header->closed)) ||
+	       sluice_shm_peer_exited(route);
+}
+
 void sluice_shm_stop_sending(struct shm_route *route)
 {
 	if (route->out.ring) {
@@ -416,7 +421,8 @@ void sluice_shm_stop_sending(struct shm_route *route)
 		sluice_shm_ring_doorbell(route);
 	}
 	/* Take the pages back only if the reader is gone: a stopped one may yet read them. */
-	if (route->err == -ESHUTDOWN || route->err == -ECONNREFUSED)
+	if (route->lent_pages && (route->err == -ESHUTDOWN || route->err == -ECONNREFUSED) &&
+	    has_stopped_reading(route))
 		sluice_shm_pages_collect(route, route->out.position);
 	sluice_backlog_clear(&route->backlog);
 	route->route.congested = false;
