@@ -32,7 +32,8 @@ static size_t packet_len(const struct flow_route *route, const struct flow_packe
 }
 
 static SLUICE_INLINE void packet_write(const struct flow *flow, const struct flow_route *route,
-				       struct flow_packet *packet, char *datagram, uint16_t backlog)
+				       struct flow_packet *packet, char *datagram, uint16_t backlog,
+				       bool bypassing)
 {
 	char *body = datagram + flow_header_len(route);
 
@@ -42,11 +43,15 @@ static SLUICE_INLINE void packet_write(const struct flow *flow, const struct flo
 		memcpy(body, flow_packet_records(packet), packet->records_len);
 	if (packet->bulk_len) {
 		struct sluice_wire_bulk *bulk = (void *)(body + packet->records_len);
+		struct sluice_layout *layout = packet->bulk->layout;
 
 		*bulk = (struct sluice_wire_bulk){ SLUICE_RECORD_BULK, packet->bulk->name,
 						   packet->offset };
-		sluice_layout_gather(packet->bulk->layout, packet->offset, bulk + 1,
-				     packet->bulk_len);
+		if (bypassing && layout->kind == SLUICE_CONTIGUOUS)
+			sluice_copy_bypassing(bulk + 1, sluice_layout_at(layout, packet->offset),
+					      packet->bulk_len);
+		else
+			sluice_layout_gather(layout, packet->offset, bulk + 1, packet->bulk_len);
 	}
 }
 
@@ -120,11 +125,25 @@ static uint32_t fill_burst(struct flow *flow, struct flow_route *route, struct s
 		}
 		backlog = flow_has_queue(route) ? sluice_max(backlog, 2) - 1 : 0;
 		packet_write(flow, route, packet, burst.base + (size_t)count * burst.stride,
-			     backlog);
+			     backlog, burst.loan && flow->loans.bypassing);
 		packets[count++] = packet;
 		if (packet_len(route, packet) < mtu)
 			break;
 	}
+	return count;
+}
+
+/* As fill_burst(). A loan is read in place, so how best to fill it depends on its reader. */
+static uint32_t fill_loan(struct flow *flow, struct flow_route *route, struct sluice_burst burst,
+			  struct flow_packet **packets, bool *urgent)
+{
+	struct sluice_clock *clock = &flow->carrier.env->clock;
+	bool timed = sluice_outbound_is_timed(&flow->loans);
+	uint64_t began_ns = timed ? sluice_clock_refresh(clock) : 0;
+	uint32_t count = fill_burst(flow, route, burst, packets, urgent);
+
+	sluice_outbound_filled(&flow->loans, count * burst.stride,
+			       timed ? sluice_clock_refresh(clock) - began_ns : 0);
 	return count;
 }
 
@@ -168,7 +187,7 @@ static bool send_burst(struct flow *flow, struct flow_route *route)
 		burst = claim_link(flow, route, want);
 	if (!burst.count)
 		return false;
-	count = fill_burst(flow, route, burst, packets, &urgent);
+	count = (burst.loan ? fill_loan : fill_burst)(flow, route, burst, packets, &urgent);
 	if (burst.loan && !count)
 		flow->link->ops->take_back(flow->link, burst.loan, true);
 	if (count) {
@@ -211,7 +230,7 @@ static bool resend_packet(struct flow *flow, struct flow_route *route, struct fl
 
 	if (!datagram)
 		return false;
-	packet_write(flow, route, packet, datagram, flow_queued_packets(route));
+	packet_write(flow, route, packet, datagram, flow_queued_packets(route), false);
 	((struct sluice_wire_packet *)datagram)->flags |= SLUICE_PACKET_ACK_NOW;
 	if (datagram == flow->scratch)
 		return flow_send_packet(flow, route, len, false);

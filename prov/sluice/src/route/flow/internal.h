@@ -7,6 +7,7 @@
 #include "base/table.h"
 #include "link/connection.h"
 #include "mem/buffers.h"
+#include "mem/outbound.h"
 #include "mem/slab.h"
 #include "route/backlog.h"
 #include "route/flow/flow.h"
@@ -170,6 +171,7 @@ struct flow_group {
 struct flow {
 	struct sluice_carrier carrier;
 	struct sluice_link *link;
+	struct sluice_outbound loans; /* how the link's loans are filled */
 	struct sluice_credits *credits;
 	struct sluice_spender spender;
 	struct sluice_costs costs;
