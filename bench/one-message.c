@@ -30,9 +30,16 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, str
 	return result;
 }
 
+/* A first contact on verbs is refused until the device has made what it needs. */
 static void send_one(void)
 {
-	must(fi_tinject(end.ep, buffer, len, peer, 0));
+	ssize_t result;
+
+	while ((result = fi_tinject(end.ep, buffer, len, peer, 0)) == -FI_EAGAIN) {
+		usleep(2000);
+		fi_cq_read(end.cq, NULL, 0);
+	}
+	must(result);
 	must(write(sock, "", 1));
 }
 
